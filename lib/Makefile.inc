@@ -1,0 +1,16 @@
+noinst_LTLIBRARIES += lib/libbase.la lib/libcore.la
+lib_libbase_la_SOURCES =
+lib_libbase_la_LIBADD = -lm
+
+# The engine. It leaves lib/libbase.la to whoever links it.
+lib_libcore_la_SOURCES =
+nodist_lib_libcore_la_SOURCES =
+lib_libcore_la_LIBADD = $(XNNPACK_LIBS) $(PROTOBUF_C_LIBS)
+
+include lib/base/Makefile.inc
+include lib/graph/Makefile.inc
+include lib/kernels/Makefile.inc
+include lib/ops/Makefile.inc
+include lib/import/Makefile.inc
+include lib/passes/Makefile.inc
+include lib/runtime/Makefile.inc

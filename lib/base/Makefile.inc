@@ -1,0 +1,16 @@
+lib_libbase_la_SOURCES += \
+	%D%/checked.h \
+	%D%/clock.h \
+	%D%/error.c \
+	%D%/error.h \
+	%D%/futex.h \
+	%D%/half.h \
+	%D%/hash.c \
+	%D%/hash.h \
+	%D%/macros.h \
+	%D%/reader.h \
+	%D%/region.c \
+	%D%/region.h \
+	%D%/tensor.c \
+	%D%/tensor.h \
+	$(NULL)

@@ -1,0 +1,14 @@
+/* clock.h: the monotonic clock. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+/* RT-safe. */
+static inline uint64_t xnnd_clock_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}

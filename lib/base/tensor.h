@@ -1,0 +1,81 @@
+/* tensor.h: element types and shapes, as every layer speaks of them. Tensors are dense and row-major. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The numbers are part of the wire protocol. */
+enum xnnd_dtype {
+	XNND_DTYPE_NONE = 0,
+	XNND_F32 = 1,
+	XNND_F16 = 2,
+	XNND_BF16 = 3,
+	XNND_F64 = 4,
+	XNND_I8 = 5,
+	XNND_U8 = 6,
+	XNND_I16 = 7,
+	XNND_U16 = 8,
+	XNND_I32 = 9,
+	XNND_U32 = 10,
+	XNND_I64 = 11,
+	XNND_U64 = 12,
+	XNND_BOOL = 13, /* one byte; anything but 0 is true */
+	XNND_N_DTYPES
+};
+
+#define XNND_MAX_RANK 8
+#define XNND_RANK_UNKNOWN (-1)
+#define XNND_DIM_OPEN (-1)
+/* No tensor has more elements, and no dimension is longer. So index arithmetic in 64 bits cannot overflow. */
+#define XNND_MAX_ELEMENTS INT32_MAX
+/* Kernels may read, but never write, this far past a tensor's end. */
+#define XNND_TENSOR_TAIL 64
+
+struct xnnd_shape {
+	int rank;
+	int64_t dims[XNND_MAX_RANK];
+};
+
+/* XNND_SHAPE(1, 3, 224, 224). A scalar's shape is a zeroed struct. */
+#define XNND_SHAPE(...) \
+	((struct xnnd_shape){ (int)(sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t)), { __VA_ARGS__ } })
+
+/* A view of somebody else's memory. */
+struct xnnd_tensor {
+	enum xnnd_dtype dtype;
+	struct xnnd_shape shape;
+	const void *data;
+};
+
+/* Everything below is RT-safe, except the functions that make text. */
+
+/* 0 for a number that is no type. */
+size_t xnnd_dtype_size(enum xnnd_dtype dtype);
+/* As numpy spells it: "float32". */
+const char *xnnd_dtype_name(enum xnnd_dtype dtype);
+bool xnnd_dtype_is_float(enum xnnd_dtype dtype);
+bool xnnd_dtype_is_signed(enum xnnd_dtype dtype);
+
+/* One element, converted. For set-up and slow paths. Floats saturate and truncate into integers; integers wrap. */
+double xnnd_element_get(enum xnnd_dtype dtype, const void *data, size_t index);
+int64_t xnnd_element_get_int(enum xnnd_dtype dtype, const void *data, size_t index);
+void xnnd_element_set(enum xnnd_dtype dtype, void *data, size_t index, double value);
+void xnnd_element_set_int(enum xnnd_dtype dtype, void *data, size_t index, int64_t value);
+
+/* True if the rank and all dimensions are known, and the product of those above 0 is within XNND_MAX_ELEMENTS. */
+bool xnnd_shape_is_valid(const struct xnnd_shape *shape);
+bool xnnd_shape_equal(const struct xnnd_shape *a, const struct xnnd_shape *b);
+/* These need a valid shape. _span multiplies the dimensions from @begin up to, but without, @end. */
+size_t xnnd_shape_count(const struct xnnd_shape *shape);
+size_t xnnd_shape_span(const struct xnnd_shape *shape, int begin, int end);
+size_t xnnd_tensor_bytes(enum xnnd_dtype dtype, const struct xnnd_shape *shape);
+
+/* "[1, ?, 224]", for use within one expression: printf("%s", xnnd_shape_text(shape).text). */
+struct xnnd_shape_text {
+	char text[XNND_MAX_RANK * 22 + 3];
+};
+struct xnnd_shape_text xnnd_shape_text(const struct xnnd_shape *shape);
+
+/* Memory for a tensor: aligned to a cache line, with a zeroed tail. The caller passes it to free(). */
+void *xnnd_tensor_alloc(size_t bytes);

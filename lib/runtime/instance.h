@@ -1,0 +1,45 @@
+/* instance.h: one thread's runnable copy of a plan, bound to a workspace. */
+#pragma once
+
+#include "lib/runtime/plan.h"
+#include "lib/runtime/state.h"
+#include "lib/runtime/threads.h"
+#include "lib/runtime/workspace.h"
+
+struct xnnd_instance;
+
+struct xnnd_run {
+	/*
+	 * By the model's positions, with the plan's types and shapes. Buffers are aligned to their element, do not
+	 * overlap, and are followed by XNND_TENSOR_TAIL readable bytes. Inputs are never written.
+	 * An input is NULL if it is a constant, or a stream's state; a control, or state outside a stream, may be.
+	 * An output may be NULL if it is not wanted, and must be if it is a stream's state.
+	 */
+	const void *const *inputs;
+	void *const *outputs;
+	struct xnnd_state *state; /* for a stream's plan; else NULL */
+	uint64_t *step_ns;	  /* if not NULL, each step's time is added to its entry */
+
+	/* Results */
+	struct xnnd_lock_cost lock;
+	uint64_t compute_ns;
+	const char *fault; /* after -EDOM: what was wrong with the data. Lives as long as the plan. */
+};
+
+/*
+ * Takes references on @plan, @workspace and @threads (NULL for none), and warms the instance up without entering
+ * the workspace. Slow. Any thread, also while others run on the workspace.
+ */
+int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, struct xnnd_threads *threads,
+		      struct xnnd_instance **out, struct xnnd_error *err);
+/* Slow: the workspace may shrink. Nobody may be running @instance. */
+void xnnd_instance_free(struct xnnd_instance *instance);
+
+struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance);
+struct xnnd_workspace *xnnd_instance_workspace(const struct xnnd_instance *instance);
+
+/*
+ * Runs the plan once, with denormals flushed. RT-safe if the workspace has no lock and there is no pool.
+ * Returns 0, -EBUSY (another call is inside), -EDOM (such as an index out of range; the state is as it was) or -EIO.
+ */
+int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run);

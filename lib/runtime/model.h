@@ -1,0 +1,100 @@
+/* model.h: an imported graph with its settings. Immutable, so any thread may use it. */
+#pragma once
+
+#include "lib/base/error.h"
+#include "lib/base/tensor.h"
+#include "lib/runtime/source.h"
+
+#define XNND_MAX_PORTS 1024 /* inputs, or outputs, of one model */
+
+struct xnnd_model;
+
+/* Tensors are named as xnnd_model_find_input() and _find_output() take them. */
+struct xnnd_input_value {
+	const char *name;
+	const double *values; /* row-major; a single value fills the tensor */
+	size_t n_values;
+};
+
+struct xnnd_state_pair {
+	const char *output, *input;
+};
+
+struct xnnd_audio_options {
+	uint32_t block; /* 0 if the model has no audio settings */
+	uint32_t history;
+	const char *input, *output; /* NULL: the first free one */
+	bool has_axis;
+	int axis;
+};
+
+/* Zero is the default for every field. Nothing is kept after xnnd_model_new(). */
+struct xnnd_model_options {
+	const char *method;
+	const struct xnnd_input_value *constants, *controls;
+	size_t n_constants, n_controls;
+	const struct xnnd_state_pair *state;
+	size_t n_state;
+	struct xnnd_audio_options audio;
+	unsigned threads;	/* the size of the pools that its instances will be given */
+	bool allow_unsupported; /* for inspection: succeed anyway, and let xnnd_model_info() say what is missing */
+};
+
+enum xnnd_role {
+	XNND_ROLE_FREE,
+	XNND_ROLE_CONSTANT, /* an input that callers leave out */
+	XNND_ROLE_CONTROL,  /* an input that callers may leave out, for its starting value */
+	XNND_ROLE_STATE,    /* fed back within a stream; outside one, an input that defaults to zeros */
+};
+
+/* An input or an output. */
+struct xnnd_port {
+	const char *name;
+	const char *alias;	 /* its name in a TFLite signature, or NULL */
+	enum xnnd_dtype dtype;	 /* an output's may be XNND_DTYPE_NONE until there is a plan */
+	struct xnnd_shape shape; /* as declared: dimensions, and even the rank, may be open */
+	float scale;		 /* 0 unless it is quantised */
+	int32_t zero_point;
+	enum xnnd_role role;
+	bool steers;		  /* a shape or a branch depends on this input's value, so plans do too */
+	struct xnnd_tensor value; /* of a constant or a control */
+};
+
+struct xnnd_operator_use {
+	const char *name; /* as the file's format spells it */
+	uint32_t count;
+};
+
+struct xnnd_model_info {
+	const char *format; /* "onnx", "tflite" or "pte" */
+	const char *method; /* NULL if the format has none */
+	const struct xnnd_port *inputs, *outputs;
+	uint32_t n_inputs, n_outputs;
+	const struct xnnd_operator_use *operators;
+	uint32_t n_operators;
+	const char *unsupported; /* NULL if it can run */
+	bool stateful;		 /* it has state pairs, variables, mutable buffers or audio history */
+	bool has_default_shape;	 /* only leading batch axes are open and no input steers: it can be planned unasked */
+	int audio_input, audio_output, audio_axis; /* -1 without audio settings */
+};
+
+/*
+ * Takes a reference on @source. Returns 0, -EBADMSG (corrupt), -ENOTSUP (@err lists all that is missing),
+ * -EINVAL (the options do not fit the model) or -ENOMEM. Slow. Any thread, also several at once on one source.
+ */
+int xnnd_model_new(struct xnnd_source *source, const struct xnnd_model_options *options, struct xnnd_model **out,
+		   struct xnnd_error *err);
+struct xnnd_model *xnnd_model_ref(struct xnnd_model *model);
+void xnnd_model_unref(struct xnnd_model *model);
+
+/* Lives as long as @model. */
+const struct xnnd_model_info *xnnd_model_info(const struct xnnd_model *model);
+/* By name, else by alias, else by position ("0"). Returns the position, or -ENOENT with the valid names in @err. */
+int xnnd_model_find_input(const struct xnnd_model *model, const char *name, struct xnnd_error *err);
+int xnnd_model_find_output(const struct xnnd_model *model, const char *name, struct xnnd_error *err);
+/*
+ * Checks a tensor's type and shape against what input @index declares; -EINVAL says what was expected.
+ * With @stream, the audio input is one block long.
+ */
+int xnnd_model_check_input(const struct xnnd_model *model, uint32_t index, const struct xnnd_tensor *tensor,
+			   bool stream, struct xnnd_error *err);

@@ -1,0 +1,56 @@
+/* plan.h: a model, specialised for one set of input shapes and laid out as steps. Immutable. */
+#pragma once
+
+#include "lib/runtime/model.h"
+
+struct xnnd_plan;
+
+struct xnnd_plan_request {
+	/*
+	 * One per model input, or NULL if none is given. An input whose dtype is XNND_DTYPE_NONE is not given:
+	 * its open dimensions are 1. Data is read only from inputs that steer, which must have it.
+	 */
+	const struct xnnd_tensor *inputs;
+	/* For a stream: state lives in a struct xnnd_state, and the audio input is one block without its history. */
+	bool stream;
+	/* A bound on new weights and scratch together; past it the answer is -ENOSPC. 0 for the built-in limit. */
+	size_t max_bytes;
+	/* Leaves out every optional pass, to check them. */
+	bool unoptimised;
+};
+
+struct xnnd_plan_info {
+	/* By the model's positions. Shapes are concrete, and data is NULL. */
+	const struct xnnd_tensor *inputs, *outputs;
+	size_t scratch_bytes; /* what an instance needs of its workspace */
+	size_t state_bytes;   /* of one struct xnnd_state */
+	size_t own_bytes;     /* the plan itself; its weights count in xnnd_source_bytes() */
+	uint32_t n_steps;
+	bool stream;
+	bool incremental;	  /* each block computes only its new samples */
+	const char *whole_window; /* otherwise why not, if the model has audio history; else NULL */
+};
+
+struct xnnd_step_info {
+	const char *text; /* operators and result: "conv+add float32[1, 56, 56, 64]" */
+	bool delegated;	  /* it runs in XNNPACK */
+	uint32_t n_nodes;
+	uint64_t flops, bytes; /* arithmetic, and memory read and written, in one run */
+};
+
+/*
+ * Takes a reference on @model. Returns 0, -EINVAL (the shapes do not fit the graph), -ENOTSUP, -EBADMSG, -ENOSPC
+ * or -ENOMEM. Slow. Any thread, also while other plans of the model are made or run.
+ */
+int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *request, struct xnnd_plan **out,
+		  struct xnnd_error *err);
+struct xnnd_plan *xnnd_plan_ref(struct xnnd_plan *plan);
+/* The last reference frees weights and takes locks: not for workers. */
+void xnnd_plan_unref(struct xnnd_plan *plan);
+
+/* These are RT-safe, and their results live as long as @plan. */
+const struct xnnd_plan_info *xnnd_plan_info(const struct xnnd_plan *plan);
+const struct xnnd_step_info *xnnd_plan_step(const struct xnnd_plan *plan, uint32_t index);
+struct xnnd_model *xnnd_plan_model(const struct xnnd_plan *plan);
+/* True if @request would give this plan again. */
+bool xnnd_plan_matches(const struct xnnd_plan *plan, const struct xnnd_plan_request *request);

@@ -1,0 +1,36 @@
+/*
+ * source.h: a model file, read once into memory that we own, with the weights derived and packed from it.
+ * Models made from one source (the methods of one program) share those weights.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "lib/base/error.h"
+
+struct xnnd_source;
+
+/* A file that belongs with a model: a .ptd, or ONNX external data. @name is relative to the model's folder. */
+struct xnnd_companion {
+	const char *name;
+	int fd;
+};
+
+/* Companions are read from the folder of @path, when a model first needs them. */
+int xnnd_source_open(const char *path, struct xnnd_source **out, struct xnnd_error *err);
+/* Reads everything at once, from regular files only. Borrows the descriptors for the call. */
+int xnnd_source_read(int fd, const struct xnnd_companion *companions, size_t n_companions, struct xnnd_source **out,
+		     struct xnnd_error *err);
+/* Copies @data. There are no companions. */
+int xnnd_source_copy(const void *data, size_t size, struct xnnd_source **out, struct xnnd_error *err);
+struct xnnd_source *xnnd_source_ref(struct xnnd_source *source);
+void xnnd_source_unref(struct xnnd_source *source);
+
+/* A hash of the file and of the companions read so far, which names a version. */
+uint64_t xnnd_source_hash(struct xnnd_source *source);
+/* True if the file or a companion now has other contents, or is gone. Always true unless it was opened by path. */
+bool xnnd_source_changed(struct xnnd_source *source);
+/* The files, and the weights that live plans have derived and packed. Any thread; takes no lock. */
+size_t xnnd_source_bytes(const struct xnnd_source *source);

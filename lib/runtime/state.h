@@ -1,0 +1,12 @@
+/* state.h: what one stream remembers between blocks. It never lives in a workspace. */
+#pragma once
+
+#include "lib/runtime/plan.h"
+
+struct xnnd_state;
+
+/* Takes a reference on @plan, which must be a stream's. It suits any instance of that plan. 0 or -ENOMEM. */
+int xnnd_state_new(struct xnnd_plan *plan, struct xnnd_state **out);
+void xnnd_state_free(struct xnnd_state *state);
+/* Back to the start of a stream. RT-safe. */
+void xnnd_state_reset(struct xnnd_state *state);

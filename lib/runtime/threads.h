@@ -1,0 +1,9 @@
+/* threads.h: a pool of threads for use inside one inference. One caller at a time; idle threads sleep. */
+#pragma once
+
+struct xnnd_threads;
+
+/* @n_threads counts the caller. Returns 0 or -ENOMEM. */
+int xnnd_threads_new(unsigned n_threads, struct xnnd_threads **out);
+struct xnnd_threads *xnnd_threads_ref(struct xnnd_threads *threads);
+void xnnd_threads_unref(struct xnnd_threads *threads);

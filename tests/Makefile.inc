@@ -1,0 +1,29 @@
+# A C suite is tests/test-NAME.c, which defines test_suite(). It links LDADD unless it says otherwise.
+# A Python suite is a unittest file that drives the built programs; $XNND_BUILD says where they are.
+LDADD = tests/libsupport.la lib/libcore.la lib/libbase.la $(CHECK_LIBS)
+TEST_EXTENSIONS = .py
+PY_LOG_COMPILER = $(PYTHON)
+AM_TESTS_ENVIRONMENT = export XNND_BUILD='$(abs_top_builddir)' XNND_SOURCE='$(abs_top_srcdir)' \
+	CK_DEFAULT_TIMEOUT=120 PYTHONDONTWRITEBYTECODE=1;
+EXTRA_DIST += $(python_suites)
+
+c_suites = \
+	tests/test-base \
+	$(NULL)
+
+python_suites = \
+	$(NULL)
+
+tests_libsupport_la_SOURCES = \
+	tests/support/main.c \
+	tests/support/suite.h \
+	$(NULL)
+
+if HAVE_CHECK
+check_LTLIBRARIES += tests/libsupport.la
+check_PROGRAMS += $(c_suites)
+TESTS += $(c_suites)
+endif
+if HAVE_PYTHON
+TESTS += $(python_suites)
+endif

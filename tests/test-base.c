@@ -1,0 +1,91 @@
+#include "lib/base/half.h"
+#include "lib/base/hash.h"
+#include "lib/base/reader.h"
+#include "lib/base/region.h"
+#include "lib/base/tensor.h"
+#include "tests/support/suite.h"
+
+START_TEST(every_half_survives_a_round_trip)
+{
+	for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+		float value = xnnd_f16_to_float((uint16_t)bits);
+
+		if (!isnan(value) && xnnd_f16_from_float(value) != bits)
+			ck_abort_msg("%#x came back as %#x", bits, xnnd_f16_from_float(value));
+	}
+	ck_assert_float_eq(xnnd_f16_to_float(0x3c00), 1);
+	ck_assert_uint_eq(xnnd_f16_from_float(2049), xnnd_f16_from_float(2048));
+	ck_assert_uint_eq(xnnd_f16_from_float(65520), 0x7c00);
+}
+END_TEST
+
+START_TEST(floats_saturate_into_integers)
+{
+	int64_t cell;
+
+	xnnd_element_set(XNND_I8, &cell, 0, -1e9);
+	ck_assert_int_eq(xnnd_element_get_int(XNND_I8, &cell, 0), -128);
+	xnnd_element_set(XNND_I64, &cell, 0, 1e300);
+	ck_assert_int_eq(cell, INT64_MAX);
+	xnnd_element_set(XNND_U16, &cell, 0, NAN);
+	ck_assert_int_eq(xnnd_element_get_int(XNND_U16, &cell, 0), 0);
+}
+END_TEST
+
+START_TEST(a_shape_that_overflows_is_invalid_even_when_empty)
+{
+	ck_assert(xnnd_shape_is_valid(&XNND_SHAPE(0, 1 << 30)));
+	ck_assert(!xnnd_shape_is_valid(&XNND_SHAPE(0, 1 << 30, 1 << 30)));
+	ck_assert(!xnnd_shape_is_valid(&XNND_SHAPE(2, XNND_DIM_OPEN)));
+
+	struct xnnd_shape_text text = xnnd_shape_text(&XNND_SHAPE(2, XNND_DIM_OPEN));
+
+	ck_assert_str_eq(text.text, "[2, ?]");
+}
+END_TEST
+
+START_TEST(a_reader_stays_failed)
+{
+	struct xnnd_reader reader = xnnd_reader_of("\1\2\3", 3);
+
+	ck_assert_uint_eq(xnnd_reader_u16(&reader), 0x201);
+	ck_assert_uint_eq(xnnd_reader_u16(&reader), 0);
+	ck_assert_uint_eq(xnnd_reader_u8(&reader), 0);
+	ck_assert(reader.failed);
+}
+END_TEST
+
+START_TEST(a_region_refuses_an_overflowing_size)
+{
+	struct xnnd_region region = { 0 };
+	char *text = xnnd_region_printf(&region, "%d", 42);
+
+	ck_assert_ptr_null(xnnd_region_alloc(&region, SIZE_MAX / 2, 3));
+	ck_assert_ptr_nonnull(xnnd_region_alloc(&region, 100000, 1));
+	ck_assert_str_eq(text, "42");
+	xnnd_region_fini(&region);
+}
+END_TEST
+
+START_TEST(every_byte_changes_the_hash)
+{
+	uint8_t bytes[77] = { 0 };
+	uint64_t plain = xnnd_hash(bytes, sizeof(bytes), 0);
+
+	for (size_t i = 0; i < sizeof(bytes); i++) {
+		bytes[i] = 0x80;
+		ck_assert_uint_ne(xnnd_hash(bytes, sizeof(bytes), 0), plain);
+		bytes[i] = 0;
+	}
+}
+END_TEST
+
+void test_suite(TCase *tests)
+{
+	tcase_add_test(tests, every_half_survives_a_round_trip);
+	tcase_add_test(tests, floats_saturate_into_integers);
+	tcase_add_test(tests, a_shape_that_overflows_is_invalid_even_when_empty);
+	tcase_add_test(tests, a_reader_stays_failed);
+	tcase_add_test(tests, a_region_refuses_an_overflowing_size);
+	tcase_add_test(tests, every_byte_changes_the_hash);
+}
