@@ -1,1 +1,2 @@
 dist_doc_DATA += %D%/json.md
+dist_doc_DATA += %D%/protocol.md

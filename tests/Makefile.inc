@@ -9,10 +9,13 @@ EXTRA_DIST += $(python_suites)
 
 c_suites = \
 	tests/test-base \
+	tests/test-proto \
 	$(NULL)
 
 python_suites = \
 	$(NULL)
+
+tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
 
 tests_libsupport_la_SOURCES = \
 	tests/support/main.c \

@@ -14,3 +14,4 @@ lib_libbase_la_SOURCES += \
 	%D%/tensor.c \
 	%D%/tensor.h \
 	$(NULL)
+pkginclude_HEADERS += include/xnnd/tensor.h

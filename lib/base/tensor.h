@@ -5,48 +5,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The numbers are part of the wire protocol. */
-enum xnnd_dtype {
-	XNND_DTYPE_NONE = 0,
-	XNND_F32 = 1,
-	XNND_F16 = 2,
-	XNND_BF16 = 3,
-	XNND_F64 = 4,
-	XNND_I8 = 5,
-	XNND_U8 = 6,
-	XNND_I16 = 7,
-	XNND_U16 = 8,
-	XNND_I32 = 9,
-	XNND_U32 = 10,
-	XNND_I64 = 11,
-	XNND_U64 = 12,
-	XNND_BOOL = 13, /* one byte; anything but 0 is true */
-	XNND_N_DTYPES
-};
+#include "include/xnnd/tensor.h"
 
-#define XNND_MAX_RANK 8
-#define XNND_RANK_UNKNOWN (-1)
-#define XNND_DIM_OPEN (-1)
 /* No tensor has more elements, and no dimension is longer. So index arithmetic in 64 bits cannot overflow. */
 #define XNND_MAX_ELEMENTS INT32_MAX
 /* Kernels may read, but never write, this far past a tensor's end. */
 #define XNND_TENSOR_TAIL 64
 
-struct xnnd_shape {
-	int rank;
-	int64_t dims[XNND_MAX_RANK];
-};
-
 /* XNND_SHAPE(1, 3, 224, 224). A scalar's shape is a zeroed struct. */
 #define XNND_SHAPE(...) \
 	((struct xnnd_shape){ (int)(sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t)), { __VA_ARGS__ } })
-
-/* A view of somebody else's memory. */
-struct xnnd_tensor {
-	enum xnnd_dtype dtype;
-	struct xnnd_shape shape;
-	const void *data;
-};
 
 /* Everything below is RT-safe, except the functions that make text. */
 
