@@ -1,0 +1,3 @@
+lib_libcore_la_SOURCES += \
+	%D%/import.h \
+	$(NULL)

@@ -1,0 +1,25 @@
+lib_libcore_la_SOURCES += \
+	%D%/isa.c \
+	%D%/isa.h \
+	%D%/vec-math.h \
+	%D%/vec.h \
+	$(NULL)
+
+# Compiled once for each instruction set.
+vector_sources = \
+	$(NULL)
+
+vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi
+noinst_LTLIBRARIES += %D%/libplain.la
+%C%_libplain_la_SOURCES = $(vector_sources)
+%C%_libplain_la_CFLAGS = $(vector_cflags)
+lib_libcore_la_LIBADD += %D%/libplain.la
+
+if X86_64
+noinst_LTLIBRARIES += %D%/libavx2.la %D%/libavx512.la
+%C%_libavx2_la_SOURCES = $(vector_sources)
+%C%_libavx2_la_CFLAGS = $(vector_cflags) -DXNND_BUILD_AVX2 -mavx2 -mfma -mtune=haswell
+%C%_libavx512_la_SOURCES = $(vector_sources)
+%C%_libavx512_la_CFLAGS = $(vector_cflags) -DXNND_BUILD_AVX512 $(AVX512_CFLAGS)
+lib_libcore_la_LIBADD += %D%/libavx2.la %D%/libavx512.la
+endif

@@ -1,0 +1,100 @@
+/*
+ * graph.h: the one graph representation: values, and nodes in the order that they run, joined by ids.
+ *
+ * An importer fills a graph with its format's operators, and shapes may be open. Specialising it through a builder
+ * (builder.h) gives a graph of core operators and concrete shapes, which is what passes and plans work on.
+ */
+#pragma once
+
+#include "lib/graph/op.h"
+#include "lib/graph/pool.h"
+
+#define XNND_NO_VALUE 0 /* an absent operand. It has an entry, so looking it up is safe. */
+#define XNND_MAX_NODES 200000
+#define XNND_MAX_VALUES (4 * XNND_MAX_NODES)
+
+struct xnnd_value {
+	enum xnnd_dtype dtype;
+	struct xnnd_shape shape;
+	const struct xnnd_node *producer; /* NULL for an input, a state or a stored constant */
+	/* It depends on no input. Its data may not have been computed yet: see xnnd_build_data(). */
+	bool is_constant;
+	uint64_t key;		/* of a constant: equal keys mean equal bytes */
+	const void *data;	/* aligned to its element, with a readable tail */
+	struct xnnd_blob *blob; /* the reference that keeps data alive; NULL if it is borrowed */
+};
+
+/* How a node of an imported graph depends on an input. */
+enum xnnd_use {
+	XNND_USE_DATA,
+	XNND_USE_STEERS, /* expand reads its elements, to find a shape or a branch */
+	XNND_USE_SHAPE,	 /* only its shape and type matter */
+};
+
+struct xnnd_node {
+	const struct xnnd_op *op;
+	const void *params;
+	const uint32_t *inputs, *outputs;
+	uint32_t n_inputs, n_outputs;
+	const uint8_t *uses; /* an enum xnnd_use per input; NULL if all are data */
+	const char *label;   /* where it is in the file, for messages: "node 12 (Conv)" */
+	uint32_t index;
+};
+
+/* A value that a stream carries from one run to the next. */
+struct xnnd_graph_state {
+	uint32_t current, next, initial;
+};
+
+struct xnnd_id_list {
+	uint32_t *ids;
+	uint32_t n, capacity;
+};
+
+struct xnnd_graph {
+	struct xnnd_region region; /* importers keep parameters and names here too */
+	struct xnnd_value **values;
+	struct xnnd_node **nodes;
+	uint32_t n_values, n_nodes, value_capacity, node_capacity;
+	struct xnnd_id_list inputs, outputs;
+	struct xnnd_graph_state *states;
+	uint32_t n_states, state_capacity;
+	struct xnnd_graph *children, *sibling;
+	/* Sticky, so that an importer can add freely and ask xnnd_graph_verify() once. 0, -ENOMEM or -E2BIG. */
+	int status;
+};
+
+/* NULL if memory is out. With a @parent, it is a branch or a function body, and is freed with that parent. */
+struct xnnd_graph *xnnd_graph_new(struct xnnd_graph *parent);
+void xnnd_graph_free(struct xnnd_graph *graph);
+
+/* These return XNND_NO_VALUE after a failure. @shape may be open, or NULL if nothing is known. */
+uint32_t xnnd_graph_add_value(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape);
+/*
+ * Borrows @data, which outlives the graph, holds the whole tensor and has a readable tail (as a source's files do).
+ * Data that is not aligned is copied. @shape must be valid.
+ */
+uint32_t xnnd_graph_add_constant(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
+				 const void *data);
+/* Zeroed memory for a tensor that lives as long as the graph: fill it, then add it as a constant. NULL on failure. */
+void *xnnd_graph_alloc_tensor(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape);
+/* Copies @node with its inputs, outputs and uses. Borrows its params and label. NULL after a failure. */
+const struct xnnd_node *xnnd_graph_add_node(struct xnnd_graph *graph, const struct xnnd_node *node);
+void xnnd_graph_add_input(struct xnnd_graph *graph, uint32_t value);
+void xnnd_graph_add_output(struct xnnd_graph *graph, uint32_t value);
+void xnnd_graph_add_state(struct xnnd_graph *graph, struct xnnd_graph_state state);
+
+/*
+ * Reports the sticky status, then checks the structure: ids in range, operand counts, and each value made once,
+ * before it is read. An output of a node may be XNND_NO_VALUE. Returns 0, -EBADMSG, -ENOTSUP or -ENOMEM.
+ */
+int xnnd_graph_verify(const struct xnnd_graph *graph, struct xnnd_error *err);
+
+/*
+ * For a verified graph: how many times each value is read by a node that matters, a result or a state.
+ * The caller frees the array; NULL if memory is out.
+ */
+uint32_t *xnnd_graph_count_reads(const struct xnnd_graph *graph);
+bool xnnd_node_is_live(const struct xnnd_node *node, const uint32_t *reads);
+/* For a verified graph: sets @uses[i] to the enum xnnd_use of input i. Returns 0 or -ENOMEM. */
+int xnnd_graph_find_uses(const struct xnnd_graph *graph, uint8_t *uses);

@@ -1,0 +1,55 @@
+#include "lib/kernels/isa.h"
+
+#include <cpuinfo.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const names[XNND_N_ISAS] = { "base", "avx2", "avx512" };
+static atomic_int selected = -1;
+
+static enum xnnd_isa best_isa(void)
+{
+#ifdef __x86_64__
+	if (!cpuinfo_initialize() || !cpuinfo_has_x86_avx2() || !cpuinfo_has_x86_fma3())
+		return XNND_ISA_BASE;
+#ifndef XNND_EMULATE_AVX512
+	if (!cpuinfo_has_x86_avx512f() || !cpuinfo_has_x86_avx512bw() || !cpuinfo_has_x86_avx512dq() ||
+	    !cpuinfo_has_x86_avx512vl())
+		return XNND_ISA_AVX2;
+#endif
+	return XNND_ISA_AVX512;
+#else
+	return XNND_ISA_BASE;
+#endif
+}
+
+enum xnnd_isa xnnd_isa(void)
+{
+	int isa = atomic_load_explicit(&selected, memory_order_relaxed);
+
+	if (isa >= 0)
+		return (enum xnnd_isa)isa;
+
+	const char *wanted = getenv("XNND_ISA");
+
+	isa = (int)best_isa();
+	for (int lower = 0; wanted && lower < isa; lower++)
+		if (strcmp(wanted, names[lower]) == 0)
+			isa = lower;
+	atomic_store_explicit(&selected, isa, memory_order_relaxed);
+	return (enum xnnd_isa)isa;
+}
+
+const char *xnnd_isa_name(enum xnnd_isa isa)
+{
+	return names[isa];
+}
+
+bool xnnd_isa_select(enum xnnd_isa isa)
+{
+	if (isa > best_isa())
+		return false;
+	atomic_store_explicit(&selected, (int)isa, memory_order_relaxed);
+	return true;
+}

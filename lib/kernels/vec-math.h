@@ -1,0 +1,101 @@
+/* vec-math.h: transcendental functions on vectors, within a few units in the last place. NaN stays NaN. */
+#pragma once
+
+#include "lib/kernels/vec.h"
+
+#define VEC_LN2_HIGH 0x1.62e4p-1f /* few enough bits that n times it is exact */
+#define VEC_LN2_LOW 0x1.7f7d1cp-20f
+
+/* For -87.5 <= x <= 88: sets *power to 2^n, and returns exp(r) - 1 where x = n ln 2 + r. */
+VEC_INLINE vec vec_exp_parts(vec x, vec *power)
+{
+	const float shifter = 0x1.8p23f + 127; /* leaves the biased exponent in the low bits */
+	vec shifted = x * 0x1.715476p0f + shifter, n = shifted - shifter;
+	vec r = (x - n * VEC_LN2_HIGH) - n * VEC_LN2_LOW;
+	/* Taylor's series to r^6, economised over |r| <= ln 2 / 2. */
+	vec tail = (((r * 1.3933642e-3f + 8.3691484e-3f) * r + 4.1666465e-2f) * r + 1.6666505e-1f) * r + 0.5f;
+
+	*power = (vec)((uvec)shifted << 23);
+	return tail * (r * r) + r;
+}
+
+/* For x <= 0, as softmax and the sigmoid need. Below the normal floats, it is 0. */
+VEC_INLINE vec vec_exp_negative(vec x)
+{
+	vec power, rest = vec_exp_parts(x, &power);
+
+	return (vec)((ivec)(power * rest + power) & ~(x < -87.3f));
+}
+
+VEC_INLINE vec vec_exp(vec x)
+{
+	ivec large = x > 80;
+	vec power, rest = vec_exp_parts(vec_select(large, vec_min(vec_splat(90), x) - 2, x), &power);
+	vec result = (power * rest + power) * vec_select(large, vec_splat(7.3890561f), vec_splat(1));
+
+	return (vec)((ivec)result & ~(x < -87.3f));
+}
+
+/* For x <= 0. */
+VEC_INLINE vec vec_expm1_negative(vec x)
+{
+	vec power, rest = vec_exp_parts(vec_max(vec_splat(-20), x), &power);
+
+	return power * rest + (power - 1);
+}
+
+VEC_INLINE vec vec_sigmoid(vec x)
+{
+	vec power, rest = vec_exp_parts(vec_clamp(-x, vec_splat(-20), vec_splat(87)), &power);
+
+	return (vec)((ivec)(1 / (power * rest + (power + 1))) & ~(x < -87));
+}
+
+VEC_INLINE vec vec_tanh(vec x)
+{
+	vec e = vec_expm1_negative(vec_abs(x) * -2);
+
+	return vec_with_sign(vec_abs(e / (e + 2)), x);
+}
+
+VEC_INLINE vec vec_log(vec x)
+{
+	/* x = 2^e m with m between sqrt(1/2) and sqrt(2); log m = 2 atanh((m - 1) / (m + 1)). */
+	ivec e = (ivec)((uvec)x - 0x3f3504f3) >> 23;
+	vec m = (vec)((uvec)x - ((uvec)e << 23)), s = (m - 1) / (m + 1), z = s * s, n = __builtin_convertvector(e, vec);
+	vec series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s;
+	vec result = n * VEC_LN2_HIGH + (2 * s + (n * VEC_LN2_LOW + series));
+
+	result = vec_select(x < INFINITY, result, x);
+	return vec_select(x < 0x1p-126f, vec_select(x < 0, vec_splat(NAN), vec_splat(-INFINITY)), result);
+}
+
+/* 1 - erf(x) for x >= 0, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun. */
+VEC_INLINE vec vec_erfc_positive(vec x)
+{
+	vec t = 1 / (x * 0.3275911f + 1);
+	vec p = (((t * 1.061405429f - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+
+	return p * t * vec_exp_negative(-x * x);
+}
+
+VEC_INLINE vec vec_erf(vec x)
+{
+	/* Near 0, Taylor's series keeps the relative error small. */
+	vec z = x * x, a = vec_abs(x);
+	vec series = (((z * 5.2239776e-3f - 2.6866171e-2f) * z + 1.1283792e-1f) * z - 3.7612639e-1f) * z + 1.1283792f;
+
+	return vec_select(a < 0.4f, series * x, vec_with_sign(1 - vec_erfc_positive(a), x));
+}
+
+VEC_INLINE vec vec_gelu(vec x)
+{
+	vec tail = vec_erfc_positive(vec_abs(x) * 0.70710678f) * 0.5f;
+
+	return x * vec_select(x < 0, tail, 1 - tail);
+}
+
+VEC_INLINE vec vec_gelu_tanh(vec x)
+{
+	return x * vec_sigmoid(x * (x * x * (1.5957691f * 0.044715f) + 1.5957691f));
+}
