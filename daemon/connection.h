@@ -1,0 +1,60 @@
+/* connection.h: one client of the native socket. Thread: loop, unless it says otherwise. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "proto/socket.h"
+
+/* A frame on its way out. */
+struct xnnd_reply {
+	struct xnnd_chain link;
+	struct xnnd_buffer *buffer;
+	size_t size, n_sent;
+	int fd; /* to pass with it, or -1 */
+};
+
+/* It is freed once it is closed and its last request has been answered. */
+struct xnnd_connection {
+	struct xnnd_peer peer;
+	int fd;
+	_Atomic unsigned writer; /* who may write to the socket */
+
+	struct xnnd_chain link;
+	bool closed;		   /* replies are dropped from now on */
+	struct xnnd_chain closing; /* waiters, told when it closes */
+	struct xnnd_chain requests, replies;
+	unsigned n_requests, n_replies;
+
+	/* private */
+	struct xnnd_buffer *input; /* what has arrived of the next frames, or NULL */
+	size_t n_received, n_to_skip;
+	struct xnnd_fds fds;
+	bool ended; /* nothing more will be read */
+	bool writing, dispatching, finished;
+	int events;
+	unsigned n_handles;
+	uint64_t reading_since_ms, writing_since_ms;
+	uv_poll_t poll;
+	uv_timer_t timer;
+};
+
+/* For daemon->listener. */
+void xnnd_connection_accept(struct xnnd_listener *listener, int fd);
+void xnnd_connection_refuse(int fd, const struct xnnd_error *err);
+/* Closes each connection once it has had its answers. */
+void xnnd_connections_drain(struct xnnd_daemon *daemon);
+
+/* Hangs up, tells those who wait for that, and cancels what can be cancelled. @reason is for the log, or NULL. */
+void xnnd_connection_close(struct xnnd_connection *connection, const char *reason);
+/* Takes @buffer and @fd (-1 for none), and sends the frame of @size bytes that starts the buffer. */
+void xnnd_connection_send(struct xnnd_connection *connection, struct xnnd_buffer *buffer, size_t size, int fd);
+/* Call it after a request has gone: it sends what waits, reads on, or frees the connection. */
+void xnnd_connection_update(struct xnnd_connection *connection);
+
+/*
+ * Thread: any, on behalf of an unanswered request. RT-safe. Sends what it can of a frame, if nobody else is writing,
+ * and sets *n_sent. True if the frame went whole and the loop need not be woken. Either way, the loop must then get
+ * the frame through xnnd_connection_resume().
+ */
+bool xnnd_connection_send_now(struct xnnd_connection *connection, const void *frame, size_t size, size_t *n_sent);
+/* Takes @buffer, and sends whatever xnnd_connection_send_now() left of it. */
+void xnnd_connection_resume(struct xnnd_connection *connection, struct xnnd_buffer *buffer, size_t size, size_t n_sent);

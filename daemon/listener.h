@@ -1,0 +1,35 @@
+/* listener.h: a listening socket. Thread: loop. */
+#pragma once
+
+#include <sys/stat.h>
+#include <uv.h>
+
+#include "lib/base/error.h"
+
+/* Zero it, and set @accepted and @refused. It must outlive the loop. */
+struct xnnd_chainener {
+	/* Takes @fd, which does not block. */
+	void (*accepted)(struct xnnd_chainener *listener, int fd);
+	/* Optional: may write the reason to @fd, which is closed next because the daemon is out of descriptors. */
+	void (*refused)(int fd, const struct xnnd_error *err);
+
+	/* private */
+	bool open;
+	int fd, lock_fd, spare_fd;
+	char *path;
+	struct stat identity;
+	uv_poll_t poll;
+	uv_timer_t pause;
+};
+
+/*
+ * Listens at @path, with the config's mode and group. It takes over a stale socket, and returns -EADDRINUSE for a
+ * live one, which it leaves alone.
+ */
+struct xnnd_daemon;
+int xnnd_chainener_open(struct xnnd_chainener *listener, struct xnnd_daemon *daemon, const char *path,
+			struct xnnd_error *err);
+/* Takes @fd, a socket of any family that is listening already, even on failure. */
+int xnnd_chainener_adopt(struct xnnd_chainener *listener, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err);
+/* Removes the socket's file if it is still the one that we made. Does nothing unless the listener is open. */
+void xnnd_chainener_close(struct xnnd_chainener *listener);
