@@ -48,7 +48,7 @@ struct xnnd_daemon {
 	unsigned next_worker; /* where the next model with few instances goes */
 
 	int inherited_fd; /* a listening socket to use in place of a path, or -1 */
-	struct xnnd_chainener listener;
+	struct xnnd_listener listener;
 	struct xnnd_chain connections, users;
 	unsigned n_peers;
 	struct xnnd_buffer_pool buffers;

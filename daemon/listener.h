@@ -7,9 +7,9 @@
 #include "lib/base/error.h"
 
 /* Zero it, and set @accepted and @refused. It must outlive the loop. */
-struct xnnd_chainener {
+struct xnnd_listener {
 	/* Takes @fd, which does not block. */
-	void (*accepted)(struct xnnd_chainener *listener, int fd);
+	void (*accepted)(struct xnnd_listener *listener, int fd);
 	/* Optional: may write the reason to @fd, which is closed next because the daemon is out of descriptors. */
 	void (*refused)(int fd, const struct xnnd_error *err);
 
@@ -27,9 +27,9 @@ struct xnnd_chainener {
  * live one, which it leaves alone.
  */
 struct xnnd_daemon;
-int xnnd_chainener_open(struct xnnd_chainener *listener, struct xnnd_daemon *daemon, const char *path,
-			struct xnnd_error *err);
+int xnnd_listener_open(struct xnnd_listener *listener, struct xnnd_daemon *daemon, const char *path,
+		       struct xnnd_error *err);
 /* Takes @fd, a socket of any family that is listening already, even on failure. */
-int xnnd_chainener_adopt(struct xnnd_chainener *listener, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err);
+int xnnd_listener_adopt(struct xnnd_listener *listener, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err);
 /* Removes the socket's file if it is still the one that we made. Does nothing unless the listener is open. */
-void xnnd_chainener_close(struct xnnd_chainener *listener);
+void xnnd_listener_close(struct xnnd_listener *listener);
