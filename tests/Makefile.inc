@@ -30,3 +30,10 @@ endif
 if HAVE_PYTHON
 TESTS += $(python_suites)
 endif
+
+EXTRA_DIST += \
+	tests/support/__init__.py \
+	tests/support/daemon.py \
+	tests/support/onnx_writer.py \
+	tests/support/wire.py \
+	$(NULL)
