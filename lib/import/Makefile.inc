@@ -1,3 +1,5 @@
 lib_libcore_la_SOURCES += \
+	%D%/flatbuffer.c \
+	%D%/flatbuffer.h \
 	%D%/import.h \
 	$(NULL)
