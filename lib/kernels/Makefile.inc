@@ -1,12 +1,15 @@
 lib_libcore_la_SOURCES += \
 	%D%/isa.c \
 	%D%/isa.h \
+	%D%/quantize.h \
+	%D%/vec-int.h \
 	%D%/vec-math.h \
 	%D%/vec.h \
 	$(NULL)
 
 # Compiled once for each instruction set.
 vector_sources = \
+	%D%/quantize.c \
 	$(NULL)
 
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi

@@ -8,6 +8,7 @@ lib_libcore_la_SOURCES += \
 	%D%/norm.h \
 	%D%/pad.h \
 	%D%/pooling.h \
+	%D%/quantize.c \
 	%D%/quantize.h \
 	%D%/recurrent.h \
 	%D%/reduce.h \
