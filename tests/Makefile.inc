@@ -10,12 +10,14 @@ EXTRA_DIST += $(python_suites)
 c_suites = \
 	tests/test-base \
 	tests/test-proto \
+	tests/test-ring \
 	$(NULL)
 
 python_suites = \
 	$(NULL)
 
 tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
+tests_test_ring_LDADD = $(tests_test_proto_LDADD)
 
 tests_libsupport_la_SOURCES = \
 	tests/support/main.c \

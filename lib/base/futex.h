@@ -28,3 +28,13 @@ static inline void xnnd_futex_wake(_Atomic uint32_t *word)
 {
 	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
 }
+
+/* For the body of a loop that spins on a word instead of sleeping on it. */
+static inline void xnnd_spin_pause(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
