@@ -1,6 +1,16 @@
 lib_libcore_la_SOURCES += \
+	%D%/builder-private.h \
+	%D%/builder.c \
 	%D%/builder.h \
+	%D%/fold.c \
+	%D%/graph.c \
 	%D%/graph.h \
+	%D%/implicit-cast.c \
+	%D%/inline.c \
+	%D%/node.c \
 	%D%/op.h \
+	%D%/pool.c \
 	%D%/pool.h \
+	%D%/uses.c \
+	%D%/verify.c \
 	$(NULL)

@@ -31,8 +31,8 @@ struct xnnd_builder {
 	unsigned depth;
 	uint64_t work;
 	size_t folded_bytes;
-	const struct xnnd_node **table;
-	uint32_t table_size;
+	struct xnnd_build_entry *table;
+	uint32_t table_size, table_used;
 };
 
 /* Borrows @err until the end. */
@@ -92,6 +92,9 @@ size_t xnnd_build_read_doubles(struct xnnd_builder *b, uint32_t value, double *o
 int64_t xnnd_build_read_int(struct xnnd_builder *b, uint32_t value);
 double xnnd_build_read_double(struct xnnd_builder *b, uint32_t value);
 
+/* True if @value is a constant of one element, which goes to *out. Never fails for another kind of value. */
+bool xnnd_build_match_scalar(struct xnnd_builder *b, uint32_t value, double *out);
+
 /* Making values. */
 uint32_t xnnd_build_input(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape);
 void xnnd_build_output(struct xnnd_builder *b, uint32_t value);
@@ -123,6 +126,10 @@ uint32_t xnnd_build_op(struct xnnd_builder *b, const struct xnnd_op *op, const v
  * outputs. This specialises a model, and takes a branch or calls a function from within an expand hook.
  */
 void xnnd_build_inline(struct xnnd_builder *b, const struct xnnd_graph *graph, const uint32_t *in, uint32_t *out);
+
+/* What XNND_OP_WIDENS puts around a node. A narrowing that is widened again is left out. */
+extern const struct xnnd_op xnnd_op_implicit_cast;
+uint32_t xnnd_build_implicit_cast(struct xnnd_builder *b, uint32_t x, enum xnnd_dtype dtype);
 
 /* For importers: (initial) -> current; and (current, next) -> nothing, at most once for each state. */
 extern const struct xnnd_op xnnd_op_read_state, xnnd_op_write_state;

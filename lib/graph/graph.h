@@ -98,3 +98,14 @@ uint32_t *xnnd_graph_count_reads(const struct xnnd_graph *graph);
 bool xnnd_node_is_live(const struct xnnd_node *node, const uint32_t *reads);
 /* For a verified graph: sets @uses[i] to the enum xnnd_use of input i. Returns 0 or -ENOMEM. */
 int xnnd_graph_find_uses(const struct xnnd_graph *graph, uint8_t *uses);
+
+/* The key of a stored constant. */
+uint64_t xnnd_constant_key(enum xnnd_dtype dtype, const struct xnnd_shape *shape, const void *data);
+
+/*
+ * Describes a core node for its operator's hooks, with the data of those constants that have it.
+ * @region holds the types. False if memory is out.
+ */
+bool xnnd_node_describe(const struct xnnd_graph *graph, const struct xnnd_node *node, uint32_t n_threads,
+			struct xnnd_region *region, struct xnnd_call *call);
+uint64_t xnnd_call_flops(const struct xnnd_op *op, const struct xnnd_call *call);

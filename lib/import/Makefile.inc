@@ -1,5 +1,7 @@
 lib_libcore_la_SOURCES += \
 	%D%/flatbuffer.c \
 	%D%/flatbuffer.h \
+	%D%/import.c \
 	%D%/import.h \
+	%D%/importers.c \
 	$(NULL)
