@@ -1,0 +1,63 @@
+# libxnnd's code. Our own programs link it statically, so that they run in place.
+noinst_LTLIBRARIES += client/libclient.la
+client_libclient_la_LIBADD = proto/libproto.la
+client_libclient_la_SOURCES = \
+	%D%/companions.c \
+	%D%/companions.h \
+	%D%/connection.c \
+	%D%/connection.h \
+	%D%/dial.c \
+	%D%/dial.h \
+	%D%/requests.c \
+	%D%/result.c \
+	%D%/result.h \
+	$(NULL)
+
+# It takes just the parts of lib/base that need nothing beyond libc.
+lib_LTLIBRARIES += client/libxnnd.la
+client_libxnnd_la_SOURCES = lib/base/error.c lib/base/tensor.c
+client_libxnnd_la_LIBADD = client/libclient.la
+client_libxnnd_la_LDFLAGS = -version-info 0:0:0 -Wl,--no-undefined -Wl,--version-script=$(srcdir)/client/libxnnd.sym
+EXTRA_client_libxnnd_la_DEPENDENCIES = client/libxnnd.sym
+EXTRA_DIST += client/libxnnd.sym
+pkgconfig_DATA += client/libxnnd.pc
+pkginclude_HEADERS += include/xnnd/client.h
+
+AM_CPPFLAGS += $(STB_CFLAGS:-I%=-isystem %)
+noinst_LTLIBRARIES += client/libcli.la
+client_libcli_la_LIBADD = client/libclient.la $(CJSON_LIBS) $(STB_LIBS)
+client_libcli_la_SOURCES = \
+	%D%/cli/array.c \
+	%D%/cli/array.h \
+	%D%/cli/bench.c \
+	%D%/cli/bench.h \
+	%D%/cli/cli.c \
+	%D%/cli/cli.h \
+	%D%/cli/exif.c \
+	%D%/cli/exif.h \
+	%D%/cli/file.c \
+	%D%/cli/file.h \
+	%D%/cli/fit.c \
+	%D%/cli/infer.c \
+	%D%/cli/inputs.c \
+	%D%/cli/inputs.h \
+	%D%/cli/json-array.c \
+	%D%/cli/json-array.h \
+	%D%/cli/manage.c \
+	%D%/cli/npy.c \
+	%D%/cli/npy.h \
+	%D%/cli/picture.c \
+	%D%/cli/picture.h \
+	%D%/cli/pixels.c \
+	%D%/cli/pixels.h \
+	%D%/cli/ranking.c \
+	%D%/cli/ranking.h \
+	%D%/cli/show.c \
+	%D%/cli/table.c \
+	%D%/cli/table.h \
+	%D%/cli/top.c \
+	$(NULL)
+
+bin_PROGRAMS += xnnctl
+xnnctl_SOURCES = client/cli/main.c
+xnnctl_LDADD = client/libcli.la lib/libbase.la

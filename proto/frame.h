@@ -73,21 +73,13 @@ struct xnnd_header {
 	uint16_t n_fds, n_numbers, n_strings, n_inputs, n_outputs;
 };
 
-/* The same numbers as the engine's roles. */
-enum xnnd_wire_role {
-	XNND_WIRE_FREE = 0,
-	XNND_WIRE_CONSTANT = 1,
-	XNND_WIRE_CONTROL = 2,
-	XNND_WIRE_STATE = 3,
-};
-
 #define XNND_POSITION_NEXT UINT16_MAX
 
 struct xnnd_wire_tensor {
 	const char *name, *alias; /* NULL is sent as "" */
 	/* In a request it counts only if the name is empty. XNND_POSITION_NEXT is the first free input still left. */
 	uint16_t position;
-	uint16_t role;
+	enum xnnd_role role;
 	float scale; /* 0 unless it is quantised */
 	int32_t zero_point;
 	/* With data, the type and shape are valid. Without, the type may be unknown and the shape open. */

@@ -13,7 +13,7 @@ static uint8_t *make_frame(size_t *size)
 {
 	struct xnnd_wire_tensor inputs[] = {
 		{ .name = "x", .has_data = true, .tensor = { XNND_F32, XNND_SHAPE(2, 3), samples } },
-		{ .alias = "open", .position = 1, .role = XNND_WIRE_STATE, .tensor = { XNND_I8, XNND_SHAPE(-1, 4) } },
+		{ .alias = "open", .position = 1, .role = XNND_ROLE_STATE, .tensor = { XNND_I8, XNND_SHAPE(-1, 4) } },
 		{ .has_data = true, .tensor = { XNND_I64, XNND_SHAPE(0, 7) } },
 	};
 	struct xnnd_wire_tensor output = {
@@ -65,7 +65,7 @@ START_TEST(a_frame_survives_a_round_trip)
 	ck_assert_uint_eq((uintptr_t)t.tensor.data % XNND_FRAME_ALIGN, 0);
 	ck_assert_mem_eq(t.tensor.data, samples, sizeof(samples));
 	ck_assert(xnnd_list_tensor(&frame.inputs, &t) && !t.has_data && !strcmp(t.alias, "open"));
-	ck_assert(t.position == 1 && t.role == XNND_WIRE_STATE &&
+	ck_assert(t.position == 1 && t.role == XNND_ROLE_STATE &&
 		  xnnd_shape_equal(&t.tensor.shape, &XNND_SHAPE(-1, 4)));
 	ck_assert(xnnd_list_tensor(&frame.inputs, &t) && t.has_data && t.tensor.dtype == XNND_I64);
 	ck_assert(!xnnd_list_tensor(&frame.inputs, &t));

@@ -37,3 +37,11 @@ struct xnnd_tensor {
 	struct xnnd_shape shape;
 	const void *data;
 };
+
+/* What a model's config makes of a tensor. The numbers are part of the wire protocol. */
+enum xnnd_role {
+	XNND_ROLE_FREE,
+	XNND_ROLE_CONSTANT, /* an input that callers leave out */
+	XNND_ROLE_CONTROL,  /* an input that callers may leave out, for its starting value */
+	XNND_ROLE_STATE,    /* fed back within a stream; outside one, an input that defaults to zeros */
+};

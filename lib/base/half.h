@@ -40,8 +40,8 @@ static inline uint16_t xnnd_f16_from_float(float value)
 		return (uint16_t)(sign | 0x7e00);
 	if (rest >= 0x477ff000)
 		return (uint16_t)(sign | 0x7c00);
-	if (rest < 0x38800000)
-		return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
+	if (rest < 0x38800000) /* floats above 0.5 are as far apart as subnormal halves, so the sum does the rounding */
+		return (uint16_t)(sign | (xnnd_float_bits(xnnd_float_from_bits(rest) + 0.5f) - xnnd_float_bits(0.5f)));
 	return (uint16_t)(sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13);
 }
 

@@ -40,13 +40,6 @@ struct xnnd_model_options {
 	bool allow_unsupported; /* for inspection: succeed anyway, and let xnnd_model_info() say what is missing */
 };
 
-enum xnnd_role {
-	XNND_ROLE_FREE,
-	XNND_ROLE_CONSTANT, /* an input that callers leave out */
-	XNND_ROLE_CONTROL,  /* an input that callers may leave out, for its starting value */
-	XNND_ROLE_STATE,    /* fed back within a stream; outside one, an input that defaults to zeros */
-};
-
 /* An input or an output. */
 struct xnnd_port {
 	const char *name;

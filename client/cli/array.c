@@ -1,0 +1,70 @@
+#include "client/cli/array.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/json-array.h"
+#include "client/cli/npy.h"
+
+int array_init(struct array *array, enum xnnd_dtype dtype, const struct xnnd_shape *shape, struct xnnd_error *err)
+{
+	if (!xnnd_shape_is_valid(shape))
+		return xnnd_error_set(err, -EINVAL, "the shape %s is open or has more than %d elements",
+				      xnnd_shape_text(shape).text, XNND_MAX_ELEMENTS);
+
+	void *data = calloc(xnnd_shape_count(shape) + 1, XNND_MAX(xnnd_dtype_size(dtype), 1));
+
+	if (!data)
+		return xnnd_error_no_memory(err);
+	*array = (struct array){ .dtype = dtype, .shape = *shape, .data = data };
+	return 0;
+}
+
+void array_fini(struct array *array)
+{
+	free(array->data);
+	array->data = NULL;
+}
+
+struct xnnd_tensor array_tensor(const struct array *array)
+{
+	return (struct xnnd_tensor){ array->dtype, array->shape, array->data };
+}
+
+void array_fill_noise(struct array *array, uint64_t seed)
+{
+	unsigned short state[3] = { 0x330e, (unsigned short)seed, (unsigned short)(seed >> 16) };
+	int n_values = array->dtype == XNND_I8 || array->dtype == XNND_U8 ? 256 : 2;
+
+	for (size_t i = 0, count = xnnd_shape_count(&array->shape); i < count; i++) {
+		if (xnnd_dtype_is_float(array->dtype))
+			xnnd_element_set(array->dtype, array->data, i, 2 * erand48(state) - 1);
+		else
+			xnnd_element_set_int(array->dtype, array->data, i, (int64_t)(n_values * erand48(state)));
+	}
+}
+
+/* Files that people pass by mistake. */
+static const struct {
+	const char *prefix, *cause;
+} impostors[] = {
+	{ "version https://git-lfs", "this is a Git LFS pointer, not the data; run git lfs pull" },
+	{ "<", "this is a web page or XML, not the data; download the raw file" },
+	{ "PK\3\4", "this is a ZIP archive, such as .npz or a PyTorch file; save one array with numpy.save" },
+	{ "\x80", "this is a Python pickle; save the array with numpy.save" },
+	{ "\x1f\x8b", "this file is compressed with gzip; unpack it first" },
+	{ "GIF8", "this is a GIF picture; convert it to PNG, JPEG or BMP" },
+	{ "RIFF", "this is a sound file, which is for xnnctl stream, or a WebP picture; convert that to PNG" },
+};
+
+int array_parse(const struct file *file, struct array *out, struct xnnd_error *err)
+{
+	if (file_starts_with(file, NPY_MAGIC))
+		return npy_parse(file->data, file->size, out, err);
+	if (!file->size)
+		return xnnd_error_set(err, -EBADMSG, "it is empty");
+	for (size_t i = 0; i < XNND_COUNT(impostors); i++)
+		if (file_starts_with(file, impostors[i].prefix))
+			return xnnd_error_set(err, -EBADMSG, "%s", impostors[i].cause);
+	return json_array_parse(file->data, file->size, out, err);
+}

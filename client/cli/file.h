@@ -1,0 +1,19 @@
+/* file.h: whole files and folders. Messages name the path. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "lib/base/error.h"
+
+/* A file's bytes, followed by a 0. */
+struct file {
+	const char *name; /* for messages */
+	char *data;
+	size_t size;
+};
+
+/* "-" is standard input. Borrows @path. The caller passes out->data to free(). */
+int file_read(const char *path, struct file *out, struct xnnd_error *err);
+bool file_starts_with(const struct file *file, const char *prefix);
+/* Makes the folder, and those above it, unless they exist. */
+int folder_make(const char *path, struct xnnd_error *err);

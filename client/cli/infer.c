@@ -1,0 +1,239 @@
+/* infer.c: the command that runs a model on files. */
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "client/cli/inputs.h"
+#include "client/cli/npy.h"
+#include "client/cli/ranking.h"
+#include "client/cli/table.h"
+
+#define MAX_VALUES_SHOWN 32
+
+struct infer {
+	struct cli *cli;
+	struct inputs inputs;
+	size_t top; /* 0 without --top */
+	const char *out;
+
+	/* The request in hand */
+	size_t request;
+	const char *file; /* NULL unless there are several requests */
+	struct xnnd_result *result;
+	cJSON *ranking;
+};
+
+/* Integers are exact, and floats have enough digits to be read back. JSON has no NaN or infinity. */
+static void write_element(FILE *stream, const struct xnnd_tensor *tensor, size_t index)
+{
+	double value = xnnd_element_get(tensor->dtype, tensor->data, index);
+	int64_t whole = xnnd_element_get_int(tensor->dtype, tensor->data, index);
+
+	if (!isfinite(value))
+		fputs("null", stream);
+	else if (xnnd_dtype_is_float(tensor->dtype))
+		fprintf(stream, "%.*g", tensor->dtype == XNND_F64 ? 17 : 9, value);
+	else if (tensor->dtype == XNND_U64)
+		fprintf(stream, "%" PRIu64, (uint64_t)whole);
+	else
+		fprintf(stream, "%" PRId64, whole);
+}
+
+static bool add_elements(cJSON *object, const char *key, const struct xnnd_tensor *tensor)
+{
+	char *text = NULL;
+	size_t size;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (!stream)
+		return false;
+	fputc('[', stream);
+	for (size_t i = 0, count = xnnd_shape_count(&tensor->shape); i < count; i++) {
+		fputs(i ? "," : "", stream);
+		write_element(stream, tensor, i);
+	}
+
+	bool ok = fputc(']', stream) != EOF;
+
+	ok = fclose(stream) == 0 && ok && cJSON_AddRawToObject(object, key, text);
+	free(text);
+	return ok;
+}
+
+static bool add_output(cJSON *outputs, const struct xnnd_tensor_info *output, bool with_data)
+{
+	const struct xnnd_tensor *tensor = &output->tensor;
+	struct xnnd_tensor dims = { XNND_I64, XNND_SHAPE(tensor->shape.rank), tensor->shape.dims };
+	cJSON *item = cJSON_CreateObject();
+
+	return cJSON_AddItemToArray(outputs, item) && cJSON_AddStringToObject(item, "name", output->name) &&
+	       cJSON_AddStringToObject(item, "type", xnnd_dtype_name(tensor->dtype)) &&
+	       add_elements(item, "shape", &dims) &&
+	       (output->scale == 0 || (cJSON_AddNumberToObject(item, "scale", output->scale) &&
+				       cJSON_AddNumberToObject(item, "zero_point", output->zero_point))) &&
+	       (!with_data || add_elements(item, "data", tensor));
+}
+
+static int print_json(const struct infer *infer)
+{
+	const struct xnnd_tensor_info *output;
+	cJSON *json = cJSON_CreateObject(), *outputs = cJSON_AddArrayToObject(json, "outputs");
+	bool ok = outputs && (!infer->file || cJSON_AddStringToObject(json, "file", infer->file)) &&
+		  (!infer->ranking || cJSON_AddItemReferenceToObject(json, "top", infer->ranking)) &&
+		  cJSON_AddNumberToObject(json, "compute_us", (double)xnnd_result_compute_ns(infer->result) / 1e3);
+
+	for (size_t i = 0; ok && (output = xnnd_result_output(infer->result, i)); i++)
+		ok = add_output(outputs, output, !infer->out && !infer->top);
+	if (ok)
+		return cli_print_json(infer->cli, json);
+	cJSON_Delete(json);
+	return xnnd_error_no_memory(&infer->cli->err);
+}
+
+static void print_values(const struct xnnd_tensor_info *output)
+{
+	size_t count = xnnd_shape_count(&output->tensor.shape);
+
+	for (size_t i = 0; i < XNND_MIN(count, MAX_VALUES_SHOWN); i++) {
+		fputs(i % 8 ? " " : "\n  ", stdout);
+		if (output->scale != 0 || xnnd_dtype_is_float(output->tensor.dtype))
+			printf("%.6g", real_value(output, i));
+		else
+			write_element(stdout, &output->tensor, i);
+	}
+	if (count > MAX_VALUES_SHOWN)
+		printf("\n  and %zu more; --out or --json gives all", count - MAX_VALUES_SHOWN);
+}
+
+static void print_outputs(const struct infer *infer)
+{
+	const struct xnnd_tensor_info *output;
+
+	for (size_t i = 0; (output = xnnd_result_output(infer->result, i)); i++) {
+		printf("output %zu \"%s\": %s%s", i, output->name, xnnd_dtype_name(output->tensor.dtype),
+		       xnnd_shape_text(&output->tensor.shape).text);
+		if (!infer->out) {
+			fputs(output->scale != 0 ? ", as real numbers" : "", stdout);
+			print_values(output);
+		}
+		putchar('\n');
+	}
+}
+
+static int print_ranking(const struct infer *infer)
+{
+	const cJSON *last = cJSON_GetArrayItem(infer->ranking, cJSON_GetArraySize(infer->ranking) - 1), *entry;
+	struct table table;
+	int rc = table_init(&table, &infer->cli->err);
+
+	if (rc < 0)
+		return rc;
+	cJSON_ArrayForEach(entry, infer->ranking) {
+		if (json_number(last, "row") > 0)
+			fprintf(table.rows, "row %.0f\t", json_number(entry, "row"));
+		fprintf(table.rows, "%.4f\t", json_number(entry, "score"));
+		if (json_item(entry, "label"))
+			fprintf(table.rows, "%s\n", json_text(entry, "label"));
+		else
+			fprintf(table.rows, "class %.0f\n", json_number(entry, "class"));
+	}
+	table_finish(&table);
+	return 0;
+}
+
+static int rank(struct infer *infer)
+{
+	const cJSON *info;
+	int rc = inputs_info(&infer->inputs, infer->cli, &info);
+
+	if (rc < 0)
+		return rc;
+
+	const cJSON *labels = json_item(info, "labels");
+	size_t n_labels = (size_t)cJSON_GetArraySize(labels);
+	const struct xnnd_tensor_info *output = ranking_pick_output(infer->result, n_labels);
+
+	if (!output)
+		return xnnd_error_set(&infer->cli->err, -EINVAL, "the model has no output to rank");
+	/* A list that lacks a background class, say, would give each class its neighbour's name. */
+	if (labels && n_labels != ranking_n_classes(output)) {
+		if (!infer->request)
+			cli_warn("there are %zu labels for %zu classes, so they are not used", n_labels,
+				 ranking_n_classes(output));
+		labels = NULL;
+	}
+	infer->ranking = ranking_new(output, infer->top, labels);
+	return infer->ranking ? 0 : xnnd_error_no_memory(&infer->cli->err);
+}
+
+static int save(const struct infer *infer)
+{
+	const struct xnnd_tensor_info *output;
+	char numbered[PATH_MAX + 32];
+	int rc = 0;
+
+	snprintf(numbered, sizeof(numbered), "%s/%zu", infer->out, infer->request);
+	for (size_t i = 0; rc == 0 && (output = xnnd_result_output(infer->result, i)); i++)
+		rc = npy_write(infer->file ? numbered : infer->out, i, &output->tensor, &infer->cli->err);
+	return rc;
+}
+
+static int report(struct infer *infer)
+{
+	int rc;
+
+	if ((infer->out && (rc = save(infer)) < 0) || (infer->top && (rc = rank(infer)) < 0))
+		return rc;
+	if (infer->cli->json)
+		return print_json(infer);
+	if (infer->file)
+		printf("%s%s:\n", infer->request ? "\n" : "", infer->file);
+	if (infer->top)
+		return print_ranking(infer);
+	print_outputs(infer);
+	return 0;
+}
+
+static int run_request(struct infer *infer)
+{
+	struct inputs *inputs = &infer->inputs;
+	struct cli *cli = infer->cli;
+	int rc = inputs_load(inputs, cli, infer->request);
+
+	if (rc < 0)
+		return rc;
+	infer->file = inputs->n_requests > 1 ? inputs->unnamed[infer->request] : NULL;
+	rc = cli_check(cli,
+		       xnnd_client_infer(cli->client, cli->args[0], inputs->list, inputs->n_listed, &infer->result));
+	if (rc < 0)
+		return infer->file ? xnnd_error_prefix(&cli->err, rc, "%s", infer->file) : rc;
+	rc = report(infer);
+	xnnd_result_free(infer->result);
+	cJSON_Delete(infer->ranking);
+	infer->ranking = NULL;
+	return rc;
+}
+
+static int run_infer(struct cli *cli)
+{
+	struct infer infer = { .cli = cli, .out = cli_option(cli, "out") };
+	int rc = cli_option_count(cli, "top", XNND_MAX_ELEMENTS, &infer.top);
+
+	if (rc == 0)
+		rc = inputs_init(&infer.inputs, cli);
+	for (; rc == 0 && infer.request < infer.inputs.n_requests; infer.request++)
+		rc = run_request(&infer);
+	inputs_fini(&infer.inputs);
+	return rc;
+}
+
+const struct cli_command cli_infer = {
+	.name = "infer",
+	.usage = "MODEL [NAME=]FILE... [--out DIR] [--top K]",
+	.summary = "run a model on .npy files, JSON arrays or pictures; - is standard input",
+	.min_args = 1,
+	.max_args = SIZE_MAX,
+	.options = { "out", "top" },
+	.run = run_infer,
+};

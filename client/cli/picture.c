@@ -1,0 +1,161 @@
+#include "client/cli/picture.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/pixels.h"
+
+/* Where a picture's axes are in a tensor. */
+struct layout {
+	struct xnnd_shape shape;
+	int y_axis; /* x follows it */
+	int n_channels;
+	bool channels_first;
+};
+
+bool picture_detect(const struct file *file)
+{
+	return file_starts_with(file, "\x89PNG") || file_starts_with(file, "\xff\xd8\xff") ||
+	       file_starts_with(file, "BM");
+}
+
+static bool is_channel_count(int64_t length)
+{
+	return length == 1 || length == 3;
+}
+
+/* Takes [batch,] height, width, channels; [batch,] channels, height, width; and height, width. */
+static int find_layout(const struct xnnd_tensor_info *input, struct layout *layout, struct xnnd_error *err)
+{
+	const struct xnnd_shape *shape = &input->tensor.shape;
+	int rank = shape->rank;
+
+	*layout = (struct layout){ .shape = *shape, .n_channels = 1 };
+	if (rank == 4)
+		layout->shape.dims[0] = 1;
+	if (rank == 2 && shape->dims[0] > 1)
+		return 0;
+	if (rank == 3 || rank == 4) {
+		int64_t first = shape->dims[rank - 3], last = shape->dims[rank - 1];
+
+		if (rank == 3 && first == XNND_DIM_OPEN && !is_channel_count(last))
+			first = layout->shape.dims[0] = 1;
+		layout->channels_first = !is_channel_count(last);
+		layout->y_axis = rank - 3 + layout->channels_first;
+		layout->n_channels = (int)(layout->channels_first ? first : last);
+		if (is_channel_count(layout->n_channels))
+			return 0;
+	}
+	return xnnd_error_set(err, -EINVAL,
+			      "input \"%s\" has the shape %s, which is not that of a picture with 1 or 3 channels",
+			      input->name, xnnd_shape_text(shape).text);
+}
+
+/* An open side is the picture's own, or keeps its proportions if the other side is fixed. */
+static void settle_size(struct layout *layout, const struct pixels *pixels)
+{
+	int64_t *height = &layout->shape.dims[layout->y_axis], *width = height + 1;
+
+	if (*height == XNND_DIM_OPEN && *width == XNND_DIM_OPEN)
+		*height = pixels->height;
+	if (*height == XNND_DIM_OPEN)
+		*height = XNND_MAX(llround((double)*width * pixels->height / pixels->width), 1);
+	if (*width == XNND_DIM_OPEN)
+		*width = XNND_MAX(llround((double)*height * pixels->width / pixels->height), 1);
+}
+
+/* element = pixel * gain + bias */
+struct mapping {
+	double gain[3], bias[3];
+};
+
+static double setting(const cJSON *settings, const char *key, int channel, double otherwise)
+{
+	const cJSON *item = cJSON_GetArrayItem(json_item(settings, key), channel);
+
+	return cJSON_IsNumber(item) ? item->valuedouble : otherwise;
+}
+
+static struct mapping find_mapping(const cJSON *settings, const struct xnnd_tensor_info *input)
+{
+	enum xnnd_dtype dtype = input->tensor.dtype;
+	struct mapping map;
+	bool normalises = false;
+
+	for (int c = 0; c < 3; c++) {
+		map.gain[c] = setting(settings, "scale", c, 1);
+		map.bias[c] = -setting(settings, "mean", c, 0) * map.gain[c];
+		normalises |= map.gain[c] != 1 || map.bias[c] != 0;
+	}
+	for (int c = 0; c < 3; c++) {
+		/* Unless the settings say more, an 8-bit input's range stands for the pixels' range. */
+		if (!normalises && (dtype == XNND_U8 || dtype == XNND_I8)) {
+			map.bias[c] = dtype == XNND_I8 ? INT8_MIN : 0;
+		} else if (input->scale != 0) {
+			map.gain[c] /= input->scale;
+			map.bias[c] = map.bias[c] / input->scale + input->zero_point;
+		}
+	}
+	return map;
+}
+
+static void fill(struct array *array, const struct layout *layout, const float *rgb, const cJSON *settings,
+		 const struct xnnd_tensor_info *input)
+{
+	const char *order = json_text(settings, "channels");
+	bool is_gray = layout->n_channels == 1 || !strcmp(order, "gray"), is_bgr = !strcmp(order, "bgr");
+	size_t n_channels = (size_t)layout->n_channels, n_pixels = xnnd_shape_count(&array->shape) / n_channels;
+	struct mapping map = find_mapping(settings, input);
+
+	for (size_t i = 0; i < n_pixels; i++, rgb += 3) {
+		for (size_t c = 0; c < n_channels; c++) {
+			/* The weights are those of ITU-R BT.601. */
+			double pixel =
+				is_gray ? 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2] : rgb[is_bgr ? 2 - c : c];
+			double value = pixel * map.gain[c] + map.bias[c];
+
+			xnnd_element_set(array->dtype, array->data,
+					 layout->channels_first ? c * n_pixels + i : i * n_channels + c,
+					 xnnd_dtype_is_float(array->dtype) ? value : nearbyint(value));
+		}
+	}
+}
+
+static enum pixels_fit find_fit(const cJSON *settings)
+{
+	const char *name = json_text(settings, "resize");
+
+	return !strcmp(name, "crop") ? PIXELS_CROP : !strcmp(name, "pad") ? PIXELS_PAD : PIXELS_STRETCH;
+}
+
+int picture_parse(const struct file *file, const cJSON *settings, const struct xnnd_tensor_info *input,
+		  struct array *out, struct xnnd_error *err)
+{
+	struct layout layout;
+	struct pixels pixels;
+	struct array array = { 0 };
+	float *rgb = NULL;
+	int rc;
+
+	if ((rc = find_layout(input, &layout, err)) < 0 || (rc = pixels_init(&pixels, file, err)) < 0)
+		return rc;
+	settle_size(&layout, &pixels);
+	rc = array_init(&array, input->tensor.dtype, &layout.shape, err);
+	if (rc == 0 && xnnd_shape_count(&layout.shape)) {
+		const int64_t *size = &layout.shape.dims[layout.y_axis];
+
+		rgb = pixels_resize(&pixels, (int)size[1], (int)size[0], find_fit(settings));
+		if (rgb)
+			fill(&array, &layout, rgb, settings, input);
+		else
+			rc = xnnd_error_no_memory(err);
+	}
+	free(rgb);
+	pixels_fini(&pixels);
+	if (rc < 0)
+		array_fini(&array);
+	else
+		*out = array;
+	return rc;
+}

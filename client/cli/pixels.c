@@ -1,0 +1,171 @@
+#include "client/cli/pixels.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#ifdef HAVE_STB
+#include <stb_image.h>
+#endif
+
+#include "client/cli/exif.h"
+
+#define MAX_MEGAPIXELS 256
+
+#ifdef HAVE_STB
+static int decode(struct pixels *pixels, const struct file *file, struct xnnd_error *err)
+{
+	const stbi_uc *bytes = (const stbi_uc *)file->data;
+	int size = (int)XNND_MIN(file->size, INT_MAX), n_channels;
+
+	if (stbi_info_from_memory(bytes, size, &pixels->width, &pixels->height, &n_channels) &&
+	    llabs((long long)pixels->width * pixels->height) > MAX_MEGAPIXELS * 1000000)
+		return xnnd_error_set(err, -EFBIG, "the picture has more than %d megapixels", MAX_MEGAPIXELS);
+	pixels->memory = stbi_load_from_memory(bytes, size, &pixels->width, &pixels->height, &n_channels, 4);
+	if (!pixels->memory || pixels->width <= 0 || pixels->height <= 0) {
+		pixels_fini(pixels);
+		return xnnd_error_set(err, -EBADMSG, "the picture is damaged, or of a kind that cannot be decoded (%s)",
+				      stbi_failure_reason() ? stbi_failure_reason() : "no pixels");
+	}
+	return 0;
+}
+#else
+static int decode(XNND_UNUSED struct pixels *pixels, XNND_UNUSED const struct file *file, struct xnnd_error *err)
+{
+	return xnnd_error_set(err, -ENOTSUP, "this xnnctl was built without stb, so it cannot read pictures");
+}
+#endif
+
+static void put_on_white(uint8_t *rgba, size_t n_pixels)
+{
+	for (size_t i = 0; i < n_pixels; i++, rgba += 4)
+		for (int c = 0; c < 3 && rgba[3] != 255; c++)
+			rgba[c] = (uint8_t)(255 - ((255 - rgba[c]) * rgba[3] + 127) / 255);
+}
+
+/* Each of the eight orientations is a choice of corner and directions, so no pixel moves. */
+static void turn_upright(struct pixels *p, int orientation)
+{
+	if (orientation >= 5)
+		*p = (struct pixels){ p->height, p->width, p->origin, p->y_step, p->x_step, p->memory };
+	if (orientation % 4 >= 2) {
+		p->origin += (p->width - 1) * p->x_step;
+		p->x_step = -p->x_step;
+	}
+	if (orientation % 4 == 3 || orientation % 4 == 0) {
+		p->origin += (p->height - 1) * p->y_step;
+		p->y_step = -p->y_step;
+	}
+}
+
+int pixels_init(struct pixels *pixels, const struct file *file, struct xnnd_error *err)
+{
+	*pixels = (struct pixels){ .x_step = 4 };
+
+	int rc = decode(pixels, file, err);
+
+	if (rc < 0)
+		return rc;
+	pixels->origin = pixels->memory;
+	pixels->y_step = pixels->width * pixels->x_step;
+	put_on_white(pixels->memory, (size_t)pixels->width * (size_t)pixels->height);
+	turn_upright(pixels, exif_orientation(file->data, file->size));
+	return 0;
+}
+
+void pixels_fini(struct pixels *pixels)
+{
+	free(pixels->memory);
+	pixels->memory = NULL;
+}
+
+/* How one axis is resized: @count new samples, @step old ones apart, cover the old ones from @start on. */
+struct axis {
+	int old_count, count, margin;
+	double start, step;
+};
+
+/* @zoom is what the axis would be magnified by, if there were room. */
+static struct axis plan_axis(int old_count, int room, double zoom)
+{
+	struct axis axis = { .old_count = old_count, .count = (int)fmin(fmax(round(old_count * zoom), 1), room) };
+	double covered = axis.count < room ? old_count : fmin(room / zoom, old_count);
+
+	axis.margin = (room - axis.count) / 2;
+	axis.start = (old_count - covered) / 2;
+	axis.step = covered / axis.count;
+	return axis;
+}
+
+/* A triangle over the old samples from @begin up to @end, at least one sample wide on each side. */
+struct filter {
+	int begin, end;
+	double centre, radius;
+};
+
+static struct filter filter_for(const struct axis *axis, int index)
+{
+	struct filter f = { .centre = axis->start + (index + 0.5) * axis->step, .radius = fmax(axis->step, 1) };
+
+	f.begin = (int)fmax(f.centre - f.radius + 0.5, 0);
+	f.end = (int)fmin(f.centre + f.radius + 0.5, axis->old_count);
+	return f;
+}
+
+static float weight(const struct filter *f, int index)
+{
+	return (float)(1 - fabs(index + 0.5 - f->centre) / f->radius);
+}
+
+/* Blends the old rows under @f into @row, which is as wide as they are. */
+static void blend_rows(const struct pixels *pixels, struct filter f, float *row)
+{
+	float total = 0;
+
+	for (int y = f.begin; y < f.end; y++)
+		total += weight(&f, y);
+	for (int y = f.begin; y < f.end; y++) {
+		float share = weight(&f, y) / total;
+
+		for (ptrdiff_t x = 0; x < pixels->width; x++) {
+			const uint8_t *pixel = pixels->origin + x * pixels->x_step + y * pixels->y_step;
+
+			for (int c = 0; c < 3; c++)
+				row[3 * x + c] = (y == f.begin ? 0 : row[3 * x + c]) + share * (float)pixel[c];
+		}
+	}
+}
+
+static void blend_columns(const float *row, struct filter f, float *rgb)
+{
+	float total = 0;
+
+	for (int x = f.begin; x < f.end; x++) {
+		total += weight(&f, x);
+		for (int c = 0; c < 3; c++)
+			rgb[c] += weight(&f, x) * row[3 * x + c];
+	}
+	for (int c = 0; c < 3; c++)
+		rgb[c] /= total;
+}
+
+float *pixels_resize(const struct pixels *pixels, int width, int height, enum pixels_fit fit)
+{
+	double x_zoom = (double)width / pixels->width, y_zoom = (double)height / pixels->height;
+
+	if (fit != PIXELS_STRETCH)
+		x_zoom = y_zoom = fit == PIXELS_CROP ? fmax(x_zoom, y_zoom) : fmin(x_zoom, y_zoom);
+
+	struct axis across = plan_axis(pixels->width, width, x_zoom), down = plan_axis(pixels->height, height, y_zoom);
+	float *row = calloc((size_t)pixels->width, 3 * sizeof(float));
+	float *rgb = row ? calloc((size_t)width * (size_t)height, 3 * sizeof(float)) : NULL;
+
+	for (int y = 0; rgb && y < down.count; y++) {
+		float *line = rgb + 3 * ((size_t)(down.margin + y) * (size_t)width + (size_t)across.margin);
+
+		blend_rows(pixels, filter_for(&down, y), row);
+		for (int x = 0; x < across.count; x++)
+			blend_columns(row, filter_for(&across, x), line + 3 * (size_t)x);
+	}
+	free(row);
+	return rgb;
+}

@@ -1,0 +1,18 @@
+/* ranking.h: the best classes in a classifier's output. */
+#pragma once
+
+#include <cJSON.h>
+
+#include "client/result.h"
+
+/* An element as the real number that it stands for. */
+double real_value(const struct xnnd_tensor_info *info, size_t index);
+/* The length of the class axis: the last one that is longer than 1. Each run of that many scores is a row. */
+size_t ranking_n_classes(const struct xnnd_tensor_info *output);
+/* The first output with a class for each of @n_labels labels, or else the first of all. NULL if there is none. */
+const struct xnnd_tensor_info *ranking_pick_output(const struct xnnd_result *result, size_t n_labels);
+/*
+ * The @k best of each row, as an array of { row, class, label, score }. @labels is an array of names, or NULL.
+ * The caller passes it to cJSON_Delete(). NULL without memory.
+ */
+cJSON *ranking_new(const struct xnnd_tensor_info *output, size_t k, const cJSON *labels);
