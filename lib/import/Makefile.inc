@@ -5,3 +5,5 @@ lib_libcore_la_SOURCES += \
 	%D%/import.h \
 	%D%/importers.c \
 	$(NULL)
+
+include lib/import/onnx/Makefile.inc

@@ -1,4 +1,6 @@
 lib_libcore_la_SOURCES += \
+	%D%/bitcast.c \
+	%D%/bitcast.h \
 	%D%/conv.h \
 	%D%/elementwise.h \
 	%D%/index.h \

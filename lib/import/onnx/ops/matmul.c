@@ -1,0 +1,65 @@
+/* matmul.c: matrix products. */
+#include "lib/ops/matmul.h"
+
+#include "lib/import/onnx/ops/shared.h"
+#include "lib/ops/elementwise.h"
+#include "lib/ops/movement.h"
+
+static uint32_t matmul(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	return xnnd_build_matmul(b, c->in[0], c->in[1]);
+}
+
+static uint32_t transpose_if(struct xnnd_builder *b, uint32_t x, bool condition)
+{
+	int rank = xnnd_build_rank(b, x);
+
+	return condition && rank > 1 ? xnnd_build_move_axis(b, x, rank - 1, rank - 2) : x;
+}
+
+uint32_t onnx_gemm(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x, uint32_t y, uint32_t bias)
+{
+	float alpha = onnx_float(c, "alpha", 1), beta = onnx_float(c, "beta", 1);
+	bool is_transposed = onnx_int(c, "transB", 0), is_float = xnnd_dtype_is_float(xnnd_build_dtype(b, x));
+
+	if (!onnx_require_rank(b, x, 2, 2) || !onnx_require_rank(b, y, 2, 2) || !onnx_require_rank(b, bias, 0, 2) ||
+	    !ONNX_REQUIRE(b, is_float || (alpha == 1 && beta == 1), "integers cannot be scaled by alpha or beta"))
+		return XNND_NO_VALUE;
+
+	int64_t n = onnx_dim(b, y, !is_transposed);
+
+	x = transpose_if(b, x, onnx_int(c, "transA", 0));
+	bias = bias && beta != 0 ? onnx_scale(b, bias, beta) : XNND_NO_VALUE;
+	if (is_float && alpha == 1 && xnnd_build_is_constant(b, y) && xnnd_build_rank(b, bias) &&
+	    onnx_dim(b, bias, -1) == n && (int64_t)xnnd_build_count(b, bias) == n)
+		return xnnd_build_linear(b, x, transpose_if(b, y, !is_transposed), ONNX_RESHAPE(b, bias, n), false);
+	return onnx_add_bias(b, onnx_scale(b, xnnd_build_matmul(b, x, transpose_if(b, y, is_transposed)), alpha), bias);
+}
+
+static uint32_t gemm(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	return onnx_gemm(b, c, c->in[0], c->in[1], c->in[2]);
+}
+
+static uint32_t fused_operand(struct xnnd_builder *b, uint32_t x, bool batch_inside, bool transposed)
+{
+	if (batch_inside && onnx_require_rank(b, x, 3, XNND_MAX_RANK))
+		x = xnnd_build_move_axis(b, x, 0, xnnd_build_rank(b, x) - 2);
+	return transpose_if(b, x, transposed);
+}
+
+static uint32_t fused_matmul(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	uint32_t x = fused_operand(b, c->in[0], onnx_int(c, "transBatchA", 0), onnx_int(c, "transA", 0));
+	uint32_t y = fused_operand(b, c->in[1], onnx_int(c, "transBatchB", 0), onnx_int(c, "transB", 0));
+
+	return onnx_scale(b, xnnd_build_matmul(b, x, y), onnx_float(c, "alpha", 1));
+}
+
+const struct onnx_operator onnx_matmul_operators[] = {
+	{ ONNX_ROW("Gemm", "dd|d", gemm, "alpha:f beta:f transA:i transB:i") },
+	{ ONNX_ROW("MatMul", "dd", matmul, "") },
+	{ ONNX_ROW("com.microsoft::FusedMatMul", "dd", fused_matmul,
+		   "alpha:f transA:i transB:i transBatchA:i transBatchB:i") },
+	{ 0 },
+};
