@@ -90,6 +90,11 @@ struct xnnd_op {
 	/* Optional: true if output 0 is the bytes of input 0 from *offset on, so that nothing need run. */
 	bool (*view)(const struct xnnd_call *call, size_t *offset);
 	/*
+	 * Optional: true if all of an input is copied to *offset in output 0, so that it may as well be made there.
+	 * The kernel must then skip a copy onto itself.
+	 */
+	bool (*embeds)(const struct xnnd_call *call, uint32_t input, size_t *offset);
+	/*
 	 * Optional, as the last pass: returns the same result from operators that are faster for these shapes, such
 	 * as a kernel over packed weights, or false to keep the node.
 	 */

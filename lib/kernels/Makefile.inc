@@ -1,7 +1,9 @@
 lib_libcore_la_SOURCES += \
 	%D%/isa.c \
 	%D%/isa.h \
+	%D%/map.h \
 	%D%/quantize.h \
+	%D%/transpose.h \
 	%D%/vec-int.h \
 	%D%/vec-math.h \
 	%D%/vec.h \
@@ -9,7 +11,9 @@ lib_libcore_la_SOURCES += \
 
 # Compiled once for each instruction set.
 vector_sources = \
+	%D%/map.c \
 	%D%/quantize.c \
+	%D%/transpose.c \
 	$(NULL)
 
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi

@@ -99,3 +99,18 @@ VEC_INLINE vec vec_gelu_tanh(vec x)
 {
 	return x * vec_sigmoid(x * (x * x * (1.5957691f * 0.044715f) + 1.5957691f));
 }
+
+VEC_INLINE vec vec_hard_swish(vec x)
+{
+	return x * vec_clamp(x * (1.0f / 6) + 0.5f, vec_splat(0), vec_splat(1));
+}
+
+VEC_INLINE vec vec_prelu(vec x, vec slope)
+{
+	return vec_select(x < 0, x * slope, x);
+}
+
+VEC_INLINE ivec vec_is_nan(vec x)
+{
+	return (ivec)vec_abs(x) > 0x7f800000;
+}

@@ -1,20 +1,38 @@
 lib_libcore_la_SOURCES += \
 	%D%/bitcast.c \
 	%D%/bitcast.h \
+	%D%/assemble.c \
+	%D%/chain.c \
+	%D%/chain.h \
+	%D%/conv-build.c \
+	%D%/conv.c \
 	%D%/conv.h \
+	%D%/copy.c \
+	%D%/copy.h \
+	%D%/elementwise.c \
 	%D%/elementwise.h \
 	%D%/index.h \
+	%D%/lower.c \
 	%D%/lower.h \
+	%D%/matmul.c \
 	%D%/matmul.h \
+	%D%/movement-build.c \
+	%D%/movement.c \
 	%D%/movement.h \
 	%D%/norm.h \
 	%D%/pad.h \
 	%D%/pooling.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
+	%D%/recurrent.c \
 	%D%/recurrent.h \
 	%D%/reduce.h \
 	%D%/resize.h \
+	%D%/scalar.c \
+	%D%/scalar.h \
 	%D%/signal.h \
+	%D%/walk.c \
+	%D%/walk.h \
+	%D%/window.c \
 	%D%/window.h \
 	$(NULL)

@@ -12,6 +12,7 @@ struct xnnd_matmul_params {
 /*
  * linear: (x [..., K], weights [N, K], optional bias [N]) -> [..., N], on floats.
  * matmul: (x [..., M, K], y [..., K, N]) -> [..., M, N], of one rank, whose leading axes broadcast; any number type.
+ * Only linear has parameters.
  */
 extern const struct xnnd_op xnnd_op_linear, xnnd_op_matmul;
 

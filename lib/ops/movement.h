@@ -42,3 +42,8 @@ uint32_t xnnd_build_broadcast(struct xnnd_builder *b, uint32_t x, const struct x
 /* A constant with @value everywhere. */
 uint32_t xnnd_build_full(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape, double value);
 uint32_t xnnd_build_concat(struct xnnd_builder *b, const uint32_t *parts, uint32_t n_parts, int axis);
+
+struct xnnd_shape_params xnnd_params_of_shape(const struct xnnd_shape *shape);
+struct xnnd_shape xnnd_shape_of_params(const struct xnnd_shape_params *params);
+/* The slice that takes all of @shape. */
+struct xnnd_slice_params xnnd_slice_whole(const struct xnnd_shape *shape);

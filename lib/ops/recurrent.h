@@ -34,3 +34,25 @@ struct xnnd_recurrent_params xnnd_recurrent_defaults(enum xnnd_cell cell);
 /* @out receives every step's h [T, B, H], the last h [B, H] and, for an LSTM, the last c [B, H]. */
 void xnnd_build_recurrent(struct xnnd_builder *b, const struct xnnd_recurrent_params *params,
 			  const struct xnnd_recurrent_inputs *in, uint32_t out[3]);
+
+/*
+ * The node takes each step's input already multiplied, so that one linear node does that for all steps:
+ * (x * weights + bias [T, B, G * H], recurrence, then the optional inputs in the order above, from recurrence_bias).
+ */
+enum xnnd_recurrent_input {
+	XNND_RECURRENT_GATES,
+	XNND_RECURRENT_WEIGHTS,
+	XNND_RECURRENT_BIAS,
+	XNND_RECURRENT_H,
+	XNND_RECURRENT_C,
+	XNND_RECURRENT_PEEPHOLES,
+	XNND_RECURRENT_LENGTHS,
+	XNND_RECURRENT_N_INPUTS
+};
+
+extern const struct xnnd_op xnnd_op_recurrent;
+
+static inline int xnnd_cell_gates(enum xnnd_cell cell)
+{
+	return cell == XNND_CELL_LSTM ? 4 : cell == XNND_CELL_GRU ? 3 : 1;
+}

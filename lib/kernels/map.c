@@ -1,0 +1,81 @@
+#include "lib/kernels/map.h"
+
+#include "lib/base/macros.h"
+#include "lib/kernels/vec-math.h"
+
+/* Two vectors at a time, to overlap the long chains of the transcendental functions. */
+#define MAP(name, n_operands, expression) \
+	VEC_INLINE vec name##_of(const float *a, const float *b, const float *c, size_t i, vec alpha XNND_UNUSED, \
+				 vec beta XNND_UNUSED) \
+	{ \
+		vec x = vec_load(a + i), y XNND_UNUSED = vec_load(((n_operands) > 1 ? b : a) + i); \
+		vec z XNND_UNUSED = vec_load(((n_operands) > 2 ? c : a) + i); \
+		return (expression); \
+	} \
+	static void map_##name(float *out, const float *a, const float *b, const float *c, size_t n, float alpha, \
+			       float beta) \
+	{ \
+		vec p = vec_splat(alpha), q = vec_splat(beta); \
+		size_t i = 0; \
+		for (; i + 2 * VEC_LANES <= n; i += 2 * VEC_LANES) { \
+			vec first = name##_of(a, b, c, i, p, q), second = name##_of(a, b, c, i + VEC_LANES, p, q); \
+			vec_store(out + i, first); \
+			vec_store(out + i + VEC_LANES, second); \
+		} \
+		for (; i < n; i += VEC_LANES) \
+			vec_store_upto(out + i, name##_of(a, b, c, i, p, q), n - i); \
+	}
+
+/* clang-format off */
+MAP(abs, 1, vec_abs(x))
+MAP(add, 2, x + y)
+MAP(clamp, 1, vec_clamp(x, alpha, beta))
+MAP(copy, 1, x)
+MAP(div, 2, x / y)
+MAP(elu, 1, vec_select(x < 0, alpha * vec_expm1_negative(-vec_abs(x)), x))
+MAP(erf, 1, vec_erf(x))
+MAP(exp, 1, vec_exp(x))
+MAP(gelu, 1, vec_gelu(x))
+MAP(gelu_tanh, 1, vec_gelu_tanh(x))
+MAP(hard_sigmoid, 1, vec_clamp(alpha * x + beta, vec_splat(0), vec_splat(1)))
+MAP(hard_swish, 1, vec_hard_swish(x))
+MAP(leaky_relu, 1, vec_prelu(x, alpha))
+MAP(log, 1, vec_log(x))
+MAP(maximum, 2, vec_select(vec_is_nan(x), x, vec_max(x, y)))
+MAP(minimum, 2, vec_select(vec_is_nan(x), x, vec_min(x, y)))
+MAP(mul, 2, x * y)
+MAP(mul_add, 3, x * y + z)
+MAP(neg, 1, -x)
+MAP(prelu, 2, vec_prelu(x, y))
+MAP(reciprocal, 1, 1 / x)
+MAP(rsqrt, 1, 1 / vec_sqrt(x))
+MAP(sigmoid, 1, vec_sigmoid(x))
+MAP(silu, 1, x * vec_sigmoid(x))
+MAP(sqrt, 1, vec_sqrt(x))
+MAP(square, 1, x * x)
+MAP(squared_difference, 2, (x - y) * (x - y))
+MAP(sub, 2, x - y)
+MAP(tanh, 1, vec_tanh(x))
+/* clang-format on */
+
+static void expand(float *out, const float *from, size_t rows, size_t columns, ptrdiff_t row_step,
+		   ptrdiff_t column_step)
+{
+	if (!row_step && !column_step) {
+		columns *= rows;
+		rows = 1;
+	}
+	for (size_t row = 0; row < rows; row++, out += columns) {
+		const float *first = from + (ptrdiff_t)row * row_step;
+		vec repeated = vec_splat(*first);
+
+		for (size_t i = 0; i < columns; i += VEC_LANES)
+			vec_store(out + i, column_step ? vec_load(first + i) : repeated);
+	}
+}
+
+XNND_DEFINE_KERNELS(map) = {
+#define X(name) .fns[XNND_MAP_##name] = map_##name,
+	.expand = expand, XNND_MAP_KERNELS(X)
+#undef X
+};

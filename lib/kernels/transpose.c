@@ -1,0 +1,97 @@
+#include "lib/kernels/transpose.h"
+
+#include "lib/base/macros.h"
+#include "lib/kernels/vec.h"
+
+#define BAND 64 /* columns whose cache lines are used up before the next are touched */
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef float word __attribute__((may_alias));
+
+/* Writes the first @rows rows of a block of four columns. */
+VEC_INLINE void transpose_quads(word *out, const word *from, size_t rows, ptrdiff_t out_step, ptrdiff_t from_step)
+{
+	quad a = *(const quad *)from, b = *(const quad *)(from + from_step);
+	quad c = *(const quad *)(from + 2 * from_step), d = *(const quad *)(from + 3 * from_step);
+	quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5), ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+	quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5), cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+
+	*(quad *)out = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
+	if (rows > 1)
+		*(quad *)(out + out_step) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
+	if (rows > 2)
+		*(quad *)(out + 2 * out_step) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
+	if (rows > 3)
+		*(quad *)(out + 3 * out_step) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+/* For a few columns, such as the colours of a picture. */
+VEC_INLINE void interleave(word *out, const word *from, size_t rows, size_t columns, ptrdiff_t out_step,
+			   ptrdiff_t from_step)
+{
+	for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
+		VEC_UNROLL
+		for (ptrdiff_t column = 0; column < (ptrdiff_t)columns; column++)
+			out[row * out_step + column] = from[column * from_step + row];
+	}
+}
+
+static void transpose_words(void *out_bytes, const void *from_bytes, size_t rows, size_t columns, ptrdiff_t out_step,
+			    ptrdiff_t from_step)
+{
+	const word *from = from_bytes;
+	word *out = out_bytes;
+	ptrdiff_t whole = (ptrdiff_t)(columns & ~(size_t)3);
+
+	for (ptrdiff_t band = 0; band < whole; band += BAND)
+		for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row += 4)
+			for (ptrdiff_t column = band; column < XNND_MIN(band + BAND, whole); column += 4)
+				transpose_quads(out + row * out_step + column, from + column * from_step + row,
+						rows - (size_t)row, out_step, from_step);
+	if (columns % 4 == 1)
+		interleave(out + whole, from + whole * from_step, rows, 1, out_step, from_step);
+	else if (columns % 4 == 2)
+		interleave(out + whole, from + whole * from_step, rows, 2, out_step, from_step);
+	else if (columns % 4 == 3)
+		interleave(out + whole, from + whole * from_step, rows, 3, out_step, from_step);
+}
+
+/* For runs of at least @piece bytes; the last piece overlaps the one before. */
+VEC_INLINE void copy_pieces(char *out, const char *from, size_t rows, size_t bytes, ptrdiff_t out_step,
+			    ptrdiff_t from_step, size_t piece)
+{
+	for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
+		char *to = out + row * out_step;
+		const char *source = from + row * from_step;
+
+		for (size_t i = 0; i + piece < bytes; i += piece) {
+			if (piece == sizeof(vec))
+				vec_store((float *)(to + i), vec_load((const float *)(source + i)));
+			else
+				memcpy(to + i, source + i, piece);
+			__asm__ volatile(""); /* or the compiler makes this loop a call to memcpy */
+		}
+		memcpy(to + bytes - piece, source + bytes - piece, piece);
+	}
+}
+
+static void copy_rows(void *out, const void *from, size_t rows, size_t bytes, ptrdiff_t out_step, ptrdiff_t from_step)
+{
+	if (bytes > 512)
+		for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+			memcpy((char *)out + row * out_step, (const char *)from + row * from_step, bytes);
+	else if (bytes >= sizeof(vec) && !(((uintptr_t)out | (uintptr_t)from | (size_t)(out_step | from_step)) & 3))
+		copy_pieces(out, from, rows, bytes, out_step, from_step, sizeof(vec));
+	else if (bytes >= 16 && sizeof(vec) != 16)
+		copy_pieces(out, from, rows, bytes, out_step, from_step, 16);
+	else if (bytes >= 8)
+		copy_pieces(out, from, rows, bytes, out_step, from_step, 8);
+	else if (bytes == 4)
+		copy_pieces(out, from, rows, 4, out_step, from_step, 4);
+	else if (bytes == 1)
+		copy_pieces(out, from, rows, 1, out_step, from_step, 1);
+	else
+		copy_pieces(out, from, rows, bytes, out_step, from_step, 2);
+}
+
+XNND_DEFINE_KERNELS(transpose) = { .words = transpose_words, .rows = copy_rows };

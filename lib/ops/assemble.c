@@ -1,0 +1,156 @@
+/* assemble.c: merges a run of movement nodes, and a concatenation after them, into one copy. */
+#include "lib/ops/copy.h"
+
+#define MAX_TRACED 16
+
+/* Gives a view of @old as one of @new, which has as many elements. False if no strides can say that. */
+static bool reshape_view(struct xnnd_view *view, const struct xnnd_shape *old, const struct xnnd_shape *new)
+{
+	struct xnnd_view result = { .offset = view->offset };
+	struct xnnd_walk runs;
+	int64_t covered = 1;
+	int run = 0;
+
+	xnnd_walk_init(&runs, old, view, 1);
+	for (int axis = new->rank - 1; axis >= 0; axis--) {
+		if (new->dims[axis] == 1)
+			continue;
+		if (runs.axes[run].length % (covered * new->dims[axis]))
+			return false;
+		result.strides[axis] = runs.axes[run].strides[0] * covered;
+		covered *= new->dims[axis];
+		if (covered == runs.axes[run].length) {
+			run++;
+			covered = 1;
+		}
+	}
+	*view = result;
+	return true;
+}
+
+/* Turns a view of @node's input into one of its output. */
+static bool advance_view(const struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_view *view)
+{
+	const struct xnnd_shape *in = xnnd_build_shape(b, node->inputs[0]),
+				*out = xnnd_build_shape(b, node->outputs[0]);
+
+	if (node->op == &xnnd_op_reshape)
+		return reshape_view(view, in, out);
+	*view = xnnd_movement_view(node->op, node->params, in, out, view);
+	return true;
+}
+
+static bool has_dense_rows(const struct xnnd_view *view, const struct xnnd_shape *shape)
+{
+	for (int axis = shape->rank - 1; axis >= 0; axis--)
+		if (shape->dims[axis] > 1)
+			return view->strides[axis] == 0 || view->strides[axis] == 1;
+	return true;
+}
+
+static bool is_movement(const struct xnnd_op *op)
+{
+	return op == &xnnd_op_reshape || op == &xnnd_op_transpose || op == &xnnd_op_slice || op == &xnnd_op_broadcast;
+}
+
+uint32_t xnnd_build_trace_view(const struct xnnd_builder *b, uint32_t value, bool dense_rows, struct xnnd_view *view)
+{
+	const struct xnnd_shape *shape = xnnd_build_shape(b, value);
+	const struct xnnd_node *path[MAX_TRACED], *node = xnnd_build_value(b, value)->producer;
+	int length = 0;
+
+	/* A constant is folded instead, unless that would blow it up. */
+	while (length < MAX_TRACED && node && is_movement(node->op) && xnnd_shape_count(shape) &&
+	       (!xnnd_build_is_constant(b, value) || node->op == &xnnd_op_broadcast)) {
+		path[length++] = node;
+		node = xnnd_build_value(b, node->inputs[0])->producer;
+	}
+	for (; length > 0; length--) {
+		const struct xnnd_shape *source = xnnd_build_shape(b, path[length - 1]->inputs[0]);
+		int left = length;
+
+		*view = xnnd_view_dense(source, source->rank);
+		while (left > 0 && advance_view(b, path[left - 1], view))
+			left--;
+		if (left == 0 && (!dense_rows || has_dense_rows(view, shape)))
+			return path[length - 1]->inputs[0];
+	}
+	*view = xnnd_view_dense(shape, shape->rank);
+	return value;
+}
+
+/* The inputs are the sources, and then a constant that holds a struct xnnd_piece for each. */
+static const struct xnnd_piece *pieces_of(const struct xnnd_call *call)
+{
+	return call->in[call->n_in - 1].data;
+}
+
+static int infer_assemble(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	*out = (struct xnnd_tensor){ call->in[0].dtype, xnnd_shape_of_params(call->params), NULL };
+	return 0;
+}
+
+static bool is_one_run(const struct xnnd_piece *piece)
+{
+	struct xnnd_shape shape = xnnd_shape_of_params(&piece->shape);
+
+	return xnnd_view_is_dense(&piece->from, &shape) && xnnd_view_is_dense(&piece->to, &shape);
+}
+
+static bool view_assemble(const struct xnnd_call *call, size_t *offset)
+{
+	*offset = (size_t)pieces_of(call)->from.offset * xnnd_dtype_size(call->out[0].dtype);
+	return call->n_in == 2 && is_one_run(pieces_of(call));
+}
+
+static bool embeds_assemble(const struct xnnd_call *call, uint32_t input, size_t *offset)
+{
+	if (input == call->n_in - 1)
+		return false;
+
+	const struct xnnd_piece *piece = &pieces_of(call)[input];
+	struct xnnd_shape shape = xnnd_shape_of_params(&piece->shape);
+
+	*offset = (size_t)piece->to.offset * xnnd_dtype_size(call->out[0].dtype);
+	return is_one_run(piece) && xnnd_shape_count(&shape) == xnnd_shape_count(&call->in[input].shape);
+}
+
+static int prepare_assemble(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	return xnnd_copy_prepare(call, pieces_of(call), call->n_in - 1, prepared);
+}
+
+/* Made by tuning only, so its pieces are trusted. */
+static const struct xnnd_op op_assemble = {
+	.name = "copy",
+	.min_inputs = 2,
+	.max_inputs = XNND_VARIADIC,
+	.params_size = sizeof(struct xnnd_shape_params),
+	.infer = infer_assemble,
+	.view = view_assemble,
+	.embeds = embeds_assemble,
+	.prepare = prepare_assemble,
+	.kernel = xnnd_copy_run,
+};
+
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const uint32_t *parts, uint32_t n_parts, int axis,
+			     const struct xnnd_shape *shape)
+{
+	struct xnnd_piece *pieces = xnnd_build_alloc(b, n_parts, sizeof(*pieces));
+	uint32_t *sources = xnnd_build_alloc(b, n_parts + 1, sizeof(*sources));
+	struct xnnd_shape_params params = xnnd_params_of_shape(shape);
+	struct xnnd_view to = xnnd_view_dense(shape, shape->rank);
+
+	if (!pieces || !sources)
+		return XNND_NO_VALUE;
+	for (uint32_t i = 0; i < n_parts; i++) {
+		pieces[i].shape = xnnd_params_of_shape(xnnd_build_shape(b, parts[i]));
+		pieces[i].to = to;
+		sources[i] = xnnd_build_trace_view(b, parts[i], false, &pieces[i].from);
+		to.offset += pieces[i].shape.dims[axis] * to.strides[axis];
+	}
+	sources[n_parts] =
+		xnnd_build_constant(b, XNND_I64, &XNND_SHAPE(n_parts, sizeof(*pieces) / sizeof(int64_t)), pieces);
+	return xnnd_build_op(b, &op_assemble, &params, sources, n_parts + 1);
+}

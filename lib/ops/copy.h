@@ -1,0 +1,31 @@
+/* copy.h: strided copies. Transposes, slices, broadcasts and concatenations all run as these. */
+#pragma once
+
+#include "lib/ops/movement.h"
+#include "lib/ops/walk.h"
+
+/* A box of an input, and where it goes in the result. */
+struct xnnd_piece {
+	struct xnnd_shape_params shape;
+	struct xnnd_view from, to;
+};
+
+/* With a piece for each of the call's first @n_pieces inputs. */
+int xnnd_copy_prepare(const struct xnnd_call *call, const struct xnnd_piece *pieces, uint32_t n_pieces,
+		      struct xnnd_prepared *prepared);
+const char *xnnd_copy_run(const struct xnnd_call *call);
+/* True if @view lays @shape out in row-major order without gaps. */
+bool xnnd_view_is_dense(const struct xnnd_view *view, const struct xnnd_shape *shape);
+
+/* Turns @view, of the input of a transpose, slice or broadcast, into the view of its output. */
+struct xnnd_view xnnd_movement_view(const struct xnnd_op *op, const void *params, const struct xnnd_shape *in,
+				    const struct xnnd_shape *out, const struct xnnd_view *view);
+/*
+ * Follows @value back through transposes, slices, broadcasts and reshapes for as long as one view can say where its
+ * elements are. Returns the tensor that they are in. With @dense_rows, it goes only as far as leaves the innermost
+ * axis that is longer than 1 with a stride of 0 or 1.
+ */
+uint32_t xnnd_build_trace_view(const struct xnnd_builder *b, uint32_t value, bool dense_rows, struct xnnd_view *view);
+/* The concatenation of @parts, which has @shape, as one copy from the tensors that they are views of. */
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const uint32_t *parts, uint32_t n_parts, int axis,
+			     const struct xnnd_shape *shape);
