@@ -20,6 +20,8 @@ tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(
 tests_test_ring_LDADD = $(tests_test_proto_LDADD)
 
 tests_libsupport_la_SOURCES = \
+	tests/support/graphs.c \
+	tests/support/graphs.h \
 	tests/support/main.c \
 	tests/support/suite.h \
 	$(NULL)

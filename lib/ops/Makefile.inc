@@ -1,7 +1,7 @@
 lib_libcore_la_SOURCES += \
+	%D%/assemble.c \
 	%D%/bitcast.c \
 	%D%/bitcast.h \
-	%D%/assemble.c \
 	%D%/chain.c \
 	%D%/chain.h \
 	%D%/conv-build.c \
@@ -9,6 +9,8 @@ lib_libcore_la_SOURCES += \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
+	%D%/delay.c \
+	%D%/delay.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
 	%D%/index.h \

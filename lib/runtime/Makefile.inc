@@ -1,9 +1,31 @@
 lib_libcore_la_SOURCES += \
+	%D%/arena.c \
+	%D%/arena.h \
+	%D%/delegate.c \
+	%D%/delegate.h \
+	%D%/denormals.h \
+	%D%/file.c \
+	%D%/file.h \
+	%D%/instance.c \
 	%D%/instance.h \
+	%D%/model-options.c \
+	%D%/model-private.h \
+	%D%/model.c \
 	%D%/model.h \
+	%D%/places.c \
+	%D%/plan-private.h \
+	%D%/plan.c \
 	%D%/plan.h \
+	%D%/source-private.h \
+	%D%/source.c \
 	%D%/source.h \
+	%D%/specialise.c \
+	%D%/state.c \
 	%D%/state.h \
+	%D%/steps.c \
+	%D%/threads-private.h \
+	%D%/threads.c \
 	%D%/threads.h \
+	%D%/workspace.c \
 	%D%/workspace.h \
 	$(NULL)

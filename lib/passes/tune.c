@@ -1,0 +1,24 @@
+/* tune.c: each operator may trade its node for faster ones, now that nothing else needs to recognise it. */
+#include "lib/passes/passes.h"
+
+static bool tune_node(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
+{
+	struct xnnd_builder *b = rewrite->b;
+	struct xnnd_region region = { 0 };
+	struct xnnd_call call;
+	bool tuned = false;
+
+	if (!node->op->tune || rewrite->old->values[node->outputs[0]]->is_constant)
+		return false;
+	if (xnnd_node_describe(rewrite->old, node, b->options.n_threads, &region, &call))
+		tuned = node->op->tune(b, &call, in, out);
+	else
+		xnnd_build_fail(b, -ENOMEM, "out of memory");
+	xnnd_region_fini(&region);
+	return tuned;
+}
+
+void xnnd_pass_tune(struct xnnd_builder *b, const struct xnnd_graph *old)
+{
+	xnnd_rewrite_graph(b, old, tune_node, NULL);
+}

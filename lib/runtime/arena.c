@@ -1,0 +1,70 @@
+#include "lib/runtime/arena.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/base/macros.h"
+
+/* Placing the largest first packs best, but takes quadratic time; past this many, they go in the order of their birth.
+ */
+#define MAX_BY_SIZE 1500
+
+static int by_birth(const void *left, const void *right)
+{
+	const struct xnnd_arena_block *a = *(struct xnnd_arena_block *const *)left,
+				      *b = *(struct xnnd_arena_block *const *)right;
+
+	return a->first != b->first ? (a->first > b->first) - (a->first < b->first) : (a > b) - (a < b);
+}
+
+static int by_size(const void *left, const void *right)
+{
+	const struct xnnd_arena_block *a = *(struct xnnd_arena_block *const *)left,
+				      *b = *(struct xnnd_arena_block *const *)right;
+
+	return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : by_birth(left, right);
+}
+
+static size_t end_of(const struct xnnd_arena_block *block)
+{
+	return block->offset + XNND_ROUND_UP(block->bytes, XNND_CACHE_LINE);
+}
+
+/* Gives @block the lowest offset that is free for its life, and adds it to @placed, which is sorted by offset. */
+static void place(struct xnnd_arena_block *block, struct xnnd_arena_block **placed, size_t n_placed)
+{
+	size_t at = 0;
+
+	block->offset = 0;
+	for (size_t i = 0; i < n_placed && placed[i]->offset < end_of(block); i++)
+		if (placed[i]->first <= block->last && block->first <= placed[i]->last)
+			block->offset = XNND_MAX(block->offset, end_of(placed[i]));
+	while (at < n_placed && placed[at]->offset <= block->offset)
+		at++;
+	memmove(placed + at + 1, placed + at, (n_placed - at) * sizeof(*placed));
+	placed[at] = block;
+}
+
+size_t xnnd_arena_fit(struct xnnd_arena_block **blocks, size_t n_blocks)
+{
+	struct xnnd_arena_block **placed = calloc(n_blocks + 1, sizeof(*placed));
+	size_t n_placed = 0, total = 0;
+
+	if (!placed)
+		return SIZE_MAX;
+	qsort(blocks, n_blocks, sizeof(*blocks), n_blocks > MAX_BY_SIZE ? by_birth : by_size);
+	for (size_t i = 0; i < n_blocks; i++) {
+		if (n_blocks > MAX_BY_SIZE) {
+			size_t n_alive = 0;
+
+			for (size_t k = 0; k < n_placed; k++)
+				if (placed[k]->last >= blocks[i]->first)
+					placed[n_alive++] = placed[k];
+			n_placed = n_alive;
+		}
+		place(blocks[i], placed, n_placed++);
+		total = XNND_MAX(total, end_of(blocks[i]));
+	}
+	free(placed);
+	return total;
+}

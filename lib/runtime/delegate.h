@@ -1,0 +1,32 @@
+/*
+ * delegate.h: one node as an XNNPACK runtime. All its tensors are external, so they live in our arena, and its
+ * packed weights live in the source's pool under a key made from the whole node. A runtime is never reshaped again.
+ */
+#pragma once
+
+#include <xnnpack.h>
+
+#include "lib/graph/graph.h"
+
+#define XNND_MAX_PACKED 4 /* blobs of one node */
+
+struct xnnd_delegate;
+
+struct xnnd_delegate_request {
+	const struct xnnd_op *op;
+	const struct xnnd_call *call;
+	struct xnnd_pool *pool;
+	uint64_t key;		   /* equal for nodes whose packed weights are equal */
+	xnn_workspace_t workspace; /* for XNNPACK's own temporaries; NULL for a private one */
+	pthreadpool_t threads;
+};
+
+/* Starts XNNPACK, once. Returns 0, or -ENOTSUP if it cannot use this processor. */
+int xnnd_delegate_init(void);
+/* Returns 0, -ENOTSUP if the operator or XNNPACK declines, or -ENOMEM. */
+int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_delegate **out);
+void xnnd_delegate_free(struct xnnd_delegate *delegate);
+/* Gives the caller its own references to the packed weights; the rest of @packed is NULL. */
+void xnnd_delegate_share_weights(const struct xnnd_delegate *delegate, struct xnnd_blob *packed[XNND_MAX_PACKED]);
+/* @operands has the inputs, then the outputs. RT-safe without threads. Returns 0 or -EIO. */
+int xnnd_delegate_run(struct xnnd_delegate *delegate, void *const *operands);

@@ -1,0 +1,34 @@
+/* model-private.h: a model, as the rest of the runtime sees it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "lib/graph/builder.h"
+#include "lib/import/import.h"
+#include "lib/runtime/plan.h"
+
+struct xnnd_model {
+	atomic_uint refs;
+	struct xnnd_source *source;
+	struct xnnd_program program; /* its graph's region holds everything below */
+	struct xnnd_model_info info;
+	struct xnnd_port *inputs, *outputs;
+	int *fed_by; /* for each input, the output that a stream feeds back into it, or -1 */
+	uint32_t block, history, n_threads;
+};
+
+/* As xnnd_model_new(), from a graph made in memory. Takes @program's graph, even if it fails. */
+int xnnd_model_from_program(struct xnnd_source *source, const struct xnnd_program *program,
+			    const struct xnnd_model_options *options, struct xnnd_model **out, struct xnnd_error *err);
+/* Gives the ports the roles that @options name. */
+int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_options *options,
+			     struct xnnd_error *err);
+
+/* Input @index as @request gives it, or else as it defaults. Its data is NULL if there is none. RT-safe. */
+struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, const struct xnnd_plan_request *request,
+					     uint32_t index);
+/* True if a plan for @stream has the value of input @index built in. */
+bool xnnd_model_pins_input(const struct xnnd_model *model, uint32_t index, bool stream);
+/* Builds the model's graph for @request. It has the model's inputs and outputs, in order, used or not. */
+void xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
+			   struct xnnd_builder *b);

@@ -1,0 +1,93 @@
+/* plan-private.h: a plan, as the rest of the runtime sees it. */
+#pragma once
+
+#include "lib/ops/delay.h"
+#include "lib/passes/passes.h"
+#include "lib/runtime/delegate.h"
+#include "lib/runtime/model-private.h"
+
+/*
+ * Every tensor lies at an offset from a base, whose address may change from run to run. After these come a base
+ * for each input, for each output, and for each delay line.
+ */
+enum {
+	XNND_BASE_CONSTANT,
+	XNND_BASE_ARENA,
+	XNND_BASE_STATE,
+	XNND_BASE_NEXT_STATE,
+	XNND_BASE_INPUTS
+};
+
+struct xnnd_place {
+	uint32_t base;
+	size_t offset; /* for a constant, its address */
+};
+
+struct xnnd_step {
+	const struct xnnd_node *node;
+	struct xnnd_call call; /* without what an instance fills in */
+	size_t scratch_bytes;
+	uint32_t first_slot; /* its inputs, outputs and scratch, in the plan's slots */
+	uint64_t key;	     /* of its packed weights */
+	struct xnnd_blob *packed[XNND_MAX_PACKED];
+	struct xnnd_step_info info;
+};
+
+/* After the steps: a result that could not be made where it is wanted. */
+struct xnnd_final_copy {
+	struct xnnd_place from, to;
+	size_t bytes;
+};
+
+/* Where a stream's state has a tensor or a delay line, and what it starts as. */
+struct xnnd_state_part {
+	size_t offset, bytes;
+	const void *initial;
+	struct xnnd_delay_ring ring;
+};
+
+struct xnnd_plan {
+	atomic_uint refs;
+	struct xnnd_model *model;
+	struct xnnd_graph *graph; /* its region holds the arrays below */
+	struct xnnd_plan_info info;
+	struct xnnd_pass_report report;
+	bool unoptimised;
+	const void **pinned;   /* for each input: the value that is built in, or NULL */
+	const void **defaults; /* for each input: what stands in if a run leaves it out, or NULL */
+
+	struct xnnd_step *steps;
+	struct xnnd_place *slots;
+	uint32_t n_slots, n_bases;
+	/* The slots of base b are slots_by_base[base_starts[b]] up to that of base_starts[b + 1]. */
+	uint32_t *slots_by_base, *base_starts;
+	struct xnnd_final_copy *copies;
+	uint32_t n_copies;
+	size_t *spares; /* for each output: where in the arena it is made if it is not wanted; SIZE_MAX if nowhere */
+
+	/* A state is two halves, which swap after each run, and then the delay lines. */
+	struct xnnd_state_part *tensors, *delays;
+	uint32_t n_tensors, n_delays;
+	size_t half_bytes;
+};
+
+static inline uint32_t xnnd_plan_output_base(const struct xnnd_plan *plan)
+{
+	return XNND_BASE_INPUTS + plan->model->info.n_inputs;
+}
+
+static inline uint32_t xnnd_plan_delay_base(const struct xnnd_plan *plan)
+{
+	return xnnd_plan_output_base(plan) + plan->model->info.n_outputs;
+}
+
+/* Makes the steps of the graph that @b holds, computes the constants that they read, and packs their weights. */
+void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b);
+/* Gives every tensor of the steps a place, and sets the sizes of scratch and state. Returns 0 or -ENOMEM. */
+int xnnd_plan_place_tensors(struct xnnd_plan *plan);
+
+struct xnnd_state {
+	struct xnnd_plan *plan;
+	uint64_t n_runs;
+	char *memory;
+};

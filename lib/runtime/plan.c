@@ -1,0 +1,191 @@
+/* plan.c: a plan's life: specialise, optimise, partition, place. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/runtime/plan-private.h"
+#include "lib/runtime/source-private.h"
+
+#define DEFAULT_MAX_BYTES ((size_t)XNND_MIN(8ull << 30, SIZE_MAX / 2))
+
+static bool skips_passes(const struct xnnd_plan_request *request)
+{
+	const char *setting = getenv("XNND_UNOPTIMISED");
+
+	return request->unoptimised || (setting && strcmp(setting, "1") == 0);
+}
+
+static int build_graph(struct xnnd_plan *plan, const struct xnnd_plan_request *request,
+		       const struct xnnd_build_options *options, struct xnnd_error *err)
+{
+	struct xnnd_graph *graph = NULL;
+	struct xnnd_builder b;
+
+	xnnd_builder_init(&b, options, err);
+	xnnd_model_specialise(plan->model, request, &b);
+
+	int rc = xnnd_builder_finish(&b, &graph);
+
+	if (!rc && !plan->unoptimised)
+		rc = xnnd_optimise(&graph, options, &plan->report, err);
+	if (!rc) {
+		xnnd_builder_init(&b, options, err);
+		xnnd_rewrite_graph(&b, graph, NULL, NULL); /* a copy without what no longer matters */
+		xnnd_plan_make_steps(plan, &b);
+		rc = xnnd_builder_finish(&b, &plan->graph);
+	}
+	xnnd_graph_free(graph);
+	return rc;
+}
+
+static struct xnnd_tensor *describe_tensors(struct xnnd_graph *graph, const struct xnnd_id_list *ids)
+{
+	struct xnnd_tensor *tensors = xnnd_region_alloc(&graph->region, ids->n, sizeof(*tensors));
+
+	for (uint32_t i = 0; tensors && i < ids->n; i++)
+		tensors[i] = (struct xnnd_tensor){ graph->values[ids->ids[i]]->dtype, graph->values[ids->ids[i]]->shape,
+						   NULL };
+	return tensors;
+}
+
+/* What input @index is if a run leaves it out: a control's starting value, or else silence. */
+static const void *make_default(const struct xnnd_plan *plan, uint32_t index)
+{
+	const struct xnnd_port *port = &plan->model->inputs[index];
+	const struct xnnd_shape *shape = &plan->info.inputs[index].shape;
+	void *data = xnnd_graph_alloc_tensor(plan->graph, port->dtype, shape);
+	size_t n_given = port->value.data ? xnnd_shape_count(&port->value.shape) : 0;
+
+	for (size_t i = 0; data && (n_given || port->zero_point) && i < xnnd_shape_count(shape); i++)
+		xnnd_element_set(port->dtype, data, i,
+				 n_given ? xnnd_element_get(port->dtype, port->value.data, i % n_given)
+					 : port->zero_point);
+	return data;
+}
+
+static bool describe_ports(struct xnnd_plan *plan, const struct xnnd_plan_request *request)
+{
+	const struct xnnd_model *model = plan->model;
+	struct xnnd_region *region = &plan->graph->region;
+
+	if (!(plan->info.inputs = describe_tensors(plan->graph, &plan->graph->inputs)) ||
+	    !(plan->info.outputs = describe_tensors(plan->graph, &plan->graph->outputs)) ||
+	    !(plan->pinned = xnnd_region_alloc(region, model->info.n_inputs, sizeof(void *))) ||
+	    !(plan->defaults = xnnd_region_alloc(region, model->info.n_inputs, sizeof(void *))))
+		return false;
+	for (uint32_t i = 0; i < model->info.n_inputs; i++) {
+		struct xnnd_tensor input = xnnd_model_complete_input(model, request, i);
+		enum xnnd_role role = model->inputs[i].role;
+
+		if (xnnd_model_pins_input(model, i, request->stream) &&
+		    !(plan->pinned[i] =
+			      xnnd_region_copy(region, input.data, xnnd_tensor_bytes(input.dtype, &input.shape), 1)))
+			return false;
+		if ((role == XNND_ROLE_CONTROL || (role == XNND_ROLE_STATE && !request->stream)) &&
+		    !(plan->defaults[i] = make_default(plan, i)))
+			return false;
+	}
+	return true;
+}
+
+static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *request, struct xnnd_error *err)
+{
+	const struct xnnd_model *model = plan->model;
+	struct xnnd_build_options options = { xnnd_source_pool(model->source), request->stream, model->n_threads,
+					      request->max_bytes ? request->max_bytes : DEFAULT_MAX_BYTES };
+	size_t weights_before = xnnd_pool_bytes(options.pool);
+	struct xnnd_plan_info *info = &plan->info;
+	int rc = build_graph(plan, request, &options, err);
+
+	if (rc)
+		return rc;
+	if (xnnd_plan_place_tensors(plan))
+		return xnnd_error_no_memory(err);
+
+	size_t weights = xnnd_pool_bytes(options.pool);
+	size_t needed = info->scratch_bytes + info->state_bytes + weights - XNND_MIN(weights, weights_before);
+
+	if (needed > options.max_bytes)
+		return xnnd_error_set(err, -ENOSPC, "these shapes need %zu bytes, and the memory limit leaves %zu",
+				      needed, options.max_bytes);
+	if (!describe_ports(plan, request))
+		return xnnd_error_no_memory(err);
+	info->own_bytes = plan->graph->region.total + info->n_steps * sizeof(*plan->steps);
+	info->stream = request->stream;
+	info->incremental = plan->report.incremental;
+	if (request->stream && model->history && !info->incremental)
+		info->whole_window = plan->unoptimised ? "the optional passes are off" : plan->report.whole_window;
+	return 0;
+}
+
+int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *request, struct xnnd_plan **out,
+		  struct xnnd_error *err)
+{
+	struct xnnd_plan *plan = calloc(1, sizeof(*plan));
+
+	if (!plan)
+		return xnnd_error_no_memory(err);
+	plan->refs = 1;
+	plan->model = xnnd_model_ref(model);
+	plan->unoptimised = skips_passes(request);
+
+	int rc = build_plan(plan, request, err);
+
+	if (rc)
+		xnnd_plan_unref(plan);
+	else
+		*out = plan;
+	return rc;
+}
+
+struct xnnd_plan *xnnd_plan_ref(struct xnnd_plan *plan)
+{
+	plan->refs++;
+	return plan;
+}
+
+void xnnd_plan_unref(struct xnnd_plan *plan)
+{
+	if (!plan || --plan->refs)
+		return;
+	for (uint32_t i = 0; i < plan->info.n_steps; i++)
+		for (int k = 0; k < XNND_MAX_PACKED; k++)
+			xnnd_blob_unref(plan->steps[i].packed[k]);
+	free(plan->steps);
+	xnnd_graph_free(plan->graph);
+	xnnd_model_unref(plan->model);
+	free(plan);
+}
+
+const struct xnnd_plan_info *xnnd_plan_info(const struct xnnd_plan *plan)
+{
+	return &plan->info;
+}
+
+const struct xnnd_step_info *xnnd_plan_step(const struct xnnd_plan *plan, uint32_t index)
+{
+	return &plan->steps[index].info;
+}
+
+struct xnnd_model *xnnd_plan_model(const struct xnnd_plan *plan)
+{
+	return plan->model;
+}
+
+bool xnnd_plan_matches(const struct xnnd_plan *plan, const struct xnnd_plan_request *request)
+{
+	if (request->stream != plan->info.stream || (request->unoptimised && !plan->unoptimised))
+		return false;
+	for (uint32_t i = 0; i < plan->model->info.n_inputs; i++) {
+		struct xnnd_tensor input = xnnd_model_complete_input(plan->model, request, i);
+
+		if (input.dtype != plan->info.inputs[i].dtype ||
+		    !xnnd_shape_equal(&input.shape, &plan->info.inputs[i].shape))
+			return false;
+
+		size_t bytes = plan->pinned[i] ? xnnd_tensor_bytes(input.dtype, &input.shape) : 0;
+
+		if (bytes && (!input.data || memcmp(input.data, plan->pinned[i], bytes) != 0))
+			return false;
+	}
+	return true;
+}

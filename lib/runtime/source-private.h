@@ -1,0 +1,9 @@
+/* source-private.h: a source, as the rest of the runtime uses it. */
+#pragma once
+
+#include "lib/import/import.h"
+#include "lib/runtime/source.h"
+
+struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source);
+/* What an importer reads. It borrows @source and @method. */
+struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method);

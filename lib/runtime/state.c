@@ -1,0 +1,48 @@
+#include "lib/runtime/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/runtime/plan-private.h"
+
+int xnnd_state_new(struct xnnd_plan *plan, struct xnnd_state **out)
+{
+	struct xnnd_state *state = malloc(sizeof(*state));
+	char *memory = state ? xnnd_tensor_alloc(plan->info.state_bytes) : NULL;
+
+	if (!memory) {
+		free(state);
+		return -ENOMEM;
+	}
+	memset(memory, 0, plan->info.state_bytes); /* faults its pages in */
+	*state = (struct xnnd_state){ .plan = xnnd_plan_ref(plan), .memory = memory };
+	xnnd_state_reset(state);
+	*out = state;
+	return 0;
+}
+
+void xnnd_state_free(struct xnnd_state *state)
+{
+	if (!state)
+		return;
+	xnnd_plan_unref(state->plan);
+	free(state->memory);
+	free(state);
+}
+
+void xnnd_state_reset(struct xnnd_state *state)
+{
+	const struct xnnd_plan *plan = state->plan;
+
+	state->n_runs = 0;
+	for (const struct xnnd_state_part *part = plan->tensors; part < plan->tensors + plan->n_tensors; part++)
+		memcpy(state->memory + part->offset, part->initial, part->bytes);
+	for (const struct xnnd_state_part *part = plan->delays; part < plan->delays + plan->n_delays; part++) {
+		char *ring = state->memory + part->offset;
+		size_t past = part->bytes / 2; /* the second half is written before it is read */
+
+		memcpy(ring, part->initial, part->ring.row_bytes);
+		for (size_t done = part->ring.row_bytes; done < past; done *= 2)
+			memcpy(ring + done, ring, XNND_MIN(done, past - done));
+	}
+}

@@ -1,0 +1,126 @@
+/* steps.c: partitioning. Each node that matters becomes a view, an XNNPACK delegate or a call to our kernel. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/base/hash.h"
+#include "lib/runtime/plan-private.h"
+
+static uint64_t weights_key(const struct xnnd_graph *graph, const struct xnnd_node *node)
+{
+	uint64_t key =
+		xnnd_hash(node->params, node->op->params_size, xnnd_hash(node->op->name, strlen(node->op->name), 0));
+
+	for (uint32_t i = 0; i < node->n_inputs; i++) {
+		const struct xnnd_value *input = graph->values[node->inputs[i]];
+
+		key = xnnd_hash(&(uint64_t[]){ input->key, input->dtype }, 2 * sizeof(uint64_t), key);
+	}
+	return key;
+}
+
+/* Making a runtime is both the test of whether XNNPACK takes the node, and what packs its weights. */
+static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
+{
+	struct xnnd_delegate_request request = { step->node->op, &step->call, b->options.pool, step->key, NULL, NULL };
+	struct xnnd_delegate *delegate;
+	int rc = xnnd_delegate_new(&request, &delegate);
+
+	if (rc)
+		return rc == -ENOTSUP ? 0 : rc;
+	xnnd_delegate_share_weights(delegate, step->packed);
+	xnnd_delegate_free(delegate);
+	step->info.delegated = true;
+	return 0;
+}
+
+static int describe_step(struct xnnd_step *step, struct xnnd_region *region)
+{
+	const struct xnnd_call *call = &step->call;
+
+	step->info.n_nodes = 1;
+	step->info.flops = xnnd_call_flops(step->node->op, call);
+	for (const struct xnnd_tensor *tensor = call->in; tensor < call->out + call->n_out; tensor++)
+		step->info.bytes += xnnd_tensor_bytes(tensor->dtype, &tensor->shape);
+	step->info.text =
+		xnnd_region_printf(region, "%s %s%s", step->node->op->name, xnnd_dtype_name(call->out[0].dtype),
+				   xnnd_shape_text(&call->out[0].shape).text);
+	return step->info.text ? 0 : -ENOMEM;
+}
+
+static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct xnnd_node *node)
+{
+	struct xnnd_step *step = &plan->steps[plan->info.n_steps];
+	struct xnnd_prepared prepared = { .region = &b->graph->region };
+	const struct xnnd_op *op = node->op;
+	size_t offset;
+	int rc = 0;
+
+	*step = (struct xnnd_step){ .node = node, .key = weights_key(b->graph, node) };
+	if (!xnnd_node_describe(b->graph, node, b->options.n_threads, prepared.region, &step->call))
+		return -ENOMEM;
+	if (op->view && op->view(&step->call, &offset))
+		return 0;
+	plan->info.n_steps++;
+	if (op->lower && !plan->unoptimised)
+		rc = try_delegate(b, step);
+	if (!rc && !step->info.delegated && op->prepare)
+		rc = op->prepare(&step->call, &prepared);
+	step->call.setup = prepared.setup;
+	step->scratch_bytes = prepared.scratch_bytes;
+	return rc ? rc : describe_step(step, prepared.region);
+}
+
+static void need(struct xnnd_builder *b, uint32_t value, bool *needed)
+{
+	if (xnnd_build_is_constant(b, value))
+		needed[value] = xnnd_build_data(b, value);
+}
+
+static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint32_t *reads, bool *needed)
+{
+	struct xnnd_graph *graph = b->graph;
+
+	for (uint32_t n = 0; xnnd_build_ok(b) && n < graph->n_nodes; n++) {
+		const struct xnnd_node *node = graph->nodes[n];
+
+		if (!xnnd_node_is_live(node, reads) || xnnd_build_is_constant(b, node->outputs[0]))
+			continue;
+		for (uint32_t i = 0; i < node->n_inputs; i++)
+			need(b, node->inputs[i], needed);
+		if (xnnd_build_ok(b) && add_step(plan, b, node))
+			xnnd_build_fail(b, -ENOMEM, "out of memory");
+	}
+	for (uint32_t k = 0; k < graph->outputs.n; k++)
+		need(b, graph->outputs.ids[k], needed);
+	for (uint32_t i = 0; i < graph->n_states; i++) {
+		need(b, graph->states[i].initial, needed);
+		need(b, graph->states[i].next, needed);
+	}
+}
+
+void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b)
+{
+	if (!xnnd_build_ok(b))
+		return;
+
+	struct xnnd_graph *graph = b->graph;
+	uint32_t *reads = xnnd_graph_count_reads(graph), n_candidates = 1;
+	bool *needed = calloc(graph->n_values, sizeof(*needed));
+
+	for (uint32_t n = 0; n < graph->n_nodes; n++)
+		n_candidates += !xnnd_build_is_constant(b, graph->nodes[n]->outputs[0]);
+	if (!reads || !needed || !(plan->steps = calloc(n_candidates, sizeof(*plan->steps))))
+		xnnd_build_fail(b, -ENOMEM, "out of memory");
+	else
+		add_steps(plan, b, reads, needed);
+	/* Constants that only led to others need not live as long as the plan. */
+	for (uint32_t id = 0; xnnd_build_ok(b) && id < graph->n_values; id++) {
+		if (!needed[id]) {
+			xnnd_blob_unref(graph->values[id]->blob);
+			graph->values[id]->blob = NULL;
+			graph->values[id]->data = NULL;
+		}
+	}
+	free(needed);
+	free(reads);
+}
