@@ -1,10 +1,18 @@
 lib_libcore_la_SOURCES += \
+	%D%/fft.h \
 	%D%/isa.c \
 	%D%/isa.h \
 	%D%/map.h \
 	%D%/quantize.h \
 	%D%/transpose.h \
+	%D%/lines.h \
+	%D%/norm.h \
+	%D%/pooling.h \
+	%D%/quantize.h \
+	%D%/reduce.h \
+	%D%/resample.h \
 	%D%/vec-int.h \
+	%D%/vec-lanes.h \
 	%D%/vec-math.h \
 	%D%/vec.h \
 	$(NULL)
@@ -14,6 +22,12 @@ vector_sources = \
 	%D%/map.c \
 	%D%/quantize.c \
 	%D%/transpose.c \
+	%D%/fft.c \
+	%D%/norm.c \
+	%D%/pooling.c \
+	%D%/quantize.c \
+	%D%/reduce.c \
+	%D%/resample.c \
 	$(NULL)
 
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi

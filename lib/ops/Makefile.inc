@@ -6,6 +6,11 @@ lib_libcore_la_SOURCES += \
 	%D%/chain.h \
 	%D%/conv-build.c \
 	%D%/conv.c \
+	%D%/along.c \
+	%D%/along.h \
+	%D%/blocks.h \
+	%D%/combine.c \
+	%D%/combine.h \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
@@ -13,22 +18,30 @@ lib_libcore_la_SOURCES += \
 	%D%/delay.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
+	%D%/index.c \
 	%D%/index.h \
 	%D%/lower.c \
+	%D%/iota.c \
 	%D%/lower.h \
 	%D%/matmul.c \
 	%D%/matmul.h \
 	%D%/movement-build.c \
 	%D%/movement.c \
 	%D%/movement.h \
+	%D%/norm.c \
 	%D%/norm.h \
+	%D%/order.c \
+	%D%/pad.c \
 	%D%/pad.h \
+	%D%/pooling.c \
 	%D%/pooling.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
 	%D%/recurrent.c \
 	%D%/recurrent.h \
+	%D%/reduce.c \
 	%D%/reduce.h \
+	%D%/resize.c \
 	%D%/resize.h \
 	%D%/scalar.c \
 	%D%/scalar.h \
@@ -36,5 +49,8 @@ lib_libcore_la_SOURCES += \
 	%D%/walk.c \
 	%D%/walk.h \
 	%D%/window.c \
+	%D%/signal.c \
+	%D%/signal.h \
+	%D%/update-slice.c \
 	%D%/window.h \
 	$(NULL)

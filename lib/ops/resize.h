@@ -44,3 +44,14 @@ struct xnnd_resample_params {
 
 /* (x, int32 positions [size, taps], float weights [size, taps]). Nearest resizing is a gather. */
 extern const struct xnnd_op xnnd_op_resample;
+
+/* A table of positions and weights, to be filled. It lives as long as the graph. */
+struct xnnd_taps {
+	struct xnnd_shape shape;
+	int32_t *positions;
+	double *weights;
+};
+
+/* After false, the builder has failed. */
+bool xnnd_taps_init(struct xnnd_builder *b, struct xnnd_taps *table, int64_t size, int64_t taps);
+uint32_t xnnd_build_resample(struct xnnd_builder *b, uint32_t x, int axis, const struct xnnd_taps *table);
