@@ -73,3 +73,5 @@ bool xnnd_board_withdraw(struct xnnd_lane *lane, struct xnnd_slot *slot, const s
 bool xnnd_board_take(struct xnnd_board *board, unsigned worker, struct xnnd_claim *claim);
 /* Opens the claim's gate. The worker must call xnnd_board_take() again before it sleeps. */
 void xnnd_board_release(const struct xnnd_claim *claim);
+/* The last look of a worker that has said that it sleeps. */
+bool xnnd_board_has_work(struct xnnd_board *board, unsigned worker);

@@ -3,7 +3,8 @@
 
 #include "daemon/peer.h"
 
-#define XNND_BUFFER_CLASSES 48
+#define XNND_BUFFER_CLASSES 32
+#define XNND_SMALL_BUFFER 8192
 
 struct xnnd_buffer {
 	uint8_t *data;	 /* aligned to a cache line, not cleared, and followed by XNND_TENSOR_TAIL readable bytes */
@@ -11,7 +12,7 @@ struct xnnd_buffer {
 
 	/* private */
 	struct xnnd_peer *peer;
-	size_t charged;
+	size_t size; /* what was asked for, and charged */
 	struct xnnd_buffer *next;
 };
 
@@ -22,7 +23,7 @@ struct xnnd_buffer_pool {
 
 /*
  * Charges @peer until the buffer is freed, and fails as xnnd_peer_charge() does, or with -ENOMEM.
- * Small ones are never refused for a limit, so that a refusal can be read and answered.
+ * Up to XNND_SMALL_BUFFER it is never refused for a limit, so that a refusal can be read and answered.
  */
 int xnnd_buffer_new(struct xnnd_peer *peer, size_t size, struct xnnd_buffer **out, struct xnnd_error *err);
 void xnnd_buffer_free(struct xnnd_buffer *buffer);

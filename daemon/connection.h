@@ -4,19 +4,11 @@
 #include "daemon/daemon.h"
 #include "proto/socket.h"
 
-/* A frame on its way out. */
-struct xnnd_reply {
-	struct xnnd_chain link;
-	struct xnnd_buffer *buffer;
-	size_t size, n_sent;
-	int fd; /* to pass with it, or -1 */
-};
-
 /* It is freed once it is closed and its last request has been answered. */
 struct xnnd_connection {
 	struct xnnd_peer peer;
 	int fd;
-	_Atomic unsigned writer; /* who may write to the socket */
+	_Atomic bool has_writer; /* whoever sets it may write, and clears it between frames */
 
 	struct xnnd_chain link;
 	bool closed;		   /* replies are dropped from now on */
@@ -28,11 +20,12 @@ struct xnnd_connection {
 	struct xnnd_buffer *input; /* what has arrived of the next frames, or NULL */
 	size_t n_received, n_to_skip;
 	struct xnnd_fds fds;
-	bool ended; /* nothing more will be read */
-	bool writing, dispatching, finished;
+	bool ended;   /* nothing more will be read */
+	bool writing; /* the loop is the writer */
+	bool impatient;
 	int events;
-	unsigned n_handles;
-	uint64_t reading_since_ms, writing_since_ms;
+	struct xnnd_chain changed_link;
+	uint64_t reading_since_ms, writing_since_ms; /* of a frame that is part of the way; else 0 */
 	uv_poll_t poll;
 	uv_timer_t timer;
 };
@@ -40,21 +33,31 @@ struct xnnd_connection {
 /* For daemon->listener. */
 void xnnd_connection_accept(struct xnnd_listener *listener, int fd);
 void xnnd_connection_refuse(int fd, const struct xnnd_error *err);
-/* Closes each connection once it has had its answers. */
-void xnnd_connections_drain(struct xnnd_daemon *daemon);
+/* Does what xnnd_connection_update() promised. A draining daemon closes each connection that has had its answers. */
+void xnnd_connections_serve(struct xnnd_daemon *daemon);
 
 /* Hangs up, tells those who wait for that, and cancels what can be cancelled. @reason is for the log, or NULL. */
 void xnnd_connection_close(struct xnnd_connection *connection, const char *reason);
 /* Takes @buffer and @fd (-1 for none), and sends the frame of @size bytes that starts the buffer. */
 void xnnd_connection_send(struct xnnd_connection *connection, struct xnnd_buffer *buffer, size_t size, int fd);
-/* Call it after a request has gone: it sends what waits, reads on, or frees the connection. */
+/* Before the loop next sleeps, it will send what waits, read on, or free the connection. */
 void xnnd_connection_update(struct xnnd_connection *connection);
 
 /*
  * Thread: any, on behalf of an unanswered request. RT-safe. Sends what it can of a frame, if nobody else is writing,
- * and sets *n_sent. True if the frame went whole and the loop need not be woken. Either way, the loop must then get
- * the frame through xnnd_connection_resume().
+ * and sets *n_sent. True if the frame went whole. Either way, the loop must then get the frame through
+ * xnnd_connection_resume(), and be woken for that unless it went whole and daemon->jobs.n_impatient is 0.
  */
 bool xnnd_connection_send_now(struct xnnd_connection *connection, const void *frame, size_t size, size_t *n_sent);
 /* Takes @buffer, and sends whatever xnnd_connection_send_now() left of it. */
 void xnnd_connection_resume(struct xnnd_connection *connection, struct xnnd_buffer *buffer, size_t size, size_t n_sent);
+
+/* Between connection.c and its two halves, connection-read.c and connection-write.c. */
+
+/* True while the client has so much outstanding that we read no more. */
+bool xnnd_connection_is_full(const struct xnnd_connection *connection);
+void xnnd_connection_read(struct xnnd_connection *connection);
+/* Hands over the whole frames that have arrived, until it is full. */
+void xnnd_connection_dispatch(struct xnnd_connection *connection);
+void xnnd_connection_write(struct xnnd_connection *connection);
+void xnnd_connection_drop_replies(struct xnnd_connection *connection);

@@ -49,7 +49,7 @@ struct xnnd_daemon {
 
 	int inherited_fd; /* a listening socket to use in place of a path, or -1 */
 	struct xnnd_listener listener;
-	struct xnnd_chain connections, users;
+	struct xnnd_chain connections, changed_connections, users;
 	unsigned n_peers;
 	struct xnnd_buffer_pool buffers;
 
@@ -58,10 +58,11 @@ struct xnnd_daemon {
 	struct xnnd_http *http;
 	struct xnnd_systemd *systemd;
 
+	bool extensions_started;
 	unsigned n_holds;
 	uv_signal_t signals[3];
 	uv_timer_t leave_timer;
-	uv_idle_t stopper;
+	uv_prepare_t before_sleep;
 	int status;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/board.h"
+#include "daemon/loader.h"
 #include "lib/runtime/workspace.h"
 
 struct xnnd_file {
@@ -13,7 +14,9 @@ struct xnnd_file {
 	struct xnnd_workspace *workspace;
 	struct xnnd_gate *gate;
 
-	unsigned refs; /* loop thread */
+	/* loop thread */
+	unsigned refs;
+	struct xnnd_task disposal;
 };
 
 /* Thread: loop. NULL if memory is out. */
@@ -23,6 +26,5 @@ struct xnnd_file *xnnd_file_ref(struct xnnd_file *file);
 void xnnd_file_unref(struct xnnd_file *file);
 /* Brings the budget up to date with the source's size. Call it after making or freeing a plan. Any thread. */
 void xnnd_file_account(struct xnnd_file *file);
-
-/* All of a regular file of at most @max_size bytes, with a zero after it. The caller frees *out. Slow. */
-int xnnd_read_text(const char *path, size_t max_size, char **out, size_t *size, struct xnnd_error *err);
+/* What xnnd_file_account() would add. */
+size_t xnnd_file_growth(const struct xnnd_file *file);

@@ -73,11 +73,15 @@ void xnnd_job_cancel(struct xnnd_job *job);
 struct xnnd_jobs {
 	unsigned n_queued;	     /* or running */
 	struct xnnd_chain deadlines; /* the earliest first */
+	/*
+	 * While this is not 0, workers wake the loop after every job. Whoever raises it rings the inbox once, for the
+	 * jobs that came back before.
+	 */
+	_Atomic unsigned n_impatient;
 	uv_timer_t deadline_timer, reap_timer;
 };
 
 void xnnd_jobs_init(struct xnnd_daemon *daemon);
-void xnnd_jobs_fini(struct xnnd_daemon *daemon);
 void xnnd_job_planned(struct xnnd_job *job, struct xnnd_cached_plan *plan);
 void xnnd_job_fail(struct xnnd_job *job, int code, const struct xnnd_error *err);
 /* Thread: @worker. RT-safe if the model is. Runs the claimed job and gives it back to the loop. */

@@ -1,7 +1,9 @@
 /* listener.h: a listening socket. Thread: loop. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <uv.h>
 
 #include "lib/base/error.h"
@@ -15,8 +17,8 @@ struct xnnd_listener {
 
 	/* private */
 	bool open;
-	int fd, lock_fd, spare_fd;
-	char *path;
+	int fd, spare_fd;
+	struct sockaddr_un address; /* if we made it */
 	struct stat identity;
 	uv_poll_t poll;
 	uv_timer_t pause;

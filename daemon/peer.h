@@ -40,3 +40,5 @@ bool xnnd_peer_may_use(const struct xnnd_peer *peer, const struct xnnd_model_con
 /* Counts memory held for @peer. Returns 0, -EBUSY (the user's share is spent) or -ENOSPC (memory_limit). */
 int xnnd_peer_charge(struct xnnd_peer *peer, size_t bytes, struct xnnd_error *err);
 void xnnd_peer_refund(struct xnnd_peer *peer, size_t bytes);
+/* Charges without asking the limits. */
+void xnnd_peer_count(struct xnnd_peer *peer, size_t bytes);

@@ -25,7 +25,7 @@ struct xnnd_cached_plan {
 struct xnnd_plans {
 	struct xnnd_chain prepared;
 	struct xnnd_chain cached; /* the least recently used first */
-	unsigned n_prepared, n_cached;
+	unsigned n_prepared, n_cached, n_unplanned;
 	struct xnnd_chain unplanned;	/* jobs that wait for a plan */
 	struct xnnd_planning *planning; /* what the planner is making, or NULL */
 };
@@ -38,5 +38,7 @@ int xnnd_plans_prepare(struct xnnd_version *version, const struct xnnd_tensor *i
 
 /* Thread: loop. Now or later, calls xnnd_job_planned() or xnnd_job_fail(). */
 void xnnd_plans_find(struct xnnd_job *job);
-/* Thread: loop. @job is over: it no longer waits for a plan, or holds one. */
-void xnnd_plans_leave(struct xnnd_job *job);
+/* Thread: loop. @job gives up waiting for its plan. */
+void xnnd_plans_withdraw(struct xnnd_job *job);
+/* Thread: loop. A job that was given @plan is over. */
+void xnnd_plans_release(struct xnnd_cached_plan *plan);

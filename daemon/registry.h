@@ -4,7 +4,7 @@
 #include "daemon/peer.h"
 #include "daemon/version.h"
 
-/* Ready if it has a version, failed if it has an error, and otherwise loading. */
+/* Ready if it has a version, and otherwise loading unless it has failed. */
 struct xnnd_entry {
 	struct xnnd_chain link;
 	struct xnnd_model_config *config;
@@ -30,6 +30,8 @@ struct xnnd_entry *xnnd_registry_find(const struct xnnd_registry *registry, cons
  */
 int xnnd_registry_lookup(const struct xnnd_peer *peer, const char *name, struct xnnd_version **out,
 			 struct xnnd_error *err);
+/* Returns -ENOENT, with the names that @peer could have meant. */
+int xnnd_registry_not_found(const struct xnnd_peer *peer, const char *name, struct xnnd_error *err);
 
 /* An entry that is loading and in no list. NULL if memory is out. */
 struct xnnd_entry *xnnd_entry_new(struct xnnd_model_config *config);
@@ -40,3 +42,6 @@ void xnnd_entry_serve(struct xnnd_entry *entry, struct xnnd_version *version);
 void xnnd_entry_fail(struct xnnd_entry *entry, const struct xnnd_error *err);
 /* "loading", "ready" or "failed". */
 const char *xnnd_entry_state(const struct xnnd_entry *entry);
+/* Why a failed entry failed. */
+const char *xnnd_entry_error(const struct xnnd_entry *entry);
+enum xnnd_sharing xnnd_entry_sharing(const struct xnnd_entry *entry);

@@ -9,3 +9,6 @@ cJSON *xnnd_report_models(const struct xnnd_peer *peer);
 /* @entry must be ready. */
 cJSON *xnnd_report_info(const struct xnnd_entry *entry);
 cJSON *xnnd_report_stats(const struct xnnd_peer *peer);
+
+/* "free", "constant", "control" or "state". */
+const char *xnnd_role_name(enum xnnd_role role);

@@ -42,6 +42,12 @@ void xnnd_request_retry_later(struct xnnd_request *request);
  * has been answered with the error, or will be handled again once the model has loaded.
  */
 struct xnnd_version *xnnd_request_find_version(struct xnnd_request *request);
+/*
+ * Lays a reply out in a new buffer, as xnnd_message_write() does, without sending it. Fills in the header's type and
+ * id. Fails as xnnd_buffer_new() does, or with -EMSGSIZE.
+ */
+int xnnd_request_encode(const struct xnnd_request *request, struct xnnd_message *message, struct xnnd_buffer **out,
+			struct xnnd_error *err);
 
 /* Each of these answers the request and frees it. */
 

@@ -47,6 +47,8 @@ int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err);
 struct xnnd_version *xnnd_version_ref(struct xnnd_version *version);
 void xnnd_version_unref(struct xnnd_version *version);
 
+/* Thread: loop. An output as the file declares it, with what the plans so far show to hold for every request. */
+struct xnnd_port xnnd_version_output(const struct xnnd_version *version, uint32_t index);
 /* The seat on which @worker may run this version, or NULL if it does not hold it. RT-safe. */
 const struct xnnd_seat *xnnd_version_seat(const struct xnnd_version *version, unsigned worker);
 /*
@@ -60,3 +62,9 @@ void xnnd_version_drop_plan(struct xnnd_version *version, struct xnnd_plan *plan
 /* Makes an instance on @seat, unless its workspace would outgrow `memory_limit`. Slow. */
 int xnnd_version_make_instance(struct xnnd_version *version, struct xnnd_plan *plan, const struct xnnd_seat *seat,
 			       struct xnnd_instance **out, struct xnnd_error *err);
+
+/* Thread: loop. The jobs that wait for a plan or for a worker. */
+static inline unsigned xnnd_version_n_waiting(const struct xnnd_version *version)
+{
+	return version->plans.n_unplanned + xnnd_queue_length(&version->queue);
+}

@@ -1,0 +1,36 @@
+/*
+ * change.h: changes to the set of models, one at a time. New versions load and warm up off the loop, and then all
+ * take over at once; if one fails, nothing changes. Thread: loop.
+ */
+#pragma once
+
+#include <cJSON.h>
+
+#include "daemon/daemon.h"
+
+enum xnnd_change_kind {
+	XNND_CHANGE_START, /* the first config: each model serves, or fails, by itself */
+	XNND_CHANGE_RELOAD,
+	XNND_CHANGE_LOAD,
+	XNND_CHANGE_UNLOAD,
+};
+
+/* What it points to is borrowed until done(). */
+struct xnnd_change_request {
+	enum xnnd_change_kind kind;
+	const char *name; /* to load or unload */
+
+	/* To load. */
+	const char *path;    /* only shown */
+	const char *sharing; /* "" for the configured one */
+	int fd;
+	const struct xnnd_companion *companions;
+	size_t n_companions;
+
+	/* Optional. Called once the old versions that nobody uses are gone. Takes @report, which is NULL on failure. */
+	void (*done)(void *data, int code, const struct xnnd_error *err, cJSON *report);
+	void *data;
+};
+
+/* Returns 0, or -ENOMEM without calling done(). */
+int xnnd_change_submit(struct xnnd_daemon *daemon, const struct xnnd_change_request *request);
