@@ -55,7 +55,7 @@ static void *guarded_copy(const void *data, size_t bytes, int filler)
 	return data ? memcpy(copy, data, bytes) : copy;
 }
 
-static int run_instance(struct xnnd_instance *instance, const struct test_graph *graph, struct test_result *result)
+static int run_instance(struct xnnd_instance *instance, const struct test_graph *graph, struct test_outcome *result)
 {
 	const struct xnnd_plan *plan = xnnd_instance_plan(instance);
 	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(plan));
@@ -85,7 +85,7 @@ static int run_instance(struct xnnd_instance *instance, const struct test_graph 
 	return rc;
 }
 
-int test_graph_run(const struct test_graph *graph, struct test_result *result)
+int test_graph_run(const struct test_graph *graph, struct test_outcome *result)
 {
 	struct xnnd_model *model = test_graph_model(graph, &(struct xnnd_model_options){ .threads = graph->n_threads });
 	struct xnnd_plan_request request = { .inputs = graph->inputs, .unoptimised = graph->unoptimised };
@@ -115,7 +115,7 @@ int test_graph_run(const struct test_graph *graph, struct test_result *result)
 	return rc;
 }
 
-void test_result_fini(struct test_result *result)
+void test_outcome_fini(struct test_outcome *result)
 {
 	for (size_t k = 0; k < TEST_MAX_PORTS; k++) {
 		free((void *)result->outputs[k].data);
@@ -151,7 +151,7 @@ void test_assert_close(const struct xnnd_tensor *got, const struct xnnd_tensor *
 void test_assert_optimised_agrees(const struct test_graph *graph, double tolerance)
 {
 	struct test_graph variant = *graph;
-	struct test_result want, got;
+	struct test_outcome want, got;
 	enum xnnd_isa best = xnnd_isa();
 
 	variant.unoptimised = true;
@@ -163,10 +163,10 @@ void test_assert_optimised_agrees(const struct test_graph *graph, double toleran
 			ck_assert_msg(is_close(&got.outputs[k], &want.outputs[k], tolerance, &got.err),
 				      "output %u on %s: %s\n%.900s\ninstead of\n%.900s", k,
 				      xnnd_isa_name((enum xnnd_isa)isa), got.err.message, got.steps, want.steps);
-		test_result_fini(&got);
+		test_outcome_fini(&got);
 	}
 	xnnd_isa_select(best);
-	test_result_fini(&want);
+	test_outcome_fini(&want);
 }
 
 struct xnnd_tensor test_random_tensor(uint64_t *seed, enum xnnd_dtype dtype, const struct xnnd_shape *shape)

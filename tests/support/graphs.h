@@ -18,15 +18,15 @@ struct test_graph {
 	bool unoptimised; /* no optional pass and no XNNPACK: each operator's own kernel */
 };
 
-struct test_result {
+struct test_outcome {
 	struct xnnd_tensor outputs[TEST_MAX_PORTS];
 	char steps[4096]; /* a line for each step: "xnnpack conv float32[1, 4, 4, 8]" or "kernel ..." */
 	struct xnnd_error err;
 };
 
 /* Returns what planning or running returned. Fails the test if a kernel wrote past an output. */
-int test_graph_run(const struct test_graph *graph, struct test_result *result);
-void test_result_fini(struct test_result *result);
+int test_graph_run(const struct test_graph *graph, struct test_outcome *result);
+void test_outcome_fini(struct test_outcome *result);
 /* Fails the test unless the types and shapes are equal, and each element is within @tolerance * (1 + |want|). */
 void test_assert_close(const struct xnnd_tensor *got, const struct xnnd_tensor *want, double tolerance);
 /* Runs @graph unoptimised, and optimised on each instruction set, and asserts that they agree. */
