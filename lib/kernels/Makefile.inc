@@ -2,15 +2,14 @@ lib_libcore_la_SOURCES += \
 	%D%/fft.h \
 	%D%/isa.c \
 	%D%/isa.h \
-	%D%/map.h \
-	%D%/quantize.h \
-	%D%/transpose.h \
 	%D%/lines.h \
+	%D%/map.h \
 	%D%/norm.h \
 	%D%/pooling.h \
 	%D%/quantize.h \
 	%D%/reduce.h \
 	%D%/resample.h \
+	%D%/transpose.h \
 	%D%/vec-int.h \
 	%D%/vec-lanes.h \
 	%D%/vec-math.h \
@@ -19,15 +18,14 @@ lib_libcore_la_SOURCES += \
 
 # Compiled once for each instruction set.
 vector_sources = \
-	%D%/map.c \
-	%D%/quantize.c \
-	%D%/transpose.c \
 	%D%/fft.c \
+	%D%/map.c \
 	%D%/norm.c \
 	%D%/pooling.c \
 	%D%/quantize.c \
 	%D%/reduce.c \
 	%D%/resample.c \
+	%D%/transpose.c \
 	$(NULL)
 
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi

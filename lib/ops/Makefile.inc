@@ -1,16 +1,16 @@
 lib_libcore_la_SOURCES += \
+	%D%/along.c \
+	%D%/along.h \
 	%D%/assemble.c \
 	%D%/bitcast.c \
 	%D%/bitcast.h \
+	%D%/blocks.h \
 	%D%/chain.c \
 	%D%/chain.h \
-	%D%/conv-build.c \
-	%D%/conv.c \
-	%D%/along.c \
-	%D%/along.h \
-	%D%/blocks.h \
 	%D%/combine.c \
 	%D%/combine.h \
+	%D%/conv-build.c \
+	%D%/conv.c \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
@@ -20,8 +20,8 @@ lib_libcore_la_SOURCES += \
 	%D%/elementwise.h \
 	%D%/index.c \
 	%D%/index.h \
-	%D%/lower.c \
 	%D%/iota.c \
+	%D%/lower.c \
 	%D%/lower.h \
 	%D%/matmul.c \
 	%D%/matmul.h \
@@ -45,12 +45,11 @@ lib_libcore_la_SOURCES += \
 	%D%/resize.h \
 	%D%/scalar.c \
 	%D%/scalar.h \
-	%D%/signal.h \
-	%D%/walk.c \
-	%D%/walk.h \
-	%D%/window.c \
 	%D%/signal.c \
 	%D%/signal.h \
 	%D%/update-slice.c \
+	%D%/walk.c \
+	%D%/walk.h \
+	%D%/window.c \
 	%D%/window.h \
 	$(NULL)

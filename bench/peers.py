@@ -1,0 +1,101 @@
+"""The runtimes that models come with, each with its default optimisations, called as cheaply as Python can."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from probe import Array
+
+
+class Runner(Protocol):
+    @property
+    def run(self) -> Callable[[], Any]: ...
+
+    def outputs(self) -> list[Array]: ...
+
+
+class OnnxRuntime:
+    package = "onnxruntime"
+
+    def __init__(self, path: Path, inputs: list[Array], method: str | None = None, threads: int = 1) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 3
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        # Bound tensors keep numpy conversions out of the timed call.
+        self._inputs, self._binding = inputs, self._session.io_binding()
+        for port, array in zip(self._session.get_inputs(), inputs, strict=True):
+            self._binding.bind_cpu_input(port.name, array)
+        for port in self._session.get_outputs():
+            self._binding.bind_output(port.name)
+        self.run = partial(self._session.run_with_iobinding, self._binding)
+
+    def outputs(self) -> list[Array]:
+        return list(self._binding.copy_outputs_to_cpu())
+
+
+class LiteRT:
+    package = "ai_edge_litert.interpreter"
+
+    def __init__(self, path: Path, inputs: list[Array], method: str | None = None, threads: int = 1) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        self._interpreter = interpreter = Interpreter(model_path=str(path), num_threads=threads)
+        ports = interpreter.get_input_details()
+        for port, array in zip(ports, inputs, strict=True):
+            if tuple(port["shape"]) != array.shape:
+                interpreter.resize_tensor_input(port["index"], array.shape)
+        interpreter.allocate_tensors()
+        for port, array in zip(ports, inputs, strict=True):
+            interpreter.set_tensor(port["index"], array)
+        self.run = interpreter.invoke
+
+    def outputs(self) -> list[Array]:
+        return [self._interpreter.get_tensor(port["index"]) for port in self._interpreter.get_output_details()]
+
+
+class ExecuTorch:
+    package = "executorch.extension.pybindings.portable_lib"
+
+    def __init__(self, path: Path, inputs: list[Array], method: str | None = None, threads: int = 1) -> None:
+        import torch
+        from executorch.extension.pybindings import portable_lib
+
+        portable_lib._unsafe_reset_threadpool(threads)
+        weights = next((str(file) for file in path.parent.glob("*.ptd")), None)
+        self._program = portable_lib._load_program(str(path), data_path=weights)
+        self._method = self._program.load_method(method or "forward")
+        self._inputs = [torch.from_numpy(array) for array in inputs]
+        self._method.set_inputs(self._inputs)
+
+    def run(self) -> None:
+        # Its memory plan reuses the inputs' space, so each run needs them again.
+        self._method.set_inputs(self._inputs)
+        self._method.execute()
+
+    def outputs(self) -> list[Array]:
+        return [np.asarray(output) for output in self._method.get_outputs()]
+
+
+PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {".onnx": OnnxRuntime, ".tflite": LiteRT, ".pte": ExecuTorch}
+
+
+def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 6) -> list[Array]:
+    """Times each call in turn, in bursts that let it warm the caches. Returns all of each one's times, in µs."""
+    times: list[list[int]] = [[] for _ in runs]
+    clock, burst_ns = time.perf_counter_ns, int(seconds * 1e9 / n_rounds / len(runs))
+    for _ in range(n_rounds):
+        for run, kept in zip(runs, times, strict=True):
+            run()
+            now = clock()
+            end = now + burst_ns
+            while now < end:
+                start = clock()
+                run()
+                now = clock()
+                kept.append(now - start)
+    return [np.array(kept) / 1000 for kept in times]
