@@ -7,3 +7,4 @@ lib_libcore_la_SOURCES += \
 	$(NULL)
 
 include lib/import/onnx/Makefile.inc
+include lib/import/tflite/Makefile.inc

@@ -16,6 +16,8 @@ lib_libcore_la_SOURCES += \
 	%D%/copy.h \
 	%D%/delay.c \
 	%D%/delay.h \
+	%D%/detection.c \
+	%D%/detection.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
 	%D%/index.c \

@@ -1,0 +1,233 @@
+/* control.c: operators that run other subgraphs. */
+#include "lib/import/tflite/scope.h"
+#include "lib/ops/elementwise.h"
+#include "lib/ops/movement.h"
+
+#define MAX_ITERATIONS 10000
+
+/* Then and else, or condition and body. */
+struct graph_pair {
+	struct xnnd_graph *graphs[2];
+};
+
+static int check_ports(const struct tfl_scope *inner, uint32_t n_inputs, uint32_t n_outputs)
+{
+	if (inner->inputs.n == n_inputs && inner->outputs.n == n_outputs)
+		return 0;
+	return xnnd_tfl_malformed(inner->model, "subgraph %u has %u inputs and %u outputs, not %u and %u",
+				  inner->subgraph, inner->inputs.n, inner->outputs.n, n_inputs, n_outputs);
+}
+
+/* Both scopes add to one graph. */
+static int pass(struct tfl_scope *from_scope, struct tfl_slot *from, struct tfl_scope *to_scope, struct tfl_slot *to)
+{
+	uint32_t value;
+	int rc;
+
+	if (from->tensor->dtype != to->tensor->dtype || from->tensor->is_complex != to->tensor->is_complex)
+		return xnnd_tfl_malformed(from_scope->model, "an operand has another type in the subgraph");
+	if (from->tensor->is_resource && to->tensor->is_resource) {
+		to->variable = from->variable;
+		return 0;
+	}
+	if (!(rc = xnnd_tfl_get(from_scope, from, &value)))
+		xnnd_tfl_set(to_scope, to, value);
+	return rc;
+}
+
+/* Reads the subgraph's operators in the step's place. */
+static int import_call(struct tfl_scope *scope, struct tfl_step *step)
+{
+	const struct tfl_node *node = step->node;
+	struct tfl_scope inner = { .model = scope->model,
+				   .graph = scope->graph,
+				   .depth = scope->depth + 1,
+				   .initialises = scope->initialises || node->op->variant };
+	struct tfl_slot *slot;
+	int rc = xnnd_tfl_scope_init(&inner, node->options.subgraphs[0]);
+
+	if (!rc)
+		rc = check_ports(&inner, node->n_inputs, node->op->variant ? 0 : node->n_outputs);
+	for (uint32_t i = 0; !rc && i < inner.inputs.n; i++)
+		if (!(rc = xnnd_tfl_slot(&inner, inner.inputs, i, &slot)))
+			rc = pass(scope, step->inputs[i], &inner, slot);
+	if (!rc)
+		rc = xnnd_tfl_read_operators(&inner);
+	for (uint32_t k = 0; !rc && k < inner.outputs.n; k++)
+		if (!(rc = xnnd_tfl_slot(&inner, inner.outputs, k, &slot)))
+			rc = pass(&inner, slot, scope, step->outputs[k]);
+	xnnd_tfl_scope_fini(&inner);
+	return rc;
+}
+
+static int read_pair(struct tfl_scope *scope, struct tfl_step *step, uint32_t n_inputs, const uint32_t n_outputs[2])
+{
+	struct tfl_model *model = scope->model;
+	struct graph_pair *pair = xnnd_tfl_alloc(model, 1, sizeof(*pair));
+	int rc = pair ? 0 : -ENOMEM;
+
+	step->node->extra = pair;
+	for (int i = 0; !rc && i < 2; i++) {
+		struct tfl_scope inner = { .model = model,
+					   .graph = xnnd_graph_new(scope->graph),
+					   .depth = scope->depth + 1 };
+
+		if (!(pair->graphs[i] = inner.graph))
+			return -ENOMEM;
+		if (!(rc = xnnd_tfl_scope_init(&inner, step->node->options.subgraphs[i])) &&
+		    !(rc = check_ports(&inner, n_inputs, n_outputs[i])))
+			rc = xnnd_tfl_read_graph(&inner);
+		if (!rc && !model->program->unsupported.message[0])
+			rc = xnnd_graph_verify(inner.graph, model->err);
+		xnnd_tfl_scope_fini(&inner);
+	}
+	return rc;
+}
+
+/* Marks in @uses the inputs of @graph that steer. Returns how many are new, or -errno. */
+static int add_uses(struct tfl_model *model, const struct xnnd_graph *graph, uint8_t *uses)
+{
+	uint8_t *found = xnnd_tfl_alloc(model, graph->inputs.n, sizeof(*found));
+	int rc = found ? xnnd_tfl_spend(model, graph->n_values * UINT64_C(32)) : -ENOMEM, n_new = 0;
+
+	if (rc || model->program->unsupported.message[0] || (rc = xnnd_graph_find_uses(graph, found)))
+		return rc;
+	for (uint32_t i = 0; i < graph->inputs.n; i++) {
+		if (found[i] == XNND_USE_STEERS && uses[i] != XNND_USE_STEERS) {
+			uses[i] = XNND_USE_STEERS;
+			n_new++;
+		}
+	}
+	return n_new;
+}
+
+static bool have_fixed_equal_outputs(const struct graph_pair *pair)
+{
+	const struct xnnd_graph *a = pair->graphs[0], *b = pair->graphs[1];
+
+	for (uint32_t k = 0; k < a->outputs.n; k++) {
+		const struct xnnd_shape *shape = &a->values[a->outputs.ids[k]]->shape;
+
+		if (!xnnd_shape_is_valid(shape) || !xnnd_shape_equal(shape, &b->values[b->outputs.ids[k]]->shape))
+			return false;
+	}
+	return true;
+}
+
+/* Where the branches agree on their shapes, one plan serves both, and the condition may be any data. */
+static int import_if(struct tfl_scope *scope, struct tfl_step *step)
+{
+	const struct tfl_node *node = step->node;
+	int rc = read_pair(scope, step, node->n_inputs - 1, (const uint32_t[]){ node->n_outputs, node->n_outputs });
+	const struct graph_pair *pair = node->extra;
+
+	for (int i = 0; rc >= 0 && i < 2; i++)
+		rc = add_uses(scope->model, pair->graphs[i], step->uses + 1);
+	if (rc < 0)
+		return rc;
+	step->uses[0] = have_fixed_equal_outputs(pair) ? XNND_USE_DATA : XNND_USE_STEERS;
+	return xnnd_tfl_add_node(scope, step);
+}
+
+static void expand_if(const struct tfl_call *c)
+{
+	const struct graph_pair *pair = c->node->extra;
+	struct xnnd_builder *b = c->b;
+
+	if (xnnd_build_is_constant(b, c->in[0])) {
+		xnnd_build_inline(b, pair->graphs[!xnnd_build_read_int(b, c->in[0])], c->in + 1, c->out);
+		return;
+	}
+
+	uint32_t condition = xnnd_build_reshape(b, c->in[0], &(struct xnnd_shape){ 0 });
+	uint32_t *other = xnnd_build_alloc(b, c->node->n_outputs, sizeof(*other));
+
+	if (!other)
+		return;
+	xnnd_build_inline(b, pair->graphs[0], c->in + 1, c->out);
+	xnnd_build_inline(b, pair->graphs[1], c->in + 1, other);
+	for (uint32_t k = 0; k < c->node->n_outputs; k++) {
+		if (!xnnd_shape_equal(xnnd_build_shape(b, c->out[k]), xnnd_build_shape(b, other[k])))
+			xnnd_build_fail(b, -ENOTSUP, "the shape of output %u depends on the data", k);
+		c->out[k] = xnnd_build_select(b, condition, c->out[k], other[k]);
+	}
+}
+
+static void expand_nothing(struct xnnd_builder *b XNND_UNUSED, const struct xnnd_node *node XNND_UNUSED,
+			   const uint32_t *in XNND_UNUSED, uint32_t *out XNND_UNUSED)
+{
+}
+
+/* Says of a graph's outputs that they are used as @uses, which it borrows, has it. */
+static int mark_outputs(struct xnnd_graph *graph, const uint8_t *uses)
+{
+	static const struct xnnd_op loop_end = { .name = "loop_end",
+						 .flags = XNND_OP_HAS_EFFECT,
+						 .expand = expand_nothing };
+	const struct xnnd_node *node = xnnd_graph_add_node(
+		graph,
+		&(struct xnnd_node){ .op = &loop_end, .inputs = graph->outputs.ids, .n_inputs = graph->outputs.n });
+
+	if (!node)
+		return -ENOMEM;
+	graph->nodes[node->index]->uses = uses;
+	return 0;
+}
+
+/* The condition steers; so does each loop value that it, or the next round of such a value, depends on. */
+static int import_while(struct tfl_scope *scope, struct tfl_step *step)
+{
+	static const uint8_t steers = XNND_USE_STEERS;
+	const struct tfl_node *node = step->node;
+
+	if (node->n_outputs != node->n_inputs)
+		return xnnd_tfl_malformed(scope->model, "it has %u inputs but %u outputs", node->n_inputs,
+					  node->n_outputs);
+
+	int rc = read_pair(scope, step, node->n_inputs, (const uint32_t[]){ 1, node->n_outputs });
+	const struct graph_pair *pair = node->extra;
+
+	if (rc || (rc = mark_outputs(pair->graphs[0], &steers)) || (rc = mark_outputs(pair->graphs[1], step->uses)) ||
+	    (rc = add_uses(scope->model, pair->graphs[0], step->uses)) < 0)
+		return rc;
+	do
+		rc = add_uses(scope->model, pair->graphs[1], step->uses);
+	while (rc > 0);
+	return rc ? rc : xnnd_tfl_add_node(scope, step);
+}
+
+static void expand_while(const struct tfl_call *c)
+{
+	const struct graph_pair *pair = c->node->extra;
+	size_t n = c->node->n_inputs;
+	uint32_t *values = xnnd_build_alloc(c->b, n, sizeof(*values)), condition;
+
+	if (!values)
+		return;
+	memcpy(c->out, c->in, n * sizeof(*values));
+	for (int round = 0; xnnd_build_ok(c->b); round++) {
+		memcpy(values, c->out, n * sizeof(*values));
+		xnnd_build_inline(c->b, pair->graphs[0], values, &condition);
+		if (!xnnd_build_read_int(c->b, condition))
+			return;
+		if (round == MAX_ITERATIONS)
+			xnnd_build_fail(c->b, -ENOTSUP, "the loop runs more often than the limit of %d times",
+					MAX_ITERATIONS);
+		xnnd_build_inline(c->b, pair->graphs[1], values, c->out);
+	}
+}
+
+#define CONTROL .treatment = TFL_STORED, .n_outputs = TFL_ANY, .takes_complex = true
+
+const struct tfl_operator xnnd_tfl_control[] = {
+	{ TFL_OPERATOR("CALL_ONCE", NULL, 0, 0), CONTROL, .import = import_call, .variant = true,
+	  .layout = TFL_LAYOUT(103, TFL_INT(subgraphs[0])) },
+	{ TFL_OPERATOR("STABLEHLO_COMPOSITE", NULL, 0, TFL_ANY), CONTROL, .import = import_call,
+	  .layout = TFL_LAYOUT(TFL_SECOND_UNION + 21, TFL_IMPLIED, TFL_INT(subgraphs[0]), TFL_IMPLIED, TFL_IMPLIED,
+			       TFL_IMPLIED) },
+	{ TFL_OPERATOR("IF", expand_if, 1, TFL_ANY), CONTROL, .import = import_if,
+	  .layout = TFL_LAYOUT(92, TFL_INT(subgraphs[0]), TFL_INT(subgraphs[1])) },
+	{ TFL_OPERATOR("WHILE", expand_while, 1, TFL_ANY), CONTROL, .import = import_while,
+	  .layout = TFL_LAYOUT(93, TFL_INT(subgraphs[0]), TFL_INT(subgraphs[1])) },
+	{ 0 },
+};

@@ -1,0 +1,301 @@
+/* movement.c: operators that cut, join, pad and reorder. */
+#include "lib/ops/movement.h"
+
+#include <inttypes.h>
+
+#include "lib/import/tflite/operator.h"
+#include "lib/ops/pad.h"
+
+#define MAX_SLICE_ENTRIES (2 * XNND_MAX_RANK)
+#define MIRRORED 1
+
+static void expand_transpose(const struct tfl_call *c)
+{
+	int rank = xnnd_build_rank(c->b, c->in[0]), perm[XNND_MAX_RANK] = { 0 };
+	int64_t axes[XNND_MAX_RANK];
+
+	if (!xnnd_tfl_read_exactly(c, 1, axes, rank))
+		return;
+	for (int i = 0; i < rank; i++)
+		perm[i] = xnnd_build_axis(c->b, axes[i], rank);
+	c->out[0] = xnnd_build_transpose(c->b, c->in[0], perm);
+}
+
+static void expand_concatenation(const struct tfl_call *c)
+{
+	uint32_t *parts = xnnd_build_alloc(c->b, c->node->n_inputs, sizeof(*parts));
+	int rank = xnnd_build_rank(c->b, c->in[0]);
+	bool stacks = c->node->op->variant || rank == 0;
+	int axis = xnnd_build_axis(c->b, c->options->axis, rank + stacks);
+
+	if (c->node->op->variant && (uint32_t)c->options->count != c->node->n_inputs)
+		xnnd_build_fail(c->b, -EINVAL, "it has %u inputs, not %d", c->node->n_inputs, c->options->count);
+	if (!parts)
+		return;
+	for (uint32_t i = 0; i < c->node->n_inputs; i++)
+		parts[i] = stacks ? xnnd_build_unsqueeze(c->b, c->in[i], axis) : c->in[i];
+	c->out[0] = xnnd_build_concat(c->b, parts, c->node->n_inputs, axis);
+}
+
+/* Cuts @x into the outputs. One of @sizes may be -1, for the rest; without @sizes, the parts are equal. */
+static void split(const struct tfl_call *c, uint32_t x, int axis, const int64_t *sizes)
+{
+	uint32_t n = c->node->n_outputs;
+	int64_t length = xnnd_build_shape(c->b, x)->dims[axis], rest = length, start = 0;
+
+	if (!n || (uint32_t)c->options->count != n)
+		xnnd_build_fail(c->b, -EINVAL, "it has %u outputs, not %d", n, c->options->count);
+	for (uint32_t k = 0; sizes && k < n; k++)
+		rest -= sizes[k] == -1 ? 0 : sizes[k];
+	for (uint32_t k = 0; xnnd_build_ok(c->b) && k < n; k++) {
+		int64_t size = !sizes ? length / n : sizes[k] == -1 ? rest : sizes[k];
+
+		c->out[k] = xnnd_build_narrow(c->b, x, axis, start, size);
+		start += size;
+	}
+	if (start != length)
+		xnnd_build_fail(c->b, -EINVAL, "its parts have %" PRId64 " of %" PRId64 " elements", start, length);
+}
+
+static void expand_split(const struct tfl_call *c)
+{
+	split(c, c->in[1], xnnd_build_axis(c->b, xnnd_tfl_read_int(c, 0), xnnd_build_rank(c->b, c->in[1])), NULL);
+}
+
+static void expand_split_v(const struct tfl_call *c)
+{
+	int64_t *sizes = xnnd_build_alloc(c->b, c->node->n_outputs, sizeof(*sizes));
+
+	if (sizes && xnnd_tfl_read_exactly(c, 1, sizes, (int)c->node->n_outputs))
+		split(c, c->in[0], xnnd_build_axis(c->b, xnnd_tfl_read_int(c, 2), xnnd_build_rank(c->b, c->in[0])),
+		      sizes);
+}
+
+static void expand_unpack(const struct tfl_call *c)
+{
+	int axis = xnnd_build_axis(c->b, c->options->axis, xnnd_build_rank(c->b, c->in[0]));
+
+	split(c, c->in[0], axis, NULL);
+	for (uint32_t k = 0; k < c->node->n_outputs; k++)
+		c->out[k] = xnnd_build_squeeze(c->b, c->out[k], axis);
+}
+
+static void expand_slice(const struct tfl_call *c)
+{
+	const struct xnnd_shape *shape = xnnd_build_shape(c->b, c->in[0]);
+	struct xnnd_slice_params slice = { 0 };
+
+	if (!xnnd_tfl_read_exactly(c, 1, slice.start, shape->rank) ||
+	    !xnnd_tfl_read_exactly(c, 2, slice.count, shape->rank))
+		return;
+	for (int axis = 0; axis < shape->rank; axis++) {
+		slice.step[axis] = 1;
+		if (slice.count[axis] == -1)
+			slice.count[axis] = shape->dims[axis] - slice.start[axis];
+	}
+	c->out[0] = xnnd_build_slice(c->b, c->in[0], &slice);
+}
+
+/* The entries of x[...], as in Python. */
+struct subscript {
+	int n;
+	int64_t begin[MAX_SLICE_ENTRIES], end[MAX_SLICE_ENTRIES], step[MAX_SLICE_ENTRIES];
+};
+
+static bool is_set(int32_t mask, int entry)
+{
+	return (uint32_t)mask >> entry & 1;
+}
+
+static int64_t clamp_position(int64_t position, int64_t length, int64_t step)
+{
+	position += position < 0 ? length : 0;
+	return step > 0 ? XNND_MAX(XNND_MIN(position, length), 0) : XNND_MAX(XNND_MIN(position, length - 1), -1);
+}
+
+static void slice_axis(const struct tfl_call *c, const struct subscript *s, int entry, int axis,
+		       struct xnnd_slice_params *slice)
+{
+	const struct tfl_options *o = c->options;
+	int64_t length = slice->count[axis], step = s->step[entry], begin, end;
+
+	if (!step) {
+		xnnd_build_fail(c->b, -EINVAL, "a stride is 0");
+		return;
+	}
+	begin = is_set(o->begin_mask, entry) ? (step > 0 ? 0 : length - 1)
+					     : clamp_position(s->begin[entry], length, step);
+	end = clamp_position(s->end[entry] + (o->end_is_offset ? begin : 0), length, step);
+	if (is_set(o->end_mask, entry))
+		end = step > 0 ? length : -1;
+	if (is_set(o->shrink_mask, entry)) {
+		step = 1;
+		end = begin + 1;
+	}
+	slice->count[axis] = XNND_MAX((end - begin + step + (step > 0 ? -1 : 1)) / step, 0);
+	slice->start[axis] = slice->count[axis] ? begin : 0;
+	slice->step[axis] = step;
+}
+
+static void append_axis(struct xnnd_builder *b, struct xnnd_shape *shape, int64_t length)
+{
+	if (shape->rank < XNND_MAX_RANK)
+		shape->dims[shape->rank++] = length;
+	else
+		xnnd_build_fail(b, -ENOTSUP, "the result has more than %d axes", XNND_MAX_RANK);
+}
+
+static void expand_strided_slice(const struct tfl_call *c)
+{
+	const struct tfl_options *o = c->options;
+	const struct xnnd_shape *from = xnnd_build_shape(c->b, c->in[0]);
+	struct xnnd_slice_params slice = { 0 };
+	struct xnnd_shape to = { 0 };
+	struct subscript s;
+	int axis = 0, n_spare = from->rank; /* the axes that no entry names */
+
+	s.n = xnnd_tfl_read_list(c, 1, s.begin, MAX_SLICE_ENTRIES);
+	if (!xnnd_tfl_read_exactly(c, 2, s.end, s.n) || !xnnd_tfl_read_exactly(c, 3, s.step, s.n))
+		return;
+	for (int i = 0; i < from->rank; i++) {
+		slice.step[i] = 1;
+		slice.count[i] = from->dims[i];
+	}
+	for (int entry = 0; entry < s.n; entry++)
+		n_spare -= !is_set(o->ellipsis_mask | o->new_axis_mask, entry);
+	if (n_spare < 0)
+		xnnd_build_fail(c->b, -EINVAL, "it slices more axes than %s has", xnnd_shape_text(from).text);
+	for (int entry = 0; xnnd_build_ok(c->b) && entry <= s.n; entry++) {
+		if (entry == s.n || is_set(o->ellipsis_mask, entry)) {
+			for (; n_spare > 0; n_spare--)
+				append_axis(c->b, &to, from->dims[axis++]);
+		} else if (is_set(o->new_axis_mask, entry)) {
+			append_axis(c->b, &to, 1);
+		} else {
+			slice_axis(c, &s, entry, axis, &slice);
+			if (!is_set(o->shrink_mask, entry))
+				append_axis(c->b, &to, slice.count[axis]);
+			axis++;
+		}
+	}
+	c->out[0] = xnnd_build_reshape(c->b, xnnd_build_slice(c->b, c->in[0], &slice), &to);
+}
+
+static void expand_reverse(const struct tfl_call *c)
+{
+	const struct xnnd_shape *shape = xnnd_build_shape(c->b, c->in[0]);
+	int64_t axes[XNND_MAX_RANK];
+	int n = xnnd_tfl_read_list(c, 1, axes, XNND_MAX_RANK);
+
+	c->out[0] = c->in[0];
+	for (int i = 0; i < n; i++) {
+		int axis = xnnd_build_axis(c->b, axes[i], shape->rank);
+
+		c->out[0] = xnnd_build_range_of(c->b, c->out[0], axis, -1, -shape->dims[axis] - 1, -1);
+	}
+}
+
+uint32_t xnnd_tfl_pad(const struct tfl_call *c, uint32_t x, const int64_t *amounts, int mode, uint32_t value)
+{
+	const struct tfl_tensor *y = c->node->outputs[0];
+	struct xnnd_pad_params params = { .mode = mode };
+
+	for (int axis = 0; axis < xnnd_build_rank(c->b, x); axis++) {
+		params.before[axis] = *amounts++;
+		params.after[axis] = *amounts++;
+		if (params.before[axis] < 0 || params.after[axis] < 0)
+			return xnnd_build_fail(c->b, -EINVAL, "the padding of axis %d is negative", axis);
+	}
+	if (!value && mode == XNND_PAD_CONSTANT && xnnd_tfl_is_quantized(y) && y->quantization.zero_point)
+		value = xnnd_build_scalar(c->b, y->dtype, y->quantization.zero_point);
+	return xnnd_build_pad(c->b, x, &params, value);
+}
+
+static void expand_pad(const struct tfl_call *c)
+{
+	int64_t amounts[2 * XNND_MAX_RANK];
+
+	if (!xnnd_tfl_read_exactly(c, 1, amounts, 2 * xnnd_build_rank(c->b, c->in[0])))
+		return;
+	if (c->node->op->variant == MIRRORED)
+		c->out[0] = xnnd_tfl_pad(c, c->in[0], amounts, c->options->mode ? XNND_PAD_SYMMETRIC : XNND_PAD_REFLECT,
+					 XNND_NO_VALUE);
+	else
+		c->out[0] = xnnd_tfl_pad(c, c->in[0], amounts, XNND_PAD_CONSTANT, c->in[2]);
+}
+
+static void expand_tile(const struct tfl_call *c)
+{
+	struct xnnd_shape shape = *xnnd_build_shape(c->b, c->in[0]);
+	int64_t repeats[XNND_MAX_RANK];
+
+	c->out[0] = c->in[0];
+	xnnd_tfl_read_exactly(c, 1, repeats, shape.rank);
+	for (int axis = shape.rank - 1; axis >= 0 && xnnd_build_ok(c->b); axis--) {
+		struct xnnd_shape rows = XNND_SHAPE((int64_t)xnnd_shape_span(&shape, 0, axis), 1,
+						    (int64_t)xnnd_shape_span(&shape, axis, shape.rank));
+		uint32_t x = xnnd_build_reshape(c->b, c->out[0], &rows);
+
+		rows.dims[1] = repeats[axis];
+		shape.dims[axis] *= repeats[axis];
+		c->out[0] = xnnd_build_reshape(c->b, xnnd_build_broadcast(c->b, x, &rows), &shape);
+	}
+}
+
+/* With the batch and the rows as one axis, and a block's row as another, both directions swap the same two axes. */
+static void expand_depth_and_space(const struct tfl_call *c)
+{
+	static const int perm[] = { 0, 2, 1, 3 };
+	const struct xnnd_shape *shape = xnnd_tfl_input_shape(c, 0, 4, 4);
+	int64_t block = c->options->count;
+	bool to_depth = c->node->op->variant;
+
+	if (!shape)
+		return;
+
+	int64_t n = shape->dims[0], h = shape->dims[1], w = shape->dims[2], channels = shape->dims[3];
+
+	if (block < 1 || (to_depth ? h % block || w % block : channels % (block * block)) || !xnnd_shape_count(shape)) {
+		xnnd_build_fail(c->b, -EINVAL, "blocks of %" PRId64 " do not divide %s", block,
+				xnnd_shape_text(shape).text);
+		return;
+	}
+
+	struct xnnd_shape parts = to_depth ? XNND_SHAPE(n * h / block, block, w / block, block * channels)
+					   : XNND_SHAPE(n * h, w, block, channels / block);
+	struct xnnd_shape to = to_depth ? XNND_SHAPE(n, h / block, w / block, channels * block * block)
+					: XNND_SHAPE(n, h * block, w * block, channels / block / block);
+
+	c->out[0] = xnnd_build_reshape(
+		c->b, xnnd_build_transpose(c->b, xnnd_build_reshape(c->b, c->in[0], &parts), perm), &to);
+}
+
+#define MOVES(name, function, least, most) TFL_OPERATOR(name, function, least, most), .treatment = TFL_MOVES
+
+const struct tfl_operator xnnd_tfl_movement[] = {
+	{ TFL_OPERATOR("CONCATENATION", expand_concatenation, 1, TFL_ANY), .treatment = TFL_ORDERED,
+	  .layout = TFL_LAYOUT(10, TFL_INT(axis), TFL_ACTIVATION) },
+	{ MOVES("PACK", expand_concatenation, 1, TFL_ANY), .variant = true,
+	  .layout = TFL_LAYOUT(59, TFL_INT(count), TFL_INT(axis)) },
+	{ MOVES("UNPACK", expand_unpack, 1, 1), .n_outputs = TFL_ANY,
+	  .layout = TFL_LAYOUT(64, TFL_INT(count), TFL_INT(axis)) },
+	{ MOVES("SPLIT", expand_split, 2, 2), .n_outputs = TFL_ANY, .steers = TFL_BIT(0),
+	  .layout = TFL_LAYOUT(35, TFL_INT(count)) },
+	{ MOVES("SPLIT_V", expand_split_v, 3, 3), .n_outputs = TFL_ANY, .steers = TFL_BIT(1) | TFL_BIT(2),
+	  .layout = TFL_LAYOUT(79, TFL_INT(count)) },
+	{ MOVES("SLICE", expand_slice, 3, 3), .steers = TFL_BIT(1) | TFL_BIT(2) },
+	{ MOVES("STRIDED_SLICE", expand_strided_slice, 4, 4), .steers = TFL_BIT(1) | TFL_BIT(2) | TFL_BIT(3),
+	  .layout = TFL_LAYOUT(32, TFL_INT(begin_mask), TFL_INT(end_mask), TFL_INT(ellipsis_mask),
+			       TFL_INT(new_axis_mask), TFL_INT(shrink_mask), TFL_BOOL(end_is_offset)) },
+	{ MOVES("TRANSPOSE", expand_transpose, 2, 2), .steers = TFL_BIT(1) },
+	{ MOVES("REVERSE_V2", expand_reverse, 2, 2), .steers = TFL_BIT(1) },
+	{ MOVES("PAD", expand_pad, 2, 3), .steers = TFL_BIT(1) },
+	{ MOVES("PADV2", expand_pad, 2, 3), .steers = TFL_BIT(1) },
+	{ MOVES("MIRROR_PAD", expand_pad, 2, 2), .steers = TFL_BIT(1), .variant = MIRRORED,
+	  .layout = TFL_LAYOUT(77, TFL_ENUM(mode, 1)) },
+	{ MOVES("TILE", expand_tile, 2, 2), .steers = TFL_BIT(1) },
+	{ MOVES("DEPTH_TO_SPACE", expand_depth_and_space, 1, 1), .layout = TFL_LAYOUT(94, TFL_INT(count)) },
+	{ MOVES("SPACE_TO_DEPTH", expand_depth_and_space, 1, 1), .variant = true,
+	  .layout = TFL_LAYOUT(19, TFL_INT(count)) },
+	{ 0 },
+};
