@@ -77,3 +77,7 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/workers.c \
 	%D%/workers.h \
 	$(NULL)
+
+bin_PROGRAMS += xnnd
+xnnd_SOURCES = %D%/main.c
+xnnd_LDADD = daemon/libdaemon.la proto/libproto.la lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)
