@@ -10,11 +10,17 @@ lib_libcore_la_SOURCES += \
 	%D%/onnx.h \
 	%D%/operator.c \
 	%D%/operator.h \
+	%D%/ops/attend.c \
+	%D%/ops/attend.h \
+	%D%/ops/attention.c \
 	%D%/ops/control.c \
 	%D%/ops/conv.c \
+	%D%/ops/einsum.c \
 	%D%/ops/elementwise.c \
 	%D%/ops/generator.c \
+	%D%/ops/grid.c \
 	%D%/ops/index.c \
+	%D%/ops/loss.c \
 	%D%/ops/matmul.c \
 	%D%/ops/movement.c \
 	%D%/ops/norm.c \
@@ -23,6 +29,7 @@ lib_libcore_la_SOURCES += \
 	%D%/ops/recurrent.c \
 	%D%/ops/reduce.c \
 	%D%/ops/resize.c \
+	%D%/ops/sequence.c \
 	%D%/ops/shape.c \
 	%D%/ops/shared.h \
 	%D%/ops/signal.c \

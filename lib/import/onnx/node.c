@@ -90,7 +90,7 @@ static void read_body(struct reader *r, ProtobufCBinaryData bytes, struct onnx_b
 
 static bool takes_kind(char letter, enum onnx_kind kind)
 {
-	if (letter == 'a' || letter == 'q')
+	if (strchr("aqQ", letter))
 		return letter == 'a' || kind == ONNX_SEQUENCE;
 	return kind == ONNX_PLAIN || (letter == 'n' && kind != ONNX_SEQUENCE);
 }
@@ -112,8 +112,12 @@ static void check_operands(const struct reader *r, uint8_t *uses)
 
 		char letter = *at == '*' ? at[-1] : *at++;
 
-		uses[i] = letter == 's' ? XNND_USE_STEERS : letter == 'h' ? XNND_USE_SHAPE : XNND_USE_DATA;
-		if (r->inputs[i] && !takes_kind(letter, r->node->kinds[i]))
+		uses[i] = letter == 's'			   ? XNND_USE_STEERS
+			  : letter == 'h' || letter == 'Q' ? XNND_USE_SHAPE
+							   : XNND_USE_DATA;
+		if (r->inputs[i] && letter == 'x')
+			xnnd_program_refuse(r->context->program, "%s's input %u", r->title, i);
+		else if (r->inputs[i] && !takes_kind(letter, r->node->kinds[i]))
 			xnnd_program_refuse(r->context->program, "%s on %s", r->title,
 					    onnx_kind_name(r->node->kinds[i]));
 	}

@@ -55,8 +55,8 @@ struct onnx_operator {
 	const char *name; /* after "domain::", unless that is the default one */
 	/*
 	 * A letter for each input: d is data; s steers (its elements are read); of h, only shape and type matter;
-	 * n is data that may be narrow integers; q is a sequence; a is anything. Those after '|' are optional, and
-	 * '*' repeats the last.
+	 * n is data that may be narrow integers; q is a sequence, and Q one of which only the length matters; a is
+	 * anything; x is refused. Those after '|' are optional, and '*' repeats the last.
 	 */
 	const char *inputs;
 	onnx_build_fn *build;
@@ -78,12 +78,15 @@ struct onnx_operator {
 /* The columns that every row has. Others follow by name. */
 #define ONNX_ROW(row_name, row_inputs, function, row_attributes) \
 	.name = (row_name), .inputs = (row_inputs), .build = (function), .attributes = (row_attributes)
+#define ONNX_CONTRIB(name, inputs, function, attributes) ONNX_ROW("com.microsoft::" name, inputs, function, attributes)
 
 /* Each table ends with a row that has no name. */
-extern const struct onnx_operator onnx_control_operators[], onnx_conv_operators[], onnx_elementwise_operators[],
-	onnx_generator_operators[], onnx_index_operators[], onnx_matmul_operators[], onnx_movement_operators[],
+extern const struct onnx_operator onnx_attention_operators[], onnx_control_operators[], onnx_conv_operators[],
+	onnx_einsum_operators[], onnx_elementwise_operators[], onnx_generator_operators[], onnx_grid_operators[],
+	onnx_index_operators[], onnx_loss_operators[], onnx_matmul_operators[], onnx_movement_operators[],
 	onnx_norm_operators[], onnx_pool_operators[], onnx_quantized_operators[], onnx_recurrent_operators[],
-	onnx_reduce_operators[], onnx_resize_operators[], onnx_shape_operators[], onnx_signal_operators[];
+	onnx_reduce_operators[], onnx_resize_operators[], onnx_sequence_operators[], onnx_shape_operators[],
+	onnx_signal_operators[];
 
 /* The operator of every imported node. Its parameters are a struct onnx_node. */
 extern const struct xnnd_op onnx_op;

@@ -1,8 +1,10 @@
 /* conv.c: convolutions, and the window attributes that they share with pooling. */
+#include <math.h>
 #include <string.h>
 
 #include "lib/import/onnx/ops/shared.h"
 #include "lib/ops/elementwise.h"
+#include "lib/ops/movement.h"
 
 /* As ONNX_WINDOW_ATTRIBUTES lists them. */
 enum auto_pad {
@@ -86,6 +88,76 @@ static uint32_t conv(struct xnnd_builder *b, const struct onnx_call *c)
 	return xnnd_build_conv(b, c->in[0], c->in[1], c->in[2], &options);
 }
 
+uint32_t onnx_activate(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x, float alpha, float beta)
+{
+	static const enum xnnd_unary_fn fns[] = { XNND_CLAMP,	   XNND_SIGMOID,      XNND_TANH, XNND_HARD_SWISH,
+						  XNND_LEAKY_RELU, XNND_HARD_SIGMOID, XNND_CLAMP };
+	int64_t choice = onnx_int(c, "activation", -1);
+
+	if (choice < 0)
+		return x;
+	return xnnd_build_unary_with(b, fns[choice], x, choice ? alpha : 0, choice ? beta : INFINITY);
+}
+
+static uint32_t fused_conv(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	const struct onnx_attribute *params = onnx_attribute(c->node, "activation_params");
+	size_t n = params ? params->count : 0;
+
+	return onnx_activate(b, c, onnx_add_bias(b, conv(b, c), c->in[3]), n > 0 ? params->reals[0] : 0,
+			     n > 1 ? params->reals[1] : 0);
+}
+
+/* A depthwise convolution along time, whose state is the inputs that the next call still needs. */
+static uint32_t causal_conv(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	struct xnnd_conv_options options = { .window = xnnd_window_unit(),
+					     .groups = onnx_dim(b, c->in[0], 1),
+					     .channels_first = true };
+	struct xnnd_shape state = XNND_SHAPE(onnx_dim(b, c->in[0], 0), options.groups, onnx_dim(b, c->in[1], 2) - 1);
+	uint32_t past = c->in[3] ? xnnd_build_reshape(b, c->in[3], &state)
+				 : xnnd_build_full(b, xnnd_build_dtype(b, c->in[0]), &state, 0);
+	uint32_t x = xnnd_build_concat(b, (uint32_t[]){ past, c->in[0] }, 2, 2),
+		 y = xnnd_build_conv(b, x, c->in[1], c->in[2], &options);
+
+	c->out[1] = xnnd_build_narrow(b, x, 2, onnx_dim(b, c->in[0], 2), state.dims[2]);
+	return onnx_int(c, "activation", 0) ? xnnd_build_unary(b, XNND_SILU, y) : y;
+}
+
+/* Sums blocks back into an image: a transposed convolution, each of whose kernels has a single 1. */
+static uint32_t col2im(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	struct xnnd_shape image = onnx_read_shape(b, c->in[1]), block = onnx_read_shape(b, c->in[2]);
+	int64_t taps = (int64_t)xnnd_shape_count(&block);
+	struct xnnd_shape result = { 2 + image.rank,
+				     { onnx_dim(b, c->in[0], 0), onnx_dim(b, c->in[0], 1) / XNND_MAX(taps, 1) } };
+	struct xnnd_shape kernels = { result.rank, { taps, 1 } },
+			  blocks = { result.rank, { result.dims[0] * result.dims[1], taps } };
+
+	if (!ONNX_REQUIRE(b, image.rank == block.rank && image.rank <= XNND_MAX_SPATIAL,
+			  "its image and block differ in rank, or have more than %d axes", XNND_MAX_SPATIAL))
+		return XNND_NO_VALUE;
+	memcpy(kernels.dims + 2, block.dims, XNND_MAX_SPATIAL * sizeof(int64_t));
+	memcpy(result.dims + 2, image.dims, XNND_MAX_SPATIAL * sizeof(int64_t));
+
+	uint32_t ones = xnnd_build_binary(b, XNND_EQUAL, onnx_positions(b, taps, 0, 2), onnx_positions(b, taps, 1, 2));
+	uint32_t weights = xnnd_build_reshape(b, xnnd_build_cast(b, ones, xnnd_build_dtype(b, c->in[0])), &kernels);
+	struct xnnd_conv_options options = {
+		.window = read_window(b, c, weights, weights), .groups = 1, .channels_first = true, .transposed = true
+	};
+	const struct xnnd_window *window = &options.window;
+
+	for (int i = 0; i < image.rank; i++) {
+		blocks.dims[2 + i] = xnnd_window_positions(window, i, image.dims[i]);
+		options.output_padding[i] =
+			(image.dims[i] + window->before[i] + window->after[i] - xnnd_window_extent(window, i)) %
+			window->stride[i];
+	}
+	return xnnd_build_reshape(
+		b, xnnd_build_conv(b, xnnd_build_reshape(b, c->in[0], &blocks), weights, XNND_NO_VALUE, &options),
+		&result);
+}
+
 /* Sets the padding that crops @axis of the result to @wanted. What is missing is added at the end. */
 static void crop_to(struct xnnd_conv_options *options, int axis, int64_t length, int64_t wanted, bool upper)
 {
@@ -122,7 +194,11 @@ static uint32_t conv_transpose(struct xnnd_builder *b, const struct onnx_call *c
 }
 
 const struct onnx_operator onnx_conv_operators[] = {
+	{ ONNX_ROW("CausalConvWithState", "dd|dd", causal_conv, "activation:s=none|silu|swish"), .n_outputs = 2 },
+	{ ONNX_ROW("Col2Im", "dss", col2im, "dilations:I pads:I strides:I") },
 	{ ONNX_ROW("Conv", "dd|d", conv, ONNX_CONV_ATTRIBUTES) },
 	{ ONNX_ROW("ConvTranspose", "dd|d", conv_transpose, ONNX_CONV_ATTRIBUTES "output_padding:I output_shape:I") },
+	{ ONNX_CONTRIB("FusedConv", "dd|dd", fused_conv,
+		       ONNX_CONV_ATTRIBUTES ONNX_FUSED_ACTIVATION "activation_params:F") },
 	{ 0 },
 };

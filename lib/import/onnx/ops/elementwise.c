@@ -280,9 +280,9 @@ const struct onnx_operator onnx_elementwise_operators[] = {
 	{ ONNX_ROW("Swish", "d", swish, "alpha:f") },
 	{ ONNX_ROW("ThresholdedRelu", "d", thresholded_relu, "alpha:f") },
 	{ ONNX_ROW("Where", "ddd", where, "") },
-	{ ONNX_ROW("com.microsoft::BiasGelu", "dd", gelu, "") },
-	{ ONNX_ROW("com.microsoft::FastGelu", "d|d", gelu, ""), .code = true },
-	{ ONNX_ROW("com.microsoft::Gelu", "d", gelu, "") },
-	{ ONNX_ROW("com.microsoft::QuickGelu", "d", swish, "alpha:f"), .code = true },
+	{ ONNX_CONTRIB("BiasGelu", "dd", gelu, "") },
+	{ ONNX_CONTRIB("FastGelu", "d|d", gelu, ""), .code = true },
+	{ ONNX_CONTRIB("Gelu", "d", gelu, "") },
+	{ ONNX_CONTRIB("QuickGelu", "d", swish, "alpha:f"), .code = true },
 	{ 0 },
 };

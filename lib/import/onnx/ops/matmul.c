@@ -41,6 +41,12 @@ static uint32_t gemm(struct xnnd_builder *b, const struct onnx_call *c)
 	return onnx_gemm(b, c, c->in[0], c->in[1], c->in[2]);
 }
 
+static uint32_t fused_gemm(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	return onnx_activate(b, c, gemm(b, c), onnx_float(c, "activation_alpha", 0),
+			     onnx_float(c, "activation_beta", 0));
+}
+
 static uint32_t fused_operand(struct xnnd_builder *b, uint32_t x, bool batch_inside, bool transposed)
 {
 	if (batch_inside && onnx_require_rank(b, x, 3, XNND_MAX_RANK))
@@ -56,10 +62,13 @@ static uint32_t fused_matmul(struct xnnd_builder *b, const struct onnx_call *c)
 	return onnx_scale(b, xnnd_build_matmul(b, x, y), onnx_float(c, "alpha", 1));
 }
 
+#define GEMM_ATTRIBUTES "alpha:f beta:f transA:i transB:i "
+
 const struct onnx_operator onnx_matmul_operators[] = {
-	{ ONNX_ROW("Gemm", "dd|d", gemm, "alpha:f beta:f transA:i transB:i") },
+	{ ONNX_ROW("Gemm", "dd|d", gemm, GEMM_ATTRIBUTES) },
 	{ ONNX_ROW("MatMul", "dd", matmul, "") },
-	{ ONNX_ROW("com.microsoft::FusedMatMul", "dd", fused_matmul,
-		   "alpha:f transA:i transB:i transBatchA:i transBatchB:i") },
+	{ ONNX_CONTRIB("FusedGemm", "dd|d", fused_gemm,
+		       GEMM_ATTRIBUTES ONNX_FUSED_ACTIVATION "activation_alpha:f activation_beta:f") },
+	{ ONNX_CONTRIB("FusedMatMul", "dd", fused_matmul, "alpha:f transA:i transB:i transBatchA:i transBatchB:i") },
 	{ 0 },
 };

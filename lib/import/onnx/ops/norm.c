@@ -166,8 +166,8 @@ const struct onnx_operator onnx_norm_operators[] = {
 	{ ONNX_ROW("RMSNormalization", "dd", layer_norm, STASH "axis:i epsilon:f"), .code = true },
 	{ ONNX_ROW("SimplifiedLayerNormalization", "dd", layer_norm, STASH "axis:i epsilon:f"), .code = true },
 	{ ONNX_ROW("Softmax", "d", softmax, "axis:i") },
-	{ ONNX_ROW("com.microsoft::SkipLayerNormalization", "ddd|dd", skip_layer_norm, "epsilon:f"), .n_outputs = 4 },
-	{ ONNX_ROW("com.microsoft::SkipSimplifiedLayerNormalization", "ddd|d", skip_layer_norm, "epsilon:f"),
-	  .code = true, .n_outputs = 4 },
+	{ ONNX_CONTRIB("SkipLayerNormalization", "ddd|dd", skip_layer_norm, "epsilon:f"), .n_outputs = 4 },
+	{ ONNX_CONTRIB("SkipSimplifiedLayerNormalization", "ddd|d", skip_layer_norm, "epsilon:f"), .code = true,
+	  .n_outputs = 4 },
 	{ 0 },
 };

@@ -193,8 +193,8 @@ static uint32_t qlinear_where(struct xnnd_builder *b, const struct onnx_call *c)
 	return quantize_to(b, xnnd_build_select(b, c->in[0], x, y), c->in + 7, c->in[1]);
 }
 
-/* Built as the nodes that it was fused from. Each operand is integers, their scale and their zero point. */
-static uint32_t scaled_integer_matmul(struct xnnd_builder *b, const uint32_t x[3], const uint32_t y[3], uint32_t bias)
+/* Built as the nodes that it was fused from. */
+uint32_t onnx_scaled_integer_matmul(struct xnnd_builder *b, const uint32_t x[3], const uint32_t y[3], uint32_t bias)
 {
 	uint32_t scale = xnnd_build_binary(b, XNND_MUL, x[1], y[1]);
 	uint32_t sums = xnnd_build_integer_matmul(b, x[0], y[0], x[2], y[2]);
@@ -205,8 +205,8 @@ static uint32_t scaled_integer_matmul(struct xnnd_builder *b, const uint32_t x[3
 
 static uint32_t matmul_integer_to_float(struct xnnd_builder *b, const struct onnx_call *c)
 {
-	return scaled_integer_matmul(b, (uint32_t[3]){ c->in[0], c->in[2], c->in[4] },
-				     (uint32_t[3]){ c->in[1], c->in[3], c->in[5] }, c->in[6]);
+	return onnx_scaled_integer_matmul(b, (uint32_t[3]){ c->in[0], c->in[2], c->in[4] },
+					  (uint32_t[3]){ c->in[1], c->in[3], c->in[5] }, c->in[6]);
 }
 
 static uint32_t dynamic_quantize_matmul(struct xnnd_builder *b, const struct onnx_call *c)
@@ -214,7 +214,7 @@ static uint32_t dynamic_quantize_matmul(struct xnnd_builder *b, const struct onn
 	uint32_t x[3];
 
 	xnnd_build_dynamic_quantize(b, c->in[0], x);
-	return scaled_integer_matmul(b, x, c->in + 1, c->in[4]);
+	return onnx_scaled_integer_matmul(b, x, c->in + 1, c->in[4]);
 }
 
 /* From integers [directions, inputs, gates] with scales [directions] or [directions, gates], to LSTM's weights. */
@@ -258,8 +258,8 @@ static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
 					    .block = (int32_t)onnx_positive(b, c, "block_size", 0) };
 	struct xnnd_shape blocks = XNND_SHAPE(n, XNND_DIV_UP(k, params.block));
 
-	if (c->in[4] || (c->in[3] && xnnd_build_dtype(b, c->in[3]) != XNND_U8))
-		return xnnd_build_fail(b, -ENOTSUP, "g_idx and zero points that are not packed are not supported");
+	if (c->in[3] && xnnd_build_dtype(b, c->in[3]) != XNND_U8)
+		return xnnd_build_fail(b, -ENOTSUP, "zero points that are not packed are not supported");
 
 	uint32_t zero = c->in[3] ? unpack_rows(b, c->in[3], n, blocks.dims[1], bits)
 				 : xnnd_build_full(b, XNND_U8, &blocks, 1 << (bits - 1));
@@ -269,8 +269,6 @@ static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
 	return xnnd_build_linear(b, c->in[0], xnnd_build_cast(b, weights, xnnd_build_dtype(b, c->in[0])), c->in[5],
 				 false);
 }
-
-#define CONTRIB(name, inputs, function, attributes) ONNX_ROW("com.microsoft::" name, inputs, function, attributes)
 
 const struct onnx_operator onnx_quantized_operators[] = {
 	{ ONNX_ROW("ConvInteger", "dd|dd", conv_integer, ONNX_CONV_ATTRIBUTES) },
@@ -282,24 +280,25 @@ const struct onnx_operator onnx_quantized_operators[] = {
 	{ ONNX_ROW("QuantizeLinear", "dd|n", quantize_linear,
 		   "axis:i block_size:i output_dtype:Q precision:i=0|1 saturate:i"),
 	  .kind = quantized_kind },
-	{ CONTRIB("DequantizeLinear", "nd|n", dequantize_linear, "axis:i") },
-	{ CONTRIB("DynamicQuantizeLSTM", "ddd|ddddddddd", dynamic_quantize_lstm,
-		  ONNX_RECURRENT_ATTRIBUTES "input_forget:i=0"),
+	{ ONNX_CONTRIB("DequantizeLinear", "nd|n", dequantize_linear, "axis:i") },
+	{ ONNX_CONTRIB("DynamicQuantizeLSTM", "ddd|ddddddddd", dynamic_quantize_lstm,
+		       ONNX_RECURRENT_ATTRIBUTES "input_forget:i=0"),
 	  .code = XNND_CELL_LSTM, .n_outputs = 3 },
-	{ CONTRIB("DynamicQuantizeMatMul", "ddd|dd", dynamic_quantize_matmul, "") },
-	{ CONTRIB("MatMulIntegerToFloat", "dddd|ddd", matmul_integer_to_float, "") },
-	{ CONTRIB("MatMulNBits", "ddd|ddd", matmul_n_bits, "K:i! N:i! accuracy_level:i bits:i=2|4|8 block_size:i!") },
-	{ CONTRIB("QGemm", "dddddd|ddd", qgemm, "alpha:f transA:i transB:i") },
-	{ CONTRIB("QLinearAdd", "dd|dddddd", qlinear_binary, ""), .code = XNND_ADD },
-	{ CONTRIB("QLinearAveragePool", "dd|ddd", qlinear_average_pool,
-		  ONNX_POOL_ATTRIBUTES "channels_last:i count_include_pad:i") },
-	{ CONTRIB("QLinearConcat", "ddddd*", qlinear_concat, "axis:i!") },
-	{ CONTRIB("QLinearGlobalAveragePool", "ddddd", qlinear_average_pool, "channels_last:i"), .code = true },
-	{ CONTRIB("QLinearLeakyRelu", "dd|ddd", qlinear_unary, "alpha:f"), .code = XNND_LEAKY_RELU },
-	{ CONTRIB("QLinearMul", "dd|dddddd", qlinear_binary, ""), .code = XNND_MUL },
-	{ CONTRIB("QLinearSigmoid", "dd|ddd", qlinear_unary, ""), .code = XNND_SIGMOID },
-	{ CONTRIB("QLinearSoftmax", "dd|ddd", qlinear_softmax, "axis:i opset:i!") },
-	{ CONTRIB("QLinearWhere", "ddddddddd", qlinear_where, "") },
-	{ CONTRIB("QuantizeLinear", "dd|n", quantize_linear, "axis:i"), .kind = quantized_kind },
+	{ ONNX_CONTRIB("DynamicQuantizeMatMul", "ddd|dd", dynamic_quantize_matmul, "") },
+	{ ONNX_CONTRIB("MatMulIntegerToFloat", "dddd|ddd", matmul_integer_to_float, "") },
+	{ ONNX_CONTRIB("MatMulNBits", "ddd|dxd", matmul_n_bits,
+		       "K:i! N:i! accuracy_level:i bits:i=2|4|8 block_size:i!") },
+	{ ONNX_CONTRIB("QGemm", "dddddd|ddd", qgemm, "alpha:f transA:i transB:i") },
+	{ ONNX_CONTRIB("QLinearAdd", "dd|dddddd", qlinear_binary, ""), .code = XNND_ADD },
+	{ ONNX_CONTRIB("QLinearAveragePool", "dd|ddd", qlinear_average_pool,
+		       ONNX_POOL_ATTRIBUTES "channels_last:i count_include_pad:i") },
+	{ ONNX_CONTRIB("QLinearConcat", "ddddd*", qlinear_concat, "axis:i!") },
+	{ ONNX_CONTRIB("QLinearGlobalAveragePool", "ddddd", qlinear_average_pool, "channels_last:i"), .code = true },
+	{ ONNX_CONTRIB("QLinearLeakyRelu", "dd|ddd", qlinear_unary, "alpha:f"), .code = XNND_LEAKY_RELU },
+	{ ONNX_CONTRIB("QLinearMul", "dd|dddddd", qlinear_binary, ""), .code = XNND_MUL },
+	{ ONNX_CONTRIB("QLinearSigmoid", "dd|ddd", qlinear_unary, ""), .code = XNND_SIGMOID },
+	{ ONNX_CONTRIB("QLinearSoftmax", "dd|ddd", qlinear_softmax, "axis:i opset:i!") },
+	{ ONNX_CONTRIB("QLinearWhere", "ddddddddd", qlinear_where, "") },
+	{ ONNX_CONTRIB("QuantizeLinear", "dd|n", quantize_linear, "axis:i"), .kind = quantized_kind },
 	{ 0 },
 };
