@@ -9,6 +9,9 @@ EXTRA_DIST += $(python_suites)
 
 c_suites = \
 	tests/test-base \
+	tests/test-ops-index \
+	tests/test-ops-reduce \
+	tests/test-ops-sample \
 	tests/test-proto \
 	tests/test-ring \
 	$(NULL)
@@ -23,6 +26,8 @@ tests_libsupport_la_SOURCES = \
 	tests/support/graphs.c \
 	tests/support/graphs.h \
 	tests/support/main.c \
+	tests/support/naive.c \
+	tests/support/naive.h \
 	tests/support/suite.h \
 	$(NULL)
 
