@@ -213,7 +213,7 @@ START_TEST(scatter_of_a_constant_box_is_a_block_copy)
 	struct test_graph graph = { build_indexing, .inputs = { test_random_tensor(&seed, XNND_F32, &x) } };
 	struct indexing c = { &xnnd_op_scatter_nd, .constant = &graph.inputs[1] };
 	struct test_at start;
-	struct test_result result;
+	struct test_outcome result;
 
 	for (int axis = 0; axis < depth; axis++) {
 		start.i[axis] = test_between(&seed, 0, (int)x.dims[axis] / 2);
@@ -228,7 +228,7 @@ START_TEST(scatter_of_a_constant_box_is_a_block_copy)
 		((int64_t *)graph.inputs[1].data)[i] = start.i[i % depth] + test_position(&indices, i).i[i % depth];
 	assert_ok(test_graph_run(&graph, &result), &result.err);
 	ck_assert_ptr_null(strstr(result.steps, "scatter"));
-	test_result_fini(&result);
+	test_outcome_fini(&result);
 	test_assert_naive(&graph, XNND_F32, &x, scattered, 0);
 }
 END_TEST

@@ -52,11 +52,11 @@ double test_tolerance(enum xnnd_dtype dtype)
 
 static void assert_gives(const struct test_graph *graph, const struct xnnd_tensor *want, double tolerance)
 {
-	struct test_result result;
+	struct test_outcome result;
 
 	assert_ok(test_graph_run(graph, &result), &result.err);
 	test_assert_close(&result.outputs[0], want, tolerance);
-	test_result_fini(&result);
+	test_outcome_fini(&result);
 }
 
 void test_assert_naive(struct test_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
@@ -88,9 +88,9 @@ void test_assert_refused(test_graph_fn *build, const struct test_refusal *refusa
 		.context = &refusal->number,
 		.inputs = { { XNND_F32, XNND_SHAPE(2, 3, 4), x }, { XNND_I64, XNND_SHAPE(2), indices } },
 	};
-	struct test_result result;
+	struct test_outcome result;
 
 	ck_assert_msg(test_graph_run(&graph, &result) < 0, "case %d was accepted", refusal->number);
 	ck_assert_msg(strstr(result.err.message, refusal->words), "case %d: %s", refusal->number, result.err.message);
-	test_result_fini(&result);
+	test_outcome_fini(&result);
 }
