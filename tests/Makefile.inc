@@ -1,6 +1,6 @@
 # A C suite is tests/test-NAME.c, which defines test_suite(). It links LDADD unless it says otherwise.
 # A Python suite is a unittest file that drives the built programs; $XNND_BUILD says where they are.
-LDADD = tests/libsupport.la lib/libcore.la lib/libbase.la $(CHECK_LIBS)
+LDADD = tests/libsupport.la lib/libcore.la lib/libbase.la $(XNNPACK_LIBS) $(CHECK_LIBS)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 AM_TESTS_ENVIRONMENT = export XNND_BUILD='$(abs_top_builddir)' XNND_SOURCE='$(abs_top_srcdir)' \
