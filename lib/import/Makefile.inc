@@ -7,4 +7,5 @@ lib_libcore_la_SOURCES += \
 	$(NULL)
 
 include lib/import/onnx/Makefile.inc
+include lib/import/pte/Makefile.inc
 include lib/import/tflite/Makefile.inc

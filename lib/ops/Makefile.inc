@@ -49,6 +49,8 @@ lib_libcore_la_SOURCES += \
 	%D%/scalar.h \
 	%D%/signal.c \
 	%D%/signal.h \
+	%D%/unpack.c \
+	%D%/unpack.h \
 	%D%/update-slice.c \
 	%D%/walk.c \
 	%D%/walk.h \

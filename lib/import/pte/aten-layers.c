@@ -1,0 +1,130 @@
+/* aten-layers.c: matrix products, softmax and the norms. The norms' saved statistics serve training, and are not made.
+ */
+#include "lib/import/pte/aten.h"
+#include "lib/ops/elementwise.h"
+#include "lib/ops/matmul.h"
+#include "lib/ops/movement.h"
+#include "lib/ops/norm.h"
+#include "lib/ops/reduce.h"
+
+static uint32_t operand(const struct xnnd_aten *c, uint32_t index)
+{
+	return xnnd_aten_operand(c, index, xnnd_aten_work_type(c));
+}
+
+static uint32_t matmul(const struct xnnd_aten *c)
+{
+	return xnnd_build_matmul(c->b, operand(c, 0), operand(c, 1));
+}
+
+static uint32_t linear(const struct xnnd_aten *c)
+{
+	return xnnd_build_linear(c->b, operand(c, 0), operand(c, 1), operand(c, 2), false);
+}
+
+/* beta * bias + alpha * x @ y */
+static uint32_t addmm(const struct xnnd_aten *c)
+{
+	struct xnnd_builder *b = c->b;
+	uint32_t bias = operand(c, 0), x = operand(c, 1), y = operand(c, 2);
+	double beta = xnnd_aten_double(c, 3, 1), alpha = xnnd_aten_double(c, 4, 1);
+
+	if (beta != 1)
+		bias = xnnd_build_binary_scalar(b, XNND_MUL, bias, beta);
+	if (alpha == 1 && beta != 0 && xnnd_aten_work_type(c) == XNND_F32 && xnnd_build_is_constant(b, y) &&
+	    xnnd_shape_equal(xnnd_build_shape(b, bias), &XNND_SHAPE(xnnd_build_shape(b, y)->dims[1])))
+		return xnnd_build_linear(b, x, xnnd_build_move_axis(b, y, 0, 1), bias, false);
+
+	uint32_t product = xnnd_build_matmul(b, x, y);
+
+	if (alpha != 1)
+		product = xnnd_build_binary_scalar(b, XNND_MUL, product, alpha);
+	return beta == 0 ? product : xnnd_build_binary(b, XNND_ADD, product, bias);
+}
+
+/* The product of three tensors, each with new axes where its list says, summed over a fourth list: nn.Bilinear. */
+static uint32_t trilinear(const struct xnnd_aten *c)
+{
+	uint32_t product = XNND_NO_VALUE;
+
+	for (uint32_t i = 0; i < 3; i++) {
+		struct xnnd_shape added = xnnd_aten_shape(c, 3 + i);
+		uint32_t x = operand(c, i);
+		int rank = xnnd_build_rank(c->b, x) + added.rank;
+
+		for (int k = 0; k < added.rank; k++)
+			x = xnnd_build_unsqueeze(c->b, x, xnnd_build_axis(c->b, added.dims[k], rank));
+		product = i ? xnnd_build_binary(c->b, XNND_MUL, product, x) : x;
+	}
+	return xnnd_build_reduce(c->b, XNND_REDUCE_SUM, product, xnnd_aten_axes(c, 6, product), false);
+}
+
+static uint32_t softmax(const struct xnnd_aten *c)
+{
+	uint32_t x = operand(c, 0);
+
+	return xnnd_build_softmax(c->b, x, xnnd_aten_axis(c, 1, x), c->variant);
+}
+
+static uint32_t layer_norm(const struct xnnd_aten *c)
+{
+	uint32_t x = operand(c, 0);
+	struct xnnd_layer_norm_params params = {
+		.axis = xnnd_build_axis(c->b, -xnnd_aten_shape(c, 1).rank, xnnd_build_rank(c->b, x)),
+		.epsilon = (float)xnnd_aten_double(c, 4, 0),
+	};
+
+	return xnnd_build_layer_norm(c->b, x, &params, operand(c, 2), operand(c, 3));
+}
+
+static uint32_t group_norm(const struct xnnd_aten *c)
+{
+	return xnnd_build_group_norm(c->b, operand(c, 0), xnnd_aten_int(c, 6, 0), (float)xnnd_aten_double(c, 7, 0),
+				     operand(c, 1), operand(c, 2));
+}
+
+static uint32_t batch_norm(const struct xnnd_aten *c)
+{
+	float epsilon = (float)xnnd_aten_double(c, c->n_args - 1, 0);
+
+	xnnd_aten_need(c, !xnnd_aten_int(c, 5, 0), "evaluation mode: call eval() before the export");
+	return xnnd_build_batch_norm(c->b, operand(c, 0), operand(c, 3), operand(c, 4), epsilon, operand(c, 1),
+				     operand(c, 2));
+}
+
+/* With the batch's own statistics. Instance norm arrives as this, over a batch of one. */
+static uint32_t batch_norm_without_statistics(const struct xnnd_aten *c)
+{
+	uint32_t x = xnnd_build_unsqueeze(c->b, xnnd_build_move_axis(c->b, operand(c, 0), 1, 0), 0);
+	uint32_t y = xnnd_build_group_norm(c->b, x, xnnd_build_shape(c->b, x)->dims[1],
+					   (float)xnnd_aten_double(c, 5, 0), operand(c, 1), operand(c, 2));
+
+	return xnnd_build_move_axis(c->b, xnnd_build_squeeze(c->b, y, 0), 0, 1);
+}
+
+static uint32_t dropout(const struct xnnd_aten *c)
+{
+	uint32_t x = xnnd_aten_tensor(c, 0);
+
+	xnnd_aten_need(c, !xnnd_aten_int(c, 2, 1) || xnnd_aten_double(c, 1, 0) == 0,
+		       "evaluation mode: call eval() before the export");
+	xnnd_aten_set(c, 1, xnnd_build_full(c->b, XNND_BOOL, xnnd_build_shape(c->b, x), 1));
+	return x;
+}
+
+const struct xnnd_aten_op xnnd_aten_layers[] = {
+	{ "aten::_log_softmax.out", "Tn_", softmax, true },
+	{ "aten::_native_batch_norm_legit.no_stats_out", "Ttt__n", batch_norm_without_statistics, 0 },
+	{ "aten::_native_batch_norm_legit.out", "TttTTn_n", batch_norm, 0 },
+	{ "aten::_native_batch_norm_legit_no_training.out", "TttTT_n", batch_norm, 0 },
+	{ "aten::_softmax.out", "Tn_", softmax, false },
+	{ "aten::_trilinear.out", "TTTNNNN_", trilinear, 0 },
+	{ "aten::addmm.out", "TTTnn", addmm, 0 },
+	{ "aten::bmm.out", "TT", matmul, 0 },
+	{ "aten::linear.out", "TTt", linear, 0 },
+	{ "aten::mm.out", "TT", matmul, 0 },
+	{ "aten::native_dropout.out", "Tnn", dropout, 0 },
+	{ "aten::native_group_norm.out", "Ttt___nn", group_norm, 0 },
+	{ "aten::native_layer_norm.out", "TNttn", layer_norm, 0 },
+	{ 0 },
+};
