@@ -81,8 +81,8 @@ static size_t cache_insert(void *context, const struct xnn_weights_cache_look_up
 	if (data && data == delegate->reserved) {
 		offset = hold(delegate, xnnd_pool_add(delegate->pool, key_for(delegate, key), data, size));
 		delegate->reserved = NULL;
-	} else if (data) {
-		offset = (size_t)data; /* what a look-up gave */
+	} else { /* after a look-up that found them, a convolution passes NULL */
+		offset = data ? (size_t)data : cache_look_up(context, key);
 	}
 	delegate->out_of_memory |= offset == NOT_FOUND;
 	return offset;
