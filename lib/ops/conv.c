@@ -141,45 +141,52 @@ static const char *run_deconv(const struct xnnd_call *call)
 	return run_definition(call, true);
 }
 
-static bool has_constant_weights(const struct xnnd_call *call)
+bool xnnd_conv_can_lower(const struct xnnd_window *w, bool transposed)
 {
-	return call->in[WEIGHTS].data && (!call->in[BIAS].dtype || call->in[BIAS].data);
-}
-
-static bool lower_conv(const struct xnnd_call *call, struct xnnd_lowering *l)
-{
-	const struct xnnd_conv_params *p = call->params;
-	const struct xnnd_window *w = &p->window;
-	const int64_t *dims = call->in[WEIGHTS].shape.dims;
-	uint32_t x = xnnd_lower_input(l, X, NULL), weights = xnnd_lower_input(l, WEIGHTS, NULL);
-	uint32_t bias = xnnd_lower_input(l, BIAS, NULL), out = xnnd_lower_output(l, 0, NULL);
-
-	return has_constant_weights(call) && xnnd_window_extent(w, 0) <= INT32_MAX &&
-	       xnnd_window_extent(w, 1) <= INT32_MAX &&
-	       XNND_LOWER(l, xnn_define_convolution_2d(l->subgraph, w->before[0], w->after[1], w->after[0],
-						       w->before[1], w->size[0], w->size[1], w->stride[0], w->stride[1],
-						       w->dilation[0], w->dilation[1], p->groups, dims[3],
-						       dims[0] / p->groups, p->min, p->max, x, weights, bias, out, 0));
-}
-
-static bool lower_deconv(const struct xnnd_call *call, struct xnnd_lowering *l)
-{
-	const struct xnnd_conv_params *p = call->params;
-	const struct xnnd_window *w = &p->window;
-	const int64_t *dims = call->in[WEIGHTS].shape.dims;
-	uint32_t x = xnnd_lower_input(l, X, NULL), weights = xnnd_lower_input(l, WEIGHTS, NULL);
-	uint32_t bias = xnnd_lower_input(l, BIAS, NULL), out = xnnd_lower_output(l, 0, NULL);
-
 	for (int axis = 0; axis < 2; axis++)
-		if (w->before[axis] < 0 || -w->after[axis] >= w->stride[axis] ||
-		    xnnd_window_extent(w, axis) > INT32_MAX)
+		if (xnnd_window_extent(w, axis) > INT32_MAX ||
+		    (transposed && (w->before[axis] < 0 || -w->after[axis] >= w->stride[axis])))
 			return false;
-	return has_constant_weights(call) &&
-	       XNND_LOWER(l, xnn_define_deconvolution_2d(
+	return true;
+}
+
+bool xnnd_conv_define(struct xnnd_lowering *l, const struct xnnd_conv_params *p, bool transposed, const uint32_t ids[4])
+{
+	const struct xnnd_window *w = &p->window;
+	const int64_t *dims = l->call->in[WEIGHTS].shape.dims;
+
+	if (!l->call->in[WEIGHTS].data || (l->call->in[BIAS].dtype && !l->call->in[BIAS].data) ||
+	    !xnnd_conv_can_lower(w, transposed))
+		return false;
+	if (!transposed)
+		return XNND_LOWER(l, xnn_define_convolution_2d(l->subgraph, w->before[0], w->after[1], w->after[0],
+							       w->before[1], w->size[0], w->size[1], w->stride[0],
+							       w->stride[1], w->dilation[0], w->dilation[1], p->groups,
+							       dims[3], dims[0] / p->groups, p->min, p->max, ids[0],
+							       ids[1], ids[2], ids[3], 0));
+	return XNND_LOWER(l, xnn_define_deconvolution_2d(
 				     l->subgraph, w->before[0], XNND_MAX(w->after[1], 0), XNND_MAX(w->after[0], 0),
 				     w->before[1], XNND_MAX(-w->after[0], 0), XNND_MAX(-w->after[1], 0), w->size[0],
 				     w->size[1], w->stride[0], w->stride[1], w->dilation[0], w->dilation[1], p->groups,
-				     dims[3], dims[0] / p->groups, p->min, p->max, x, weights, bias, out, 0));
+				     dims[3], dims[0] / p->groups, p->min, p->max, ids[0], ids[1], ids[2], ids[3], 0));
+}
+
+static bool lower_floats(struct xnnd_lowering *l, bool transposed)
+{
+	uint32_t ids[] = { xnnd_lower_input(l, X, NULL), xnnd_lower_input(l, WEIGHTS, NULL),
+			   xnnd_lower_input(l, BIAS, NULL), xnnd_lower_output(l, 0, NULL) };
+
+	return xnnd_conv_define(l, l->call->params, transposed, ids);
+}
+
+static bool lower_conv(const struct xnnd_call *call XNND_UNUSED, struct xnnd_lowering *l)
+{
+	return lower_floats(l, false);
+}
+
+static bool lower_deconv(const struct xnnd_call *call XNND_UNUSED, struct xnnd_lowering *l)
+{
+	return lower_floats(l, true);
 }
 
 static uint64_t count_conv(const struct xnnd_call *call)

@@ -30,3 +30,8 @@ struct xnnd_conv_params {
 };
 
 extern const struct xnnd_op xnnd_op_conv, xnnd_op_deconv;
+
+/* For the lower hooks of convolutions of any type. @ids are XNNPACK's for x, the weights, the bias and the result. */
+bool xnnd_conv_can_lower(const struct xnnd_window *window, bool transposed);
+bool xnnd_conv_define(struct xnnd_lowering *lowering, const struct xnnd_conv_params *params, bool transposed,
+		      const uint32_t ids[4]);
