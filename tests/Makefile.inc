@@ -13,6 +13,8 @@ c_suites = \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
 	tests/test-proto \
+	tests/test-qconv \
+	tests/test-quantize \
 	tests/test-ring \
 	$(NULL)
 
@@ -28,6 +30,8 @@ tests_libsupport_la_SOURCES = \
 	tests/support/main.c \
 	tests/support/naive.c \
 	tests/support/naive.h \
+	tests/support/quantized.c \
+	tests/support/quantized.h \
 	tests/support/suite.h \
 	$(NULL)
 

@@ -6,6 +6,8 @@ lib_libcore_la_SOURCES += \
 	%D%/map.h \
 	%D%/norm.h \
 	%D%/pooling.h \
+	%D%/qdepthwise.h \
+	%D%/qgemm.h \
 	%D%/quantize.h \
 	%D%/reduce.h \
 	%D%/resample.h \
@@ -22,6 +24,8 @@ vector_sources = \
 	%D%/map.c \
 	%D%/norm.c \
 	%D%/pooling.c \
+	%D%/qdepthwise.c \
+	%D%/qgemm.c \
 	%D%/quantize.c \
 	%D%/reduce.c \
 	%D%/resample.c \

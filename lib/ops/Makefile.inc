@@ -37,6 +37,13 @@ lib_libcore_la_SOURCES += \
 	%D%/pad.h \
 	%D%/pooling.c \
 	%D%/pooling.h \
+	%D%/qconv-depthwise.c \
+	%D%/qconv-gemm.c \
+	%D%/qconv-packed.c \
+	%D%/qconv.c \
+	%D%/qconv.h \
+	%D%/qelementwise.c \
+	%D%/qelementwise.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
 	%D%/recurrent.c \

@@ -14,11 +14,6 @@ enum {
 	ZERO
 };
 
-static bool is_byte(enum xnnd_dtype dtype)
-{
-	return dtype == XNND_I8 || dtype == XNND_U8;
-}
-
 bool xnnd_quant_range(const struct xnnd_quant_params *params, int64_t range[2])
 {
 	size_t bits = 8 * xnnd_dtype_size(params->dtype);
@@ -137,8 +132,8 @@ static void quantize_run(const struct xnnd_call *call, const struct run *run)
 {
 	const float *x = call->src[X];
 
-	if (is_byte(call->out->dtype)) {
-		struct xnnd_affine affine = { run->scale, (int32_t)run->zero, (int32_t)run->range[0],
+	if (xnnd_is_byte(call->out->dtype)) {
+		struct xnnd_affine affine = { call->out->dtype, run->scale, (int32_t)run->zero, (int32_t)run->range[0],
 					      (int32_t)run->range[1] };
 
 		xnnd_quantize_kernels()->quantize((uint8_t *)call->dst[0] + run->first, x + run->first, run->n,
@@ -158,8 +153,8 @@ static void dequantize_run(const struct xnnd_call *call, const struct run *run)
 	enum xnnd_dtype dtype = call->in[X].dtype;
 	float *y = call->dst[0];
 
-	if (is_byte(dtype)) {
-		struct xnnd_affine affine = xnnd_affine_of(dtype == XNND_I8, run->scale, (int32_t)run->zero);
+	if (xnnd_is_byte(dtype)) {
+		struct xnnd_affine affine = xnnd_affine_of(dtype, run->scale, (int32_t)run->zero);
 
 		xnnd_quantize_kernels()->dequantize(y + run->first, (const uint8_t *)call->src[X] + run->first, run->n,
 						    &affine);
@@ -273,7 +268,7 @@ static const char *run_dynamic_quantize(const struct xnnd_call *call)
 {
 	const struct xnnd_quantize_kernels *kernels = xnnd_quantize_kernels();
 	size_t count = xnnd_shape_count(&call->in[X].shape);
-	struct xnnd_affine affine = xnnd_affine_of(false, 1, 0);
+	struct xnnd_affine affine = xnnd_affine_of(XNND_U8, 1, 0);
 	float range[2];
 
 	kernels->range(call->src[X], count, range);
@@ -305,7 +300,7 @@ static uint32_t build_centred(struct xnnd_builder *b, uint32_t x, uint32_t zero,
 {
 	struct xnnd_shape shape = *xnnd_build_shape(b, x), along = { 0 };
 
-	if (!is_byte(xnnd_build_dtype(b, x)) ||
+	if (!xnnd_is_byte(xnnd_build_dtype(b, x)) ||
 	    (zero != XNND_NO_VALUE && xnnd_build_dtype(b, zero) != xnnd_build_dtype(b, x)))
 		return xnnd_build_fail(b, -EINVAL, "an operand and its zero point must both be int8 or both uint8");
 	x = xnnd_build_cast(b, x, dtype);

@@ -1,6 +1,7 @@
 #include "lib/passes/passes.h"
 
 static xnnd_pass_fn *const passes[] = {
+	xnnd_pass_quantized,
 	xnnd_pass_tune,
 };
 

@@ -12,5 +12,7 @@ struct xnnd_pass_report {
 int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *options, struct xnnd_pass_report *report,
 		  struct xnnd_error *err);
 
+/* Turns float operators between dequantize and quantize into integer ones. */
+xnnd_pass_fn xnnd_pass_quantized;
 /* Lets each operator choose its kernel, and merges movement into copies. It comes last. */
 xnnd_pass_fn xnnd_pass_tune;

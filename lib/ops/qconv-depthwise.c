@@ -1,0 +1,156 @@
+/* qconv-depthwise.c: a quantised convolution with one channel in each group, on the kernels of qdepthwise.h. */
+#include <string.h>
+
+#include "lib/kernels/qdepthwise.h"
+#include "lib/ops/qconv.h"
+
+#define MAX_TAPS 1024
+#define TASK_FLOPS 100000 /* less is not worth handing to another thread */
+
+struct setup {
+	struct xnnd_qdepthwise conv;
+	xnnd_qdepthwise_fn *row;
+	size_t out_height, n_rows, rows_per_task;
+};
+
+static size_t taps_of(const struct xnnd_qconv_packed *packed)
+{
+	return (size_t)(packed->params.conv.window.size[0] * packed->params.conv.window.size[1]);
+}
+
+static size_t packed_bytes(const struct xnnd_qconv_packed *packed)
+{
+	size_t channels = (size_t)XNND_ROUND_UP(packed->outputs, packed->lanes * XNND_QDEPTHWISE_BLOCKS);
+
+	return channels * (1 + taps_of(packed)) * sizeof(float);
+}
+
+static bool slides(const struct xnnd_qconv_packed *packed)
+{
+	const struct xnnd_window *w = &packed->params.conv.window;
+
+	return (w->size[0] == 3 || w->size[0] == 5) && w->size[1] == w->size[0] && w->stride[1] <= 2 &&
+	       w->dilation[1] == 1 && packed->outputs >= packed->lanes;
+}
+
+static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	return xnnd_qconv_infer_pack(packed_bytes(call->params), out);
+}
+
+static const char *run_pack(const struct xnnd_call *call)
+{
+	const struct xnnd_qconv_packed *packed = call->params;
+	size_t lanes = (size_t)packed->lanes, channels = (size_t)packed->outputs, taps = taps_of(packed);
+	float *block = memset(call->dst[0], 0, packed_bytes(packed));
+
+	for (size_t start = 0; start < channels; start += lanes, block += (1 + taps) * lanes) {
+		size_t first = slides(packed) ? XNND_MIN(start, channels - lanes) : start;
+
+		for (size_t lane = 0; lane < lanes && first + lane < channels; lane++) {
+			struct xnnd_qconv_channel channel = xnnd_qconv_channel_at(call, first + lane);
+
+			for (size_t tap = 0; tap < taps; tap++) {
+				float weight = (float)(((channel.weights[tap] ^ channel.flip) - channel.offset) *
+						       channel.scale);
+
+				block[(1 + tap) * lanes + lane] = weight;
+				channel.bias -= (double)weight * packed->params.in.zero;
+			}
+			block[lane] = (float)channel.bias;
+		}
+	}
+	return NULL;
+}
+
+static const struct xnnd_op pack_op = {
+	.name = "qdepthwise_pack",
+	.min_inputs = 4,
+	.max_inputs = 4,
+	.params_size = sizeof(struct xnnd_qconv_packed),
+	.infer = infer_pack,
+	.kernel = run_pack,
+};
+
+static int infer_depthwise(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
+{
+	return xnnd_qconv_infer_packed(call, packed_bytes(call->params), out, err);
+}
+
+static int prepare_depthwise(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	const struct xnnd_qdepthwise_kernels *kernels = xnnd_qdepthwise_kernels();
+	const struct xnnd_qconv_packed *packed = call->params;
+	const struct xnnd_window *w = &packed->params.conv.window;
+	const struct xnnd_shape *in = &call->in[0].shape, *out = &call->out->shape;
+	size_t blank_bytes = xnnd_shape_span(in, 2, 4) + XNND_TENSOR_TAIL;
+	struct setup *setup = xnnd_region_alloc(prepared->region, 1, sizeof(*setup));
+	uint8_t *blank = xnnd_region_alloc(prepared->region, blank_bytes, 1);
+
+	if (!setup || !blank)
+		return -ENOMEM;
+	setup->conv = (struct xnnd_qdepthwise){ .blank = memset(blank, packed->params.in.zero, blank_bytes),
+						.channels = (size_t)packed->outputs,
+						.out_width = (size_t)out->dims[2],
+						.in = packed->params.in,
+						.out = packed->params.out };
+	for (int axis = 0; axis < 2; axis++) {
+		setup->conv.extent[axis] = (size_t)in->dims[1 + axis];
+		setup->conv.size[axis] = (size_t)w->size[axis];
+		setup->conv.stride[axis] = (size_t)w->stride[axis];
+		setup->conv.dilation[axis] = (size_t)w->dilation[axis];
+		setup->conv.before[axis] = (size_t)w->before[axis];
+	}
+	setup->row = slides(packed) ? kernels->slide[w->size[0] == 5][w->stride[1] == 2] : kernels->any_window;
+	setup->out_height = (size_t)out->dims[1];
+	setup->n_rows = setup->rows_per_task = xnnd_shape_span(out, 0, 2);
+	if (call->n_threads > 1 && xnnd_qconv_count_packed(call) >= 2 * TASK_FLOPS)
+		setup->rows_per_task = XNND_DIV_UP(setup->n_rows, call->n_threads);
+	prepared->setup = setup;
+	return 0;
+}
+
+static void run_rows(const void *context, size_t thread XNND_UNUSED, size_t task)
+{
+	const struct xnnd_call *call = context;
+	const struct setup *setup = call->setup;
+	struct xnnd_qdepthwise conv = setup->conv;
+	size_t row = task * setup->rows_per_task, end = XNND_MIN(row + setup->rows_per_task, setup->n_rows);
+	size_t image_bytes = conv.extent[0] * conv.extent[1] * conv.channels;
+
+	conv.weights = call->src[1];
+	for (; row < end; row++)
+		setup->row(&conv, (uint8_t *)call->dst[0] + row * conv.out_width * conv.channels,
+			   (const uint8_t *)call->src[0] + row / setup->out_height * image_bytes,
+			   row % setup->out_height);
+}
+
+static const char *run_depthwise(const struct xnnd_call *call)
+{
+	const struct setup *setup = call->setup;
+
+	xnnd_call_tasks(call, run_rows, call, XNND_DIV_UP(setup->n_rows, setup->rows_per_task));
+	return NULL;
+}
+
+static const struct xnnd_op depthwise_op = {
+	.name = "qdepthwise",
+	.min_inputs = 2,
+	.max_inputs = 3,
+	.params_size = sizeof(struct xnnd_qconv_packed),
+	.infer = infer_depthwise,
+	.prepare = prepare_depthwise,
+	.kernel = run_depthwise,
+	.flops = xnnd_qconv_count_packed,
+};
+
+uint32_t xnnd_qconv_build_depthwise(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
+{
+	struct xnnd_qconv_packed packed = xnnd_qconv_packed_from(call, xnnd_qdepthwise_kernels()->lanes);
+	const struct xnnd_qconv_params *p = &packed.params;
+
+	if (p->transposed || packed.depth != 1 || packed.outputs != p->conv.groups || p->out.dtype == XNND_F32 ||
+	    in[XNND_QCONV_X_ZERO] || taps_of(&packed) > MAX_TAPS || packed_bytes(&packed) > XNND_MAX_ELEMENTS)
+		return XNND_NO_VALUE;
+	return xnnd_qconv_build_packed(b, &pack_op, &depthwise_op, &packed, in);
+}

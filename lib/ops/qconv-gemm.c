@@ -1,0 +1,408 @@
+/*
+ * qconv-gemm.c: a quantised convolution on the kernels of qgemm.h. Each task widens a band of rows and multiplies it.
+ *
+ * What an output pixel reads is a number of equally long runs of neighbouring elements. A run of odd length ends with
+ * a pair whose second weight is zero.
+ */
+#include <math.h>
+#include <string.h>
+
+#include "lib/kernels/qgemm.h"
+#include "lib/ops/qconv.h"
+
+#define BAND_BYTES 20000 /* with its output, it should stay in the first cache */
+#define MIN_BAND_PIXELS 48
+#define MIN_GROUP_COLUMNS 4
+#define MAX_BAND_ELEMENTS 0x1p26
+#define MAX_WIDE_WEIGHTS 65536 /* wide weights are a little faster, and twice the size */
+#define TASK_FLOPS 200000      /* less is not worth handing to another thread */
+#define SLACK 128	       /* bytes behind a band, for whole vectors */
+
+struct geometry {
+	struct xnnd_window window;
+	size_t images, height, width, channels, padded_width, out_height, out_width;
+	size_t band_height; /* in rows of output */
+};
+
+struct setup {
+	const struct xnnd_qgemm_kernels *kernels;
+	struct geometry geometry;
+	struct xnnd_qgemm gemm;
+	size_t n_bands, n_shares;	    /* each band's panels are cut into shares, for threads */
+	size_t group_columns, group_panels; /* in each group */
+	size_t sums_offset, scales_offset, thread_bytes;
+	float levels; /* the magnitude that floats are rounded to */
+	bool is_pointwise;
+};
+
+static size_t terms_of(const struct xnnd_qconv_packed *packed)
+{
+	return (size_t)(packed->params.conv.window.size[0] * packed->params.conv.window.size[1] * packed->depth);
+}
+
+static size_t pairs_of(const struct xnnd_qconv_packed *packed)
+{
+	return terms_of(packed) / (size_t)packed->run * (size_t)XNND_DIV_UP(packed->run, 2);
+}
+
+static size_t panel_bytes(const struct xnnd_qconv_packed *packed)
+{
+	return (size_t)packed->lanes * (3 * sizeof(float) + pairs_of(packed) * (packed->is_wide ? 4 : 2));
+}
+
+static size_t group_panels(const struct xnnd_qconv_packed *packed)
+{
+	return (size_t)XNND_DIV_UP(packed->outputs / packed->params.conv.groups, packed->lanes);
+}
+
+static size_t packed_bytes(const struct xnnd_qconv_packed *packed)
+{
+	return (size_t)packed->params.conv.groups * group_panels(packed) * panel_bytes(packed);
+}
+
+static void pack_column(const struct xnnd_qconv_packed *packed, uint8_t *panel, size_t column,
+			struct xnnd_qconv_channel channel)
+{
+	size_t columns = (size_t)packed->lanes, run = (size_t)packed->run, is_high = column >= columns / 2;
+	uint8_t shift = is_high ? 128 : 0, *weights = panel + 3 * sizeof(float) * columns;
+	int16_t *wide = (int16_t *)weights + 2 * column;
+	uint8_t *narrow = weights + 4 * (column % (columns / 2)) + is_high;
+
+	((float *)panel)[column] = (float)channel.scale;
+	((float *)panel)[columns + column] = (float)channel.bias;
+	((int32_t *)panel)[2 * columns + column] = channel.offset - shift;
+	for (size_t start = 0, terms = terms_of(packed), at = 0; start < terms; start += run) {
+		for (size_t i = 0; i < run; i += 2, at += 2 * columns) {
+			uint8_t first = channel.weights[start + i] ^ channel.flip;
+			uint8_t second = i + 1 < run ? channel.weights[start + i + 1] ^ channel.flip : channel.offset;
+
+			if (packed->is_wide) {
+				wide[at] = (int16_t)(first - channel.offset);
+				wide[at + 1] = (int16_t)(second - channel.offset);
+			} else {
+				narrow[at] = first ^ shift;
+				narrow[at + 2] = second ^ shift;
+			}
+		}
+	}
+}
+
+static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	return xnnd_qconv_infer_pack(packed_bytes(call->params), out);
+}
+
+static const char *run_pack(const struct xnnd_call *call)
+{
+	const struct xnnd_qconv_packed *packed = call->params;
+	size_t per_group = (size_t)(packed->outputs / packed->params.conv.groups), columns = (size_t)packed->lanes;
+	uint8_t *panels = memset(call->dst[0], 0, packed_bytes(packed));
+
+	for (size_t o = 0; o < (size_t)packed->outputs; o++) {
+		size_t panel = o / per_group * group_panels(packed) + o % per_group / columns;
+
+		pack_column(packed, panels + panel * panel_bytes(packed), o % per_group % columns,
+			    xnnd_qconv_channel_at(call, o));
+	}
+	return NULL;
+}
+
+static const struct xnnd_op pack_op = {
+	.name = "qgemm_pack",
+	.min_inputs = 4,
+	.max_inputs = 4,
+	.params_size = sizeof(struct xnnd_qconv_packed),
+	.infer = infer_pack,
+	.kernel = run_pack,
+};
+
+static size_t band_inputs(const struct geometry *g, size_t rows)
+{
+	return (rows - 1) * (size_t)g->window.stride[0] + (size_t)xnnd_window_extent(&g->window, 0);
+}
+
+static size_t choose_band_height(const struct geometry *g, size_t out_row_bytes)
+{
+	double row_bytes = 2.0 * (double)g->window.stride[0] * (double)g->padded_width * (double)g->channels;
+	size_t rows = (size_t)(BAND_BYTES / (row_bytes + (double)out_row_bytes));
+	size_t unit = g->out_width % 3 ? 3 : 1; /* of rows that make whole tiles */
+
+	unit *= g->out_width % 2 ? 2 : 1;
+	rows = XNND_MAX(rows, XNND_DIV_UP(MIN_BAND_PIXELS, g->out_width));
+	/* Neighbouring bands widen some rows twice; keep those to a half. */
+	rows = XNND_MAX(rows, (size_t)(xnnd_window_extent(&g->window, 0) / g->window.stride[0]));
+	rows = XNND_DIV_UP(g->out_height, XNND_MAX(g->out_height / rows, 1));
+	return XNND_MIN(XNND_ROUND_UP(rows, unit), g->out_height);
+}
+
+/* Bands are cut between rows, so a single row, or pixels that need no neighbours, are stood on end. */
+static struct geometry find_geometry(const struct xnnd_qconv_params *p, const struct xnnd_shape *in,
+				     const struct xnnd_tensor *out)
+{
+	const struct xnnd_window *w = &p->conv.window;
+	struct geometry g = {
+		*w, (size_t)in->dims[0], (size_t)in->dims[1], (size_t)in->dims[2], (size_t)in->dims[3], 0, 0, 0, 0
+	};
+
+	if (xnnd_qconv_is_pointwise(p)) {
+		g.height = xnnd_shape_span(in, 0, 3);
+		g.images = g.width = 1;
+	} else if (g.height == 1 && w->size[0] == 1 && !w->before[0] && !w->after[0]) {
+		g.window = (struct xnnd_window){
+			{ w->size[1], 1 }, { w->stride[1], 1 }, { w->dilation[1], 1 }, { w->before[1] }, { w->after[1] }
+		};
+		g.height = g.width;
+		g.width = 1;
+	}
+	g.padded_width = g.width + (size_t)(g.window.before[1] + g.window.after[1]);
+	g.out_height = (size_t)xnnd_window_positions(&g.window, 0, (int64_t)g.height);
+	g.out_width = (size_t)xnnd_window_positions(&g.window, 1, (int64_t)g.width);
+	g.band_height = choose_band_height(&g, g.out_width * (size_t)out->shape.dims[3] * xnnd_dtype_size(out->dtype));
+	return g;
+}
+
+static int64_t find_run(const struct geometry *g, int64_t depth)
+{
+	const struct xnnd_window *w = &g->window;
+
+	if ((size_t)depth != g->channels || (w->size[1] > 1 && w->dilation[1] > 1))
+		return depth;
+	if (g->padded_width != (size_t)w->size[1] || w->dilation[0] > 1)
+		return w->size[1] * depth;
+	return w->size[0] * w->size[1] * depth;
+}
+
+static int infer_gemm(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
+{
+	return xnnd_qconv_infer_packed(call, packed_bytes(call->params), out, err);
+}
+
+/* Gives each thread work: shares of the weights if there are few bands, else more bands. */
+static void share_out(const struct xnnd_call *call, struct setup *s, size_t n_panels)
+{
+	struct geometry *g = &s->geometry;
+	size_t threads = XNND_MIN(call->n_threads, xnnd_qconv_count_packed(call) / TASK_FLOPS);
+
+	s->n_shares = 1;
+	if (threads < 2 || g->images * XNND_DIV_UP(g->out_height, g->band_height) >= 4 * threads)
+		return;
+	if (n_panels >= 2 * threads)
+		s->n_shares = threads;
+	else
+		g->band_height =
+			XNND_DIV_UP(g->out_height, XNND_ROUND_UP(XNND_DIV_UP(g->out_height, g->band_height), threads));
+}
+
+static bool make_tables(const struct xnnd_qconv_packed *packed, struct setup *s, struct xnnd_region *region)
+{
+	const struct geometry *g = &s->geometry;
+	const struct xnnd_window *w = &g->window;
+	size_t pixels = g->band_height * g->out_width, pitch = g->padded_width * g->channels, n = 0;
+	uint32_t *places = xnnd_region_alloc(region, pixels, sizeof(*places));
+	uint32_t *pairs = xnnd_region_alloc(region, pairs_of(packed), sizeof(*pairs));
+
+	if (!places || !pairs)
+		return false;
+	for (size_t i = 0; i < pixels; i++)
+		places[i] = (uint32_t)(i / g->out_width * w->stride[0] * pitch +
+				       i % g->out_width * w->stride[1] * g->channels);
+	for (int64_t tap = 0; tap < w->size[0] * w->size[1]; tap += packed->run / packed->depth)
+		for (int64_t i = 0; i < packed->run; i += 2)
+			pairs[n++] = (uint32_t)(tap / w->size[1] * w->dilation[0] * pitch +
+						tap % w->size[1] * w->dilation[1] * g->channels + i);
+	s->gemm.places = places;
+	s->gemm.pairs = pairs;
+	s->gemm.n_pairs = n;
+	return true;
+}
+
+static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	const struct xnnd_qconv_packed *packed = call->params;
+	const struct xnnd_qconv_params *p = &packed->params;
+	struct setup *s = xnnd_region_alloc(prepared->region, 1, sizeof(*s));
+
+	if (!s)
+		return -ENOMEM;
+	*s = (struct setup){
+		.kernels = xnnd_qgemm_kernels(),
+		.geometry = find_geometry(p, &call->in[0].shape, call->out),
+		.gemm = { .panel_bytes = panel_bytes(packed),
+			  .out_stride = (size_t)packed->outputs,
+			  .min = p->conv.min,
+			  .max = p->conv.max },
+		.group_columns = (size_t)(packed->outputs / p->conv.groups),
+		.group_panels = group_panels(packed),
+		.levels = (float)XNND_MIN(INT32_MAX / UINT8_MAX / terms_of(packed), INT16_MAX),
+		.is_pointwise = xnnd_qconv_is_pointwise(p),
+	};
+	share_out(call, s, s->group_panels * (size_t)p->conv.groups);
+
+	const struct geometry *g = &s->geometry;
+	size_t band_bytes = band_inputs(g, g->band_height) * g->padded_width * g->channels * sizeof(int16_t) + SLACK;
+	size_t table_bytes = XNND_ROUND_UP(g->band_height * g->out_width * sizeof(float), XNND_CACHE_LINE);
+
+	s->n_bands = XNND_DIV_UP(g->out_height, g->band_height);
+	s->sums_offset = XNND_ROUND_UP(band_bytes, XNND_CACHE_LINE);
+	s->scales_offset = s->sums_offset + table_bytes;
+	s->thread_bytes = s->scales_offset + table_bytes;
+	prepared->scratch_bytes = s->thread_bytes * XNND_MAX(call->n_threads, 1);
+	prepared->setup = s;
+	return make_tables(packed, s, prepared->region) ? 0 : -ENOMEM;
+}
+
+/* Where a band's rows come from. */
+struct source {
+	const struct xnnd_qgemm_kernels *kernels;
+	const void *data;
+	struct xnnd_affine affine; /* for floats, the scale is that of the band */
+};
+
+static void fetch(const struct source *source, int16_t *to, size_t first, size_t n)
+{
+	if (source->affine.dtype == XNND_F32)
+		source->kernels->round(to, (const float *)source->data + first, n, 1 / source->affine.scale);
+	else
+		source->kernels->widen(to, (const uint8_t *)source->data + first, n, &source->affine);
+}
+
+/* Sets the scale for these floats. A NaN or an infinity among them spreads to the result through it. */
+static void measure(const struct setup *s, struct source *source, size_t first, size_t n)
+{
+	float magnitude = s->kernels->magnitude((const float *)source->data + first, n);
+
+	source->affine.scale = (magnitude < 0x1p-100f ? 0x1p-100f : magnitude) / s->levels;
+}
+
+/* Fills the band for @rows of output from row @y on. It goes forward, because a fetch may write too far. */
+static void fill_band(const struct setup *s, struct source *source, int16_t *band, size_t image, size_t y, size_t rows)
+{
+	const struct geometry *g = &s->geometry;
+	size_t row = g->width * g->channels, pitch = g->padded_width * g->channels, total = band_inputs(g, rows);
+	size_t top = y * (size_t)g->window.stride[0], before = (size_t)g->window.before[0];
+	size_t above = XNND_MIN(total, before - XNND_MIN(top, before)),
+	       begin = XNND_MIN(top - XNND_MIN(top, before), g->height);
+	size_t n = XNND_MIN(total - above, g->height - begin), first = (image * g->height + begin) * row;
+	int16_t *to = band + above * pitch + (size_t)g->window.before[1] * g->channels, *done = band;
+
+	if (source->affine.dtype == XNND_F32)
+		measure(s, source, first, n * row);
+	if (row == pitch) {
+		row *= n;
+		n = 1;
+	}
+	for (size_t i = 0; i < n; i++, to += pitch) {
+		if (to > done)
+			memset(done, 0, (size_t)(to - done) * sizeof(*to));
+		fetch(source, to, first + i * row, row);
+		done = to + row;
+	}
+	if (band + total * pitch > done)
+		memset(done, 0, (size_t)(band + total * pitch - done) * sizeof(*to));
+}
+
+/* Multiplies a band by panels @panel to @end, which may be of several groups. */
+static void multiply_band(const struct xnnd_call *call, struct xnnd_qgemm *gemm, uint32_t *sums, size_t first_output,
+			  size_t panel, size_t end)
+{
+	const struct xnnd_qconv_packed *packed = call->params;
+	const struct setup *s = call->setup;
+	const int16_t *band = gemm->band;
+	size_t columns = s->kernels->columns, size = gemm->affine ? 1 : sizeof(float);
+
+	while (panel < end) {
+		size_t group = panel / s->group_panels, skipped = panel % s->group_panels;
+		size_t n = XNND_MIN(end - panel, s->group_panels - skipped);
+
+		gemm->band = band + group * (size_t)packed->depth;
+		gemm->panels = (const uint8_t *)call->src[1] + panel * gemm->panel_bytes;
+		gemm->n_columns = XNND_MIN(n * columns, s->group_columns - skipped * columns);
+		gemm->out =
+			(uint8_t *)call->dst[0] + (first_output + group * s->group_columns + skipped * columns) * size;
+		if (!packed->is_wide) {
+			s->kernels->sum(sums, gemm, (size_t)XNND_DIV_UP(packed->run, 2));
+			gemm->sums = sums;
+		}
+		s->kernels->multiply(gemm);
+		panel += n;
+	}
+}
+
+static void run_band(const void *context, size_t thread, size_t task)
+{
+	const struct xnnd_call *call = context;
+	const struct xnnd_qconv_params *p = &((const struct xnnd_qconv_packed *)call->params)->params;
+	const struct setup *s = call->setup;
+	const struct geometry *g = &s->geometry;
+	size_t share = task % s->n_shares, image = task / s->n_shares / s->n_bands;
+	size_t y = task / s->n_shares % s->n_bands * g->band_height, rows = XNND_MIN(g->band_height, g->out_height - y);
+	size_t n_panels = s->group_panels * (size_t)p->conv.groups;
+	uint8_t *scratch = (uint8_t *)call->scratch + thread * s->thread_bytes;
+	int16_t *band = (int16_t *)scratch;
+	float *scales = (float *)(scratch + s->scales_offset);
+	struct source source = { s->kernels, call->src[0], p->in };
+	struct xnnd_qgemm gemm = s->gemm;
+
+	gemm.band = band;
+	gemm.n_pixels = rows * g->out_width;
+	gemm.scales = scales;
+	gemm.affine = p->out.dtype == XNND_F32 ? NULL : &p->out;
+	if (call->src[2])
+		source.affine.zero = (int32_t)xnnd_element_get_int(p->in.dtype, call->src[2], 0);
+	if (p->in.dtype == XNND_F32 && s->is_pointwise) {
+		for (size_t i = 0; i < rows; i++) {
+			measure(s, &source, (y + i) * g->channels, g->channels);
+			fetch(&source, band + i * g->channels, (y + i) * g->channels, g->channels);
+			scales[i] = source.affine.scale;
+		}
+	} else {
+		fill_band(s, &source, band, image, y, rows);
+		for (size_t i = 0; !gemm.affine && i < gemm.n_pixels; i++)
+			scales[i] = p->in.dtype == XNND_F32 ? source.affine.scale : 1;
+	}
+	multiply_band(call, &gemm, (uint32_t *)(scratch + s->sums_offset),
+		      (image * g->out_height + y) * g->out_width * gemm.out_stride, share * n_panels / s->n_shares,
+		      (share + 1) * n_panels / s->n_shares);
+}
+
+static const char *run_gemm(const struct xnnd_call *call)
+{
+	const struct setup *s = call->setup;
+
+	xnnd_call_tasks(call, run_band, call, s->geometry.images * s->n_bands * s->n_shares);
+	return NULL;
+}
+
+static const struct xnnd_op gemm_op = {
+	.name = "qgemm",
+	.min_inputs = 2,
+	.max_inputs = 3,
+	.params_size = sizeof(struct xnnd_qconv_packed),
+	.infer = infer_gemm,
+	.prepare = prepare_gemm,
+	.kernel = run_gemm,
+	.flops = xnnd_qconv_count_packed,
+};
+
+uint32_t xnnd_qconv_build_gemm(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
+{
+	struct xnnd_qconv_packed packed = xnnd_qconv_packed_from(call, xnnd_qgemm_kernels()->columns);
+	const struct xnnd_window *w = &packed.params.conv.window;
+	size_t terms = terms_of(&packed);
+
+	if (packed.params.transposed || xnnd_window_extent(w, 0) > INT32_MAX || xnnd_window_extent(w, 1) > INT32_MAX)
+		return XNND_NO_VALUE;
+	/* Small groups would leave most of each panel empty. */
+	if (packed.params.conv.groups > 1 && packed.outputs < packed.params.conv.groups * MIN_GROUP_COLUMNS)
+		return XNND_NO_VALUE;
+
+	struct geometry g = find_geometry(&packed.params, &call->in[XNND_QCONV_X].shape, call->out);
+
+	packed.run = find_run(&g, packed.depth);
+	packed.is_wide = xnnd_shape_span(&call->out->shape, 0, 3) >= 4 * XNND_QGEMM_ROWS &&
+			 (terms <= 64 || terms * (size_t)packed.outputs <= MAX_WIDE_WEIGHTS);
+	if ((double)band_inputs(&g, g.band_height) * (double)g.padded_width * (double)g.channels > MAX_BAND_ELEMENTS ||
+	    packed_bytes(&packed) > XNND_MAX_ELEMENTS)
+		return XNND_NO_VALUE;
+	return xnnd_qconv_build_packed(b, &pack_op, &gemm_op, &packed, in);
+}
