@@ -61,3 +61,13 @@ client_libcli_la_SOURCES = \
 bin_PROGRAMS += xnnctl
 xnnctl_SOURCES = client/cli/main.c
 xnnctl_LDADD = client/libcli.la lib/libbase.la
+
+EXTRA_DIST += \
+	%D%/python/pyproject.toml \
+	%D%/python/xnnd/__init__.py \
+	%D%/python/xnnd/_client.py \
+	%D%/python/xnnd/_connection.py \
+	%D%/python/xnnd/_errors.py \
+	%D%/python/xnnd/_wire.py \
+	%D%/python/xnnd/py.typed \
+	$(NULL)

@@ -1,0 +1,211 @@
+"""Clients, streams and their results."""
+
+import json
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._connection import Connection
+from ._errors import Invalid, Timeout, Unavailable
+from ._wire import STALE, STATEFUL, Array, Port, Reply, Type
+
+RETRY = 0.005
+WIDE = (np.dtype(np.float64), np.dtype(np.int64))  # what numpy makes of Python's numbers
+
+
+class StatefulWarning(UserWarning):
+    """`infer` was called on a model whose state only a stream keeps."""
+
+
+@dataclass(frozen=True)
+class Audio:
+    """A model's `audio` settings. `input` and `output` are positions."""
+
+    rate: int
+    block: int
+    history: int
+    channels: int
+    input: int
+    output: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class Description:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    stateful: bool
+    audio: Audio | None
+
+
+def description(reply: Reply) -> Description:
+    audio = Audio(*(reply.numbers + (0,) * len(fields(Audio)))[: len(fields(Audio))])
+    return Description(reply.inputs, reply.outputs, bool(reply.flags & STATEFUL), audio if audio.block else None)
+
+
+def find(ports: Sequence[Port], name: str) -> Port | None:
+    """By name, else by alias, else by position, as the daemon does."""
+    return next(
+        (port for key in ("name", "alias", "position") for port in ports if str(getattr(port, key)) == name), None
+    )
+
+
+class Outputs(dict[str, Array]):
+    """Arrays by name, in the model's order. An alias is a key too, and `outputs[0]` is the first."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__((port.name, array) for port, array in zip(reply.outputs, reply.arrays, strict=True))
+        self.ports, self._arrays = reply.outputs, reply.arrays
+        self.compute_ns: int = reply.time_ns
+
+    def __getitem__(self, key: str | int) -> Array:
+        return self._arrays[self._index(key)]
+
+    def _index(self, key: str | int) -> int:
+        if not isinstance(key, str):
+            return key
+        if not (port := find(self.ports, key)):
+            raise KeyError(f"no output {key!r}; there are {list(self)}")
+        return self.ports.index(port)
+
+    def real(self, key: str | int = 0) -> Array:
+        """An output as the real numbers that it stands for, if it is quantised."""
+        port, array = self.ports[self._index(key)], self[key]
+        return (
+            np.asarray((array.astype(np.float32) - port.zero_point) * np.float32(port.scale)) if port.scale else array
+        )
+
+
+def narrow(array: Array, port: Port | None, untyped: bool) -> Array:
+    """Converts what keeps its meaning, and leaves the rest for the daemon to refuse."""
+    if not port or port.dtype in ("unknown", "bfloat16", array.dtype.name) or array.dtype not in WIDE:
+        return array
+    wants_floats = np.dtype(port.dtype).kind == "f"
+    if wants_floats != (array.dtype.kind == "f") and not (untyped and wants_floats):
+        return array
+    with np.errstate(over="ignore"):
+        narrowed = array.astype(port.dtype)
+    if not np.array_equal(*((np.isinf(narrowed), np.isinf(array)) if wants_floats else (narrowed, array))):
+        raise Invalid(f'input "{port.name}": expected {port.dtype}, which cannot hold these values')
+    return narrowed
+
+
+def gather(
+    unnamed: Sequence[ArrayLike], named: Mapping[str, ArrayLike], get_ports: Callable[[], Sequence[Port]]
+) -> list[tuple[str, Array]]:
+    """Asks for the model's ports only if an input may need converting."""
+    values = [*named.values(), *unnamed]
+    inputs = [(name, np.asarray(value)) for name, value in zip([*named, *[""] * len(unnamed)], values, strict=True)]
+    if not any(array.dtype in WIDE for _, array in inputs):
+        return inputs
+    ports = get_ports()
+    targets = [find(ports, name) for name in named]
+    targets += [port for port in ports if port.role == "free" and port not in targets] + [None] * len(unnamed)
+    return [
+        (name, narrow(array, port, untyped=not isinstance(value, np.ndarray)))
+        for (name, array), port, value in zip(inputs, targets, values, strict=False)
+    ]
+
+
+class Client:
+    """Connects when it is first used, and again after the daemon has restarted.
+
+    Without `socket` it tries $XNND_SOCKET, $XDG_RUNTIME_DIR/xnnd/xnnd.sock and /run/xnnd/xnnd.sock. `timeout` is in
+    seconds, for each call. Threads may share a client, but then take turns.
+    """
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None, timeout: float | None = None) -> None:
+        self.timeout = timeout
+        self._path = None if socket is None else os.fspath(socket)
+        self._connection = Connection(self._path)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def wait(self, *models: str) -> None:
+        """Waits until there is a daemon and it has finished loading. Raises ModelFailed if a named model failed."""
+        start, left = time.monotonic(), self.timeout
+        while True:
+            try:
+                self._connection.call(Type.WAIT, left, models)
+                return
+            except Unavailable as cause:
+                time.sleep(RETRY)
+                if self.timeout is not None and (left := start + self.timeout - time.monotonic()) <= 0:
+                    raise Timeout(f"timed out: {cause}") from None
+
+    def infer(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
+        """Runs a model once. Inputs without a name fill its free inputs in order."""
+        inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
+        reply = self._connection.call(Type.INFER, self.timeout, [model], inputs)
+        if reply.flags & STATEFUL:
+            message = f'model "{model}" has state, which infer() does not keep between calls; use stream()'
+            warnings.warn(message, StatefulWarning, stacklevel=2)
+        return Outputs(reply)
+
+    def stream(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> "Stream":
+        """Opens a stream. An input with open dimensions needs a sample block here, which is not run."""
+        inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
+        connection = Connection(self._path)
+        return Stream(connection, connection.call(Type.STREAM_OPEN, self.timeout, [model], inputs), self.timeout)
+
+    def describe(self, model: str) -> Description:
+        return description(self._connection.call(Type.DESCRIBE, self.timeout, [model]))
+
+    def models(self) -> dict[str, Any]:
+        """The models' states, by name."""
+        return dict(self._json(Type.MODELS)["models"])
+
+    def info(self, model: str) -> dict[str, Any]:
+        return self._json(Type.INFO, model)
+
+    def stats(self) -> dict[str, Any]:
+        return self._json(Type.STATS)
+
+    def _json(self, kind: Type, *strings: str) -> dict[str, Any]:
+        return dict(json.loads(self._connection.call(kind, self.timeout, strings).text))
+
+
+class Stream:
+    """Keeps a model's state between blocks, on a connection of its own. `Client.stream` makes it."""
+
+    def __init__(self, connection: Connection, opened: Reply, timeout: float | None) -> None:
+        self._connection, self._number, self.timeout = connection, opened.stream, timeout
+        self.inputs, self.outputs, self.audio = opened.inputs, opened.outputs, description(opened).audio
+        self.stale = False  # the model has been replaced or unloaded, and this stream is on the old version
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def step(self, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
+        """Runs one block. A control that is left out keeps its value."""
+        reply = self._call(Type.STREAM_STEP, gather(unnamed, named, lambda: self.inputs))
+        self.stale = bool(reply.flags & STALE)
+        return Outputs(reply)
+
+    def reset(self) -> None:
+        self._call(Type.STREAM_RESET)
+
+    def close(self) -> None:
+        with suppress(Unavailable, Timeout):
+            self._call(Type.STREAM_CLOSE)
+        self._connection.close()
+
+    def _call(self, kind: Type, inputs: Sequence[tuple[str, Array]] = ()) -> Reply:
+        return self._connection.call(kind, self.timeout, inputs=inputs, stream=self._number)
