@@ -9,6 +9,7 @@ EXTRA_DIST += $(python_suites)
 
 c_suites = \
 	tests/test-base \
+	tests/test-client \
 	tests/test-ops-index \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
@@ -19,8 +20,13 @@ c_suites = \
 	$(NULL)
 
 python_suites = \
+	tests/test_input_files.py \
+	tests/test_pictures.py \
+	tests/test_python.py \
+	tests/test_xnnctl.py \
 	$(NULL)
 
+tests_test_client_LDADD = tests/libsupport.la client/libclient.la lib/libbase.la $(CHECK_LIBS)
 tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
 tests_test_ring_LDADD = $(tests_test_proto_LDADD)
 
@@ -47,6 +53,15 @@ endif
 EXTRA_DIST += \
 	tests/support/__init__.py \
 	tests/support/daemon.py \
+	tests/support/examples.py \
 	tests/support/onnx_writer.py \
 	tests/support/wire.py \
 	$(NULL)
+
+EXTRA_DIST += \
+	tests/conformance/check-pictures \
+	tests/conformance/check-python-package \
+	tests/conformance/pictures.py \
+	$(NULL)
+
+include tests/fuzz/Makefile.inc

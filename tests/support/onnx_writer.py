@@ -70,6 +70,12 @@ def affine(gain: float = 2, offset: float = 1, shape: Sequence[int | str] = (1, 
     return model(nodes, {"x": ("float32", shape)}, {"y": ("float32", shape)}, weights)
 
 
+def identity(*kinds: tuple[str, Sequence[int | str] | None]) -> bytes:
+    """Gives each input x0, x1... back as y0, y1..."""
+    nodes = [node("Identity", [f"x{i}"], [f"y{i}"]) for i in range(len(kinds))]
+    return model(nodes, *({f"{letter}{i}": kind for i, kind in enumerate(kinds)} for letter in "xy"))
+
+
 class Layers:
     """`depth` dense tanh layers, all `width` by `width` and each with its own seeded weights. Calling it runs it."""
 

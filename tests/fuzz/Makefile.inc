@@ -1,0 +1,12 @@
+# Only the script beside this file builds these, with clang.
+EXTRA_PROGRAMS = \
+	%D%/fuzz-files \
+	%D%/fuzz-wire \
+	$(NULL)
+
+%C%_fuzz_files_LDADD = client/libcli.la lib/libbase.la
+%C%_fuzz_files_LDFLAGS = -fsanitize=fuzzer
+%C%_fuzz_wire_LDADD = proto/libproto.la lib/libbase.la
+%C%_fuzz_wire_LDFLAGS = -fsanitize=fuzzer
+
+EXTRA_DIST += %D%/fuzz.h %D%/run %D%/seeds.py
