@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lib/import/tflite/operator.h"
+#include "lib/ops/bitcast.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
@@ -46,6 +47,22 @@ static void expand_expand_dims(const struct tfl_call *c)
 	int axis = xnnd_build_axis(c->b, xnnd_tfl_read_int(c, 1), xnnd_build_rank(c->b, c->in[0]) + 1);
 
 	c->out[0] = xnnd_build_unsqueeze(c->b, c->in[0], axis);
+}
+
+/* A last axis holds the narrower elements that make up a wider one. */
+static void expand_bitcast(const struct tfl_call *c)
+{
+	struct xnnd_shape shape = *xnnd_build_shape(c->b, c->in[0]);
+	size_t from = xnnd_dtype_size(xnnd_build_dtype(c->b, c->in[0])), to = xnnd_dtype_size(c->node->outputs[0]->dtype);
+
+	if (from > to && to && shape.rank < XNND_MAX_RANK)
+		shape.dims[shape.rank++] = (int64_t)(from / to);
+	else if (from < to && shape.rank)
+		shape.rank--;
+
+	struct xnnd_bitcast_params params = xnnd_bitcast_to(c->node->outputs[0]->dtype, &shape);
+
+	c->out[0] = XNND_BUILD(c->b, &xnnd_op_bitcast, &params, c->in[0]);
 }
 
 static void output_shape(const struct tfl_call *c, const struct xnnd_shape *shape)
@@ -105,6 +122,7 @@ const struct tfl_operator xnnd_tfl_shapes[] = {
 	  .takes_complex = true, .layout = TFL_LAYOUT(17, TFL_LIST) },
 	{ TFL_OPERATOR("SQUEEZE", expand_squeeze, 1, 1), .treatment = TFL_MOVES, .layout = TFL_LAYOUT(30, TFL_LIST) },
 	{ TFL_OPERATOR("EXPAND_DIMS", expand_expand_dims, 2, 2), .treatment = TFL_MOVES, .steers = TFL_BIT(1) },
+	{ TFL_OPERATOR("BITCAST", expand_bitcast, 1, 1), .treatment = TFL_STORED },
 	{ TFL_OPERATOR("SHAPE", expand_shape, 1, 1), .treatment = TFL_MOVES, .by_shape = TFL_BIT(0),
 	  .layout = TFL_LAYOUT(55, TFL_IMPLIED) },
 	{ TFL_OPERATOR("RANK", expand_rank, 1, 1), .treatment = TFL_MOVES, .by_shape = TFL_BIT(0) },
