@@ -17,6 +17,7 @@ c_suites = \
 	tests/test-qconv \
 	tests/test-quantize \
 	tests/test-ring \
+	tests/test-tflite \
 	$(NULL)
 
 python_suites = \
@@ -64,4 +65,5 @@ EXTRA_DIST += \
 	tests/conformance/pictures.py \
 	$(NULL)
 
+include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc

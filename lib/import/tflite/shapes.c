@@ -53,7 +53,8 @@ static void expand_expand_dims(const struct tfl_call *c)
 static void expand_bitcast(const struct tfl_call *c)
 {
 	struct xnnd_shape shape = *xnnd_build_shape(c->b, c->in[0]);
-	size_t from = xnnd_dtype_size(xnnd_build_dtype(c->b, c->in[0])), to = xnnd_dtype_size(c->node->outputs[0]->dtype);
+	size_t from = xnnd_dtype_size(xnnd_build_dtype(c->b, c->in[0])),
+	       to = xnnd_dtype_size(c->node->outputs[0]->dtype);
 
 	if (from > to && to && shape.rank < XNND_MAX_RANK)
 		shape.dims[shape.rank++] = (int64_t)(from / to);

@@ -258,7 +258,9 @@ def one_strided_slice(g: Graph, x: int) -> int:
 @case(MOVED)
 def strided_slice(g: Graph) -> list[int]:
     x = g.input(g.dims(1, 4, 7))
-    by_length = g.op("STRIDED_SLICE", [g.input([9]), *map(g.constant, ([2], [5], [2]))], None, "StridedSlice", offset=True)
+    by_length = g.op(
+        "STRIDED_SLICE", [g.input([9]), *map(g.constant, ([2], [5], [2]))], None, "StridedSlice", offset=True
+    )
     return [by_length] + [one_strided_slice(g, x) for _ in range(6)]
 
 
@@ -308,7 +310,9 @@ def scattering(g: Graph) -> list[int]:
     added = g.op("SCATTER_ND", [operand(g, places), g.input([4, *shape[1:]]), g.constant(shape)], g.form)
     spots = np.argwhere(g.noise(shape) > 0) if min(shape) > 2 else [[0] * len(shape)]
     values = g.input(g.pick([], [len(spots)]))
-    dense = g.op("SPARSE_TO_DENSE", [operand(g, spots), g.constant(shape), values, g.input([])], g.form, "SparseToDense")
+    dense = g.op(
+        "SPARSE_TO_DENSE", [operand(g, spots), g.constant(shape), values, g.input([])], g.form, "SparseToDense"
+    )
     classes = [g.feed(g.rng.integers(-1, 5, shape)), g.constant(4), g.input([]), g.input([])]
     return [added, dense, g.op("ONE_HOT", classes, g.form, "OneHot", axis=g.number(-1, len(shape)))]
 
@@ -374,7 +378,9 @@ def normalising(g: Graph) -> list[int]:
 @case("f4")
 def local_response(g: Graph) -> int:
     fields = {"radius": g.number(0, 4), "bias": 1.5, "alpha": 0.3, "beta": g.pick(0.5, 0.75)}
-    return g.op("LOCAL_RESPONSE_NORMALIZATION", [g.input(g.dims(4, 4, 7))], None, "LocalResponseNormalization", **fields)
+    return g.op(
+        "LOCAL_RESPONSE_NORMALIZATION", [g.input(g.dims(4, 4, 7))], None, "LocalResponseNormalization", **fields
+    )
 
 
 @case("f4 i1 u1", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

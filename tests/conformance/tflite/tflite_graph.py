@@ -83,7 +83,9 @@ class Graph:
         if self.form not in QUANTISED:
             return Type(self.form)
         scale = float(np.float32(reach * self.rng.uniform(0.8, 1.3) / (32767 if self.form == "i2" else 127)))
-        return Type(self.form, scale, {"i1": 0, "u1": 128}[self.form] + self.number(-30, 30) if self.form != "i2" else 0)
+        return Type(
+            self.form, scale, {"i1": 0, "u1": 128}[self.form] + self.number(-30, 30) if self.form != "i2" else 0
+        )
 
     def fixed(self, scale: float, zero: int) -> Type:
         """The type that LiteRT demands of some results, given as it is for int8."""
@@ -97,7 +99,10 @@ class Graph:
         if kind.scale is not None:
             scales = np.ravel(kind.scale).astype("f4")
             made.quantization = table(
-                "QuantizationParameters", scale=scales, zeroPoint=[kind.zero] * len(scales), quantizedDimension=kind.axis
+                "QuantizationParameters",
+                scale=scales,
+                zeroPoint=[kind.zero] * len(scales),
+                quantizedDimension=kind.axis,
             )
         self.own.tensors.append(made)
         self.types.append(kind)

@@ -44,7 +44,9 @@ def convolve(g: Graph, x: int, depthwise: bool, size: list[int], stored: str, gr
 @case(WEIGHTED, "conv", "depthwise")
 def convolution(g: Graph, name: str) -> int:
     is_dynamic = g.form == "dynamic"
-    stored = storage(g, "channel", *(["i1"] if name == "conv" or not is_dynamic else []), *(["int4"] * (g.form == "i1")))
+    stored = storage(
+        g, "channel", *(["i1"] if name == "conv" or not is_dynamic else []), *(["int4"] * (g.form == "i1"))
+    )
     groups, fields = g.pick(1, 1, 2) if not is_dynamic else 1, window(g, dilated=not is_dynamic)
     x = g.input([g.number(1, 2), g.number(5, 11), g.number(5, 11), groups * g.pick(1, 3, 8, 10)])
     g.outside, g.resolver = g.flip(), g.resolver.BUILTIN_REF
@@ -129,6 +131,7 @@ def blockwise(g: Graph) -> int:
 @case("f4 i1 i2 dynamic")
 def batch_matmul(g: Graph) -> int:
     is_dynamic, batch, (m, k, n) = g.form == "dynamic", g.dims(0, 2, 3), g.dims(3, 3, 9)
+    k += is_dynamic  # at a depth of 1, LiteRT's dynamic-range kernel disagrees with numpy
     stored, flips = storage(g, "i1"), {"adjX": g.flip(), "adjY": g.flip()}
     left, right = [m, k][:: 1 - 2 * flips["adjX"]], [k, n][:: 1 - 2 * flips["adjY"]]
     x = g.input(broadcastable(g, batch) + left)
@@ -169,11 +172,16 @@ def dilated(g: Graph) -> int:
     if g.form == "f4":
         bias = g.constant(g.noise(g.shape(g.settle(y))[-2 if flaw == "bias" else -1 :]), "f4")
         y = g.op("ADD", g.pick([y, bias], [bias, y]), None, "Add", fusedActivationFunction=g.number(0, 1))
-    return g.op("BATCH_TO_SPACE_ND", [y, g.constant(block), g.constant([[g.number(0, 1), g.number(0, 1)] for _ in block])])
+    return g.op(
+        "BATCH_TO_SPACE_ND", [y, g.constant(block), g.constant([[g.number(0, 1), g.number(0, 1)] for _ in block])]
+    )
 
 
 def random_layer(g: Graph, x: int, earlier: list[int]) -> int:
-    shape, kind = g.shape(x), g.pick("conv", "conv", "depthwise", "pool", "binary", "unary", "turn", "pad", "join", "mean")
+    shape, kind = (
+        g.shape(x),
+        g.pick("conv", "conv", "depthwise", "pool", "binary", "unary", "turn", "pad", "join", "mean"),
+    )
     other = g.pick(*[tensor for tensor in earlier if g.shape(tensor) == shape])
     if kind in ("conv", "depthwise"):
         return convolve(g, x, kind == "depthwise", g.dims(2, 2, 3), storage(g), **window(g) | {"padding": SAME})
@@ -190,7 +198,9 @@ def random_layer(g: Graph, x: int, earlier: list[int]) -> int:
     if kind == "join":
         return g.op("CONCATENATION", [x, other], None, "Concatenation", axis=g.number(1, 3))
     if kind == "mean":
-        return g.op("MUL", [x, g.op("LOGISTIC", [g.op("MEAN", [x, g.constant([1, 2])], None, "Reducer", keepDims=True)])])
+        return g.op(
+            "MUL", [x, g.op("LOGISTIC", [g.op("MEAN", [x, g.constant([1, 2])], None, "Reducer", keepDims=True)])]
+        )
     return g.op(g.pick("RELU", "RELU6", "HARD_SWISH", "TANH", "LOGISTIC"), [x])
 
 
@@ -231,7 +241,9 @@ def lstm(g: Graph, name: str) -> int:
     if stored == "f4" and not g.number(0, 2):
         norms = [ABSENT if w == ABSENT else g.weights([units], 0, "f4") for w in weights[:4]]
         g.tolerance = 2e-4
-    return g.op(name, [x, *weights, g.variable([batch, width]), g.variable([batch, units]), *norms], None, options, **fields)
+    return g.op(
+        name, [x, *weights, g.variable([batch, width]), g.variable([batch, units]), *norms], None, options, **fields
+    )
 
 
 @case("i1")
@@ -328,7 +340,10 @@ def branch(g: Graph) -> list[int]:
     add, mul = subgraph(g, "ADD", shape, shape), subgraph(g, "MUL", shape, shape)
     join = subgraph(g, "CONCATENATION", shape, doubled, options="Concatenation")
     same = g.op("IF", [by_data, *pair], "f4", "If", thenSubgraphIndex=add, elseSubgraphIndex=mul)
-    return [same, g.op("IF", [g.feed([g.flip()], "b1"), *pair], "f4", "If", thenSubgraphIndex=join, elseSubgraphIndex=add)]
+    return [
+        same,
+        g.op("IF", [g.feed([g.flip()], "b1"), *pair], "f4", "If", thenSubgraphIndex=join, elseSubgraphIndex=add),
+    ]
 
 
 @case("f4")
@@ -352,7 +367,10 @@ def loop(g: Graph) -> list[int]:
 def composite(g: Graph) -> int:
     shape = g.dims()
     x, y = g.input(shape), g.input(shape)
-    fields = {"decompositionSubgraphIndex": subgraph(g, "SUB", shape, shape), "compositeAttributes": flexbuffers.Dumps({})}
+    fields = {
+        "decompositionSubgraphIndex": subgraph(g, "SUB", shape, shape),
+        "compositeAttributes": flexbuffers.Dumps({}),
+    }
     for _ in range(2):
         result = g.tensor("f4", shape)
         g.add("STABLEHLO_COMPOSITE", [y, x], [result], "StableHLOComposite", **fields).builtinOptions2.name = "minus"

@@ -1,0 +1,87 @@
+#!/usr/bin/env python3
+"""Writes tests/data/tflite/, the files of tests/test-tflite.c. Needs ai-edge-litert.
+
+After a model come the bytes of each call's inputs and LiteRT's outputs, then the number of calls and the model's size.
+"""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+from tflite_cases import CASES, Case
+from tflite_differential import make_graph
+from tflite_graph import VALID, Graph, table
+from tflite_layers import convolve
+
+FOLDER = Path(__file__).resolve().parents[2] / "data" / "tflite"
+COMPARED = (
+    "UNIDIRECTIONAL_SEQUENCE_LSTM-f4 branch-f4 composite-f4 conv-u1 depthwise-i1 embedding_lookup-f4 fast_nms-u1 "
+    "fourier-f4 integer_lstm-i1 loop-f4 matrices-f4 mediapipe_transposed-f4 regular_nms-u1 resources-i1 "
+    "sparse_weights-f4 strided_slice-i1"
+)
+
+
+def dilated(g: Graph) -> int:
+    """A one-dimensional convolution with a dilation of 4, as TensorFlow writes it, with its buffers outside."""
+    block, edges = g.constant([4]), g.constant([[0, 3]])
+    x = g.op("SPACE_TO_BATCH_ND", [g.input([1, 21, 3]), block, edges])
+    x = g.settle(g.op("EXPAND_DIMS", [x, g.constant(-3)]))
+    x = g.op("SQUEEZE", [convolve(g, x, False, [1, 3], "f4", padding=VALID, strideW=1, strideH=1)], None, "Squeeze")
+    g.own.operators[-1].builtinOptions.squeezeDims, g.outside = [1], True
+    return g.op("BATCH_TO_SPACE_ND", [g.op("ADD", [x, g.constant(0.5, "f4")]), block, edges])
+
+
+def signatures(g: Graph) -> int:
+    """Two methods whose batch is open."""
+    for graph, key, name in ((g, "negate", "NEG"), (g.child(), "square", "SQUARE")):
+        x = graph.input([1, 2])
+        graph.own.tensors[x].shapeSignature = [-1, 2]
+        graph.own.outputs = [graph.op(name, [x])]
+        ports = [[table("TensorMap", name=f"{key}_{end}", tensorIndex=i)] for i, end in enumerate(("in", "out"))]
+        g.model.signatureDefs.append(
+            table("SignatureDef", inputs=ports[0], outputs=ports[1], signatureKey=key, subgraphIndex=graph.index)
+        )
+    return int(g.own.outputs[0])
+
+
+def unsupported(g: Graph) -> int:
+    x = g.input([2, 2])
+    g.op("CUSTOM:FlexErf", [g.op("WHERE", [x], "i8")], "STRING")
+    g.op("ADD", [x, x], None, "Add", fusedActivationFunction=5)
+    g.op("FULLY_CONNECTED", [x, x], None, "FullyConnected", weightsFormat=1)
+    g.op("ABS", [x], None, "LeakyRelu", alpha=0.5)
+    g.op("READ_VARIABLE", [g.op("VAR_HANDLE", [], "RESOURCE", "VarHandle", sharedName="unset")], "f4")
+    return g.op("TANH", [g.op("CAST", [x], "c8")])
+
+
+def endless(g: Graph) -> int:
+    test, body = g.child(), g.child()
+    test.input([1])
+    test.own.outputs, body.own.outputs = [test.constant(True, "b1")], [body.input([1])]
+    return g.op("WHILE", [g.input([1])], None, "While", condSubgraphIndex=test.index, bodySubgraphIndex=body.index)
+
+
+def recursive(g: Graph) -> int:
+    return g.op("STABLEHLO_COMPOSITE", [g.input([1])], None, "StableHLOComposite", decompositionSubgraphIndex=0)
+
+
+def write(case: Case, name: str, compared: bool) -> None:
+    graph = make_graph(case, f"{name}-0")
+    model, columns = graph.file(), graph.inputs() + graph.expected() if compared else []
+    calls = [columns] if graph.calls == 1 else zip(*columns, strict=True)
+    data = b"".join(np.asarray(array).tobytes() for call in calls for array in call)
+    trailer = struct.pack("<II", graph.calls if compared else 0, len(model))
+    (FOLDER / f"{name.lower().replace('_', '-')}.tflite").write_bytes(model + data + trailer)
+
+
+def main() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for case in CASES:
+        if (name := f"{case.name}-{case.form}") in COMPARED.split():
+            write(case, name, True)
+    for make in (dilated, signatures, unsupported, endless, recursive):
+        write(Case(make.__name__, "f4", make), make.__name__, make is dilated)
+
+
+if __name__ == "__main__":
+    main()
