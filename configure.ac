@@ -58,5 +58,5 @@ AC_CACHE_CHECK([for a Python with numpy, for the tests], [ac_cv_path_PYTHON],
 AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
 AM_CONDITIONAL([HAVE_PYTHON], [test "$PYTHON" != no])
 
-AC_CONFIG_FILES([Makefile client/libxnnd.pc])
+AC_CONFIG_FILES([Makefile client/libxnnd.pc lib/engine/libxnnd-engine.pc])
 AC_OUTPUT

@@ -11,30 +11,40 @@ client_libclient_la_SOURCES = \
 	%D%/requests.c \
 	%D%/result.c \
 	%D%/result.h \
+	%D%/signal.c \
+	%D%/signal.h \
+	%D%/stream-blocks.c \
+	%D%/stream-process.c \
+	%D%/stream.c \
+	%D%/stream.h \
 	$(NULL)
 
 # It takes just the parts of lib/base that need nothing beyond libc.
 lib_LTLIBRARIES += client/libxnnd.la
 client_libxnnd_la_SOURCES = lib/base/error.c lib/base/tensor.c
 client_libxnnd_la_LIBADD = client/libclient.la
-client_libxnnd_la_LDFLAGS = -version-info 0:0:0 -Wl,--no-undefined -Wl,--version-script=$(srcdir)/client/libxnnd.sym
+client_libxnnd_la_LDFLAGS = -version-info 0:0:0 -Wl,--no-undefined -Wl,-z,now \
+	-Wl,--version-script=$(srcdir)/client/libxnnd.sym
 EXTRA_client_libxnnd_la_DEPENDENCIES = client/libxnnd.sym
 EXTRA_DIST += client/libxnnd.sym
 pkgconfig_DATA += client/libxnnd.pc
-pkginclude_HEADERS += include/xnnd/client.h
+pkginclude_HEADERS += include/xnnd/client.h include/xnnd/stream.h
 
-AM_CPPFLAGS += $(STB_CFLAGS:-I%=-isystem %)
+AM_CPPFLAGS += $(STB_CFLAGS:-I%=-isystem %) $(SNDFILE_CFLAGS) $(JACK_CFLAGS)
 noinst_LTLIBRARIES += client/libcli.la
-client_libcli_la_LIBADD = client/libclient.la $(CJSON_LIBS) $(STB_LIBS)
+client_libcli_la_LIBADD = client/libclient.la $(CJSON_LIBS) $(STB_LIBS) $(SNDFILE_LIBS)
 client_libcli_la_SOURCES = \
 	%D%/cli/array.c \
 	%D%/cli/array.h \
+	%D%/cli/bench-stream.c \
 	%D%/cli/bench.c \
 	%D%/cli/bench.h \
 	%D%/cli/cli.c \
 	%D%/cli/cli.h \
 	%D%/cli/exif.c \
 	%D%/cli/exif.h \
+	%D%/cli/feed.c \
+	%D%/cli/feed.h \
 	%D%/cli/file.c \
 	%D%/cli/file.h \
 	%D%/cli/fit.c \
@@ -53,9 +63,14 @@ client_libcli_la_SOURCES = \
 	%D%/cli/ranking.c \
 	%D%/cli/ranking.h \
 	%D%/cli/show.c \
+	%D%/cli/sound.c \
+	%D%/cli/sound.h \
+	%D%/cli/stream.c \
 	%D%/cli/table.c \
 	%D%/cli/table.h \
 	%D%/cli/top.c \
+	%D%/knobs.c \
+	%D%/knobs.h \
 	$(NULL)
 
 bin_PROGRAMS += xnnctl
@@ -71,3 +86,9 @@ EXTRA_DIST += \
 	%D%/python/xnnd/_wire.py \
 	%D%/python/xnnd/py.typed \
 	$(NULL)
+if HAVE_JACK
+bin_PROGRAMS += xnnd-jack
+xnnd_jack_SOURCES = %D%/jack.c
+xnnd_jack_LDADD = client/libcli.la lib/libbase.la $(JACK_LIBS)
+xnnd_jack_LDFLAGS = $(AM_LDFLAGS) -Wl,--as-needed -Wl,-z,now
+endif

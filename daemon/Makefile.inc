@@ -59,6 +59,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/profile.c \
 	%D%/queue.c \
 	%D%/queue.h \
+	%D%/realtime.c \
+	%D%/realtime.h \
 	%D%/registry.c \
 	%D%/registry.h \
 	%D%/report-models.c \
@@ -68,6 +70,19 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/request.h \
 	%D%/stats.c \
 	%D%/stats.h \
+	%D%/stream-host.c \
+	%D%/stream-host.h \
+	%D%/stream-model.c \
+	%D%/stream-model.h \
+	%D%/stream-open.c \
+	%D%/stream-relay.c \
+	%D%/stream-relay.h \
+	%D%/stream-report.c \
+	%D%/stream-runner.c \
+	%D%/stream-runner.h \
+	%D%/stream-turns.c \
+	%D%/stream.c \
+	%D%/stream.h \
 	%D%/study.c \
 	%D%/study.h \
 	%D%/text.c \

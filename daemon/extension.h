@@ -17,6 +17,8 @@ struct xnnd_extension {
 	void (*stop)(struct xnnd_daemon *daemon);
 	/* Thread: loader. The last step of loading a version, also for --check. An error fails the load. */
 	int (*check_version)(struct xnnd_version *version, struct xnnd_error *err);
+	/* Thread: planner. The first step of freeing a version, also if check_version() failed or never ran. */
+	void (*free_version)(struct xnnd_version *version);
 	/* These add keys to a reply. */
 	void (*add_info)(struct xnnd_version *version, cJSON *info);
 	void (*add_stats)(const struct xnnd_peer *peer, cJSON *stats);

@@ -6,6 +6,7 @@
 
 #include "daemon/handlers.h"
 #include "daemon/log.h"
+#include "daemon/stream.h"
 #include "daemon/text.h"
 
 static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
@@ -18,6 +19,10 @@ static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
 	[XNND_FRAME_RELOAD] = { "reload", xnnd_handle_reload, .admin_only = true },
 	[XNND_FRAME_LOAD] = { "load", xnnd_handle_load, XNND_LOAD_COMPANIONS, .admin_only = true, .takes_fds = true },
 	[XNND_FRAME_UNLOAD] = { "unload", xnnd_handle_unload, .min_strings = 1, .admin_only = true },
+	[XNND_FRAME_STREAM_OPEN] = { "stream open", xnnd_handle_stream_open, .min_strings = 1 },
+	[XNND_FRAME_STREAM_STEP] = { "stream step", xnnd_handle_stream_turn, .min_strings = 0 },
+	[XNND_FRAME_STREAM_RESET] = { "stream reset", xnnd_handle_stream_turn, .min_strings = 0 },
+	[XNND_FRAME_STREAM_CLOSE] = { "stream close", xnnd_handle_stream_turn, .min_strings = 0 },
 };
 
 static int check(const struct xnnd_connection *connection, const struct xnnd_header *header, struct xnnd_error *err)

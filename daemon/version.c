@@ -113,6 +113,9 @@ static void dispose(struct xnnd_task *task)
 {
 	struct xnnd_version *version = XNND_CONTAINER(task, struct xnnd_version, disposal);
 
+	XNND_FOR_EACH_EXTENSION(extension)
+		if (extension->free_version)
+			extension->free_version(version);
 	xnnd_plans_fini(&version->plans);
 	for (unsigned i = 0; i < version->n_seats; i++) {
 		if (version->seats[i].workspace)

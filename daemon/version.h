@@ -26,6 +26,7 @@ struct xnnd_version {
 	uint64_t hash, generation;
 	struct xnnd_seat *seats; /* one for all workers if the policy locks; else one per worker that holds the model */
 	unsigned n_seats, first_worker;
+	struct xnnd_stream_model *streaming;
 
 	/* loop thread */
 	unsigned refs;

@@ -14,3 +14,4 @@ include lib/ops/Makefile.inc
 include lib/import/Makefile.inc
 include lib/passes/Makefile.inc
 include lib/runtime/Makefile.inc
+include lib/engine/Makefile.inc

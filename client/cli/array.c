@@ -26,6 +26,15 @@ void array_fini(struct array *array)
 	array->data = NULL;
 }
 
+int shape_insert_axis(struct xnnd_shape *shape, int axis, int64_t length, struct xnnd_error *err)
+{
+	if (shape->rank == XNND_MAX_RANK)
+		return xnnd_error_set(err, -ENOTSUP, "a stack of blocks has at most %d axes", XNND_MAX_RANK);
+	memmove(shape->dims + axis + 1, shape->dims + axis, (size_t)(shape->rank++ - axis) * sizeof(*shape->dims));
+	shape->dims[axis] = length;
+	return 0;
+}
+
 struct xnnd_tensor array_tensor(const struct array *array)
 {
 	return (struct xnnd_tensor){ array->dtype, array->shape, array->data };

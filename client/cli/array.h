@@ -16,6 +16,8 @@ struct array {
 int array_init(struct array *array, enum xnnd_dtype dtype, const struct xnnd_shape *shape, struct xnnd_error *err);
 void array_fini(struct array *array);
 struct xnnd_tensor array_tensor(const struct array *array);
+/* Puts a new axis before @axis, as stacking does. -ENOTSUP if there is no room. */
+int shape_insert_axis(struct xnnd_shape *shape, int axis, int64_t length, struct xnnd_error *err);
 /* Fills it from a repeatable sequence: floats from -1 to 1, any 8-bit value, and 0 or 1 in what may be an index. */
 void array_fill_noise(struct array *array, uint64_t seed);
 

@@ -63,6 +63,7 @@ static const struct bench_path via_socket = { "socket", open_socket, call_socket
 
 static const struct bench_path *const paths[] = {
 	&via_socket,
+	&bench_via_stream,
 };
 
 struct bench {

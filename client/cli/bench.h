@@ -11,3 +11,5 @@ struct bench_path {
 	int (*call)(void *state, uint64_t *compute_ns, struct xnnd_error *err);
 	void (*close)(void *state);
 };
+
+extern const struct bench_path bench_via_stream;

@@ -28,8 +28,8 @@ struct cli_command {
 	int (*run)(struct cli *cli);	      /* 0, -errno or CLI_USAGE */
 };
 
-extern const struct cli_command cli_bench, cli_infer, cli_info, cli_load, cli_models, cli_reload, cli_stats, cli_top,
-	cli_unload, cli_wait;
+extern const struct cli_command cli_bench, cli_infer, cli_info, cli_load, cli_models, cli_reload, cli_stats, cli_stream,
+	cli_top, cli_unload, cli_wait;
 
 /* The option's value, or NULL. */
 const char *cli_option(const struct cli *cli, const char *name);

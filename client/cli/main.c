@@ -5,8 +5,8 @@
 #include "client/cli/cli.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_wait,  &cli_models, &cli_info,   &cli_stats, &cli_top,
-	&cli_infer, &cli_bench,	 &cli_reload, &cli_load,  &cli_unload,
+	&cli_wait,   &cli_models, &cli_info,   &cli_stats, &cli_top,	&cli_infer,
+	&cli_stream, &cli_bench,  &cli_reload, &cli_load,  &cli_unload,
 };
 
 static void print_help(const struct cli_command *only)

@@ -1,0 +1,185 @@
+#include "client/cli/sound.h"
+
+#ifdef HAVE_SNDFILE
+
+#include <limits.h>
+#include <sndfile.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Sizes in a WAV header have 32 bits. */
+#define MAX_WAV_BYTES (UINT32_MAX - 4096)
+
+struct sound {
+	SNDFILE *handle;
+
+	/* Reading */
+	const struct file *file;
+	sf_count_t position;
+
+	/* Writing */
+	const char *path;
+	char draft[PATH_MAX + 32];
+	uint64_t frame_bytes, n_bytes;
+};
+
+static sf_count_t get_length(void *data)
+{
+	return (sf_count_t)((struct sound *)data)->file->size;
+}
+
+static sf_count_t tell(void *data)
+{
+	return ((struct sound *)data)->position;
+}
+
+static sf_count_t seek(sf_count_t offset, int whence, void *data)
+{
+	struct sound *sound = data;
+	sf_count_t from = whence == SEEK_CUR ? sound->position : whence == SEEK_END ? get_length(data) : 0;
+
+	if (offset < -from || offset > INT64_MAX - from)
+		return -1;
+	return sound->position = from + offset;
+}
+
+static sf_count_t read_bytes(void *bytes, sf_count_t count, void *data)
+{
+	struct sound *sound = data;
+
+	count = XNND_MIN(count, get_length(data) - sound->position);
+	if (count <= 0)
+		return 0;
+	memcpy(bytes, sound->file->data + sound->position, (size_t)count);
+	sound->position += count;
+	return count;
+}
+
+int sound_open(const struct file *file, struct sound **out, struct sound_format *format, struct xnnd_error *err)
+{
+	SF_VIRTUAL_IO io = { .get_filelen = get_length, .seek = seek, .read = read_bytes, .tell = tell };
+	struct sound *sound = calloc(1, sizeof(*sound));
+	SF_INFO info = { 0 };
+
+	if (!sound)
+		return xnnd_error_no_memory(err);
+	sound->file = file;
+	sound->handle = sf_open_virtual(&io, SFM_READ, &info, sound);
+	if (!sound->handle) {
+		free(sound);
+		return xnnd_error_set(err, sf_error(NULL) == SF_ERR_UNRECOGNISED_FORMAT ? -ENOMSG : -EBADMSG,
+				      "cannot read it as sound: %s", sf_strerror(NULL));
+	}
+	*format = (struct sound_format){ (uint32_t)info.samplerate, (uint32_t)info.channels,
+					 info.frames == SF_COUNT_MAX ? 0 : (uint64_t)info.frames };
+	*out = sound;
+	return 0;
+}
+
+int sound_read(struct sound *sound, float *samples, uint32_t n_frames, struct xnnd_error *err)
+{
+	sf_count_t n_read = sf_readf_float(sound->handle, samples, n_frames);
+
+	if (sf_error(sound->handle))
+		return xnnd_error_set(err, -EBADMSG, "%s: %s", sound->file->name, sf_strerror(sound->handle));
+	return (int)n_read;
+}
+
+int sound_create(const char *path, const struct sound_format *format, struct sound **out, struct xnnd_error *err)
+{
+	SF_INFO info = { .samplerate = (int)format->rate,
+			 .channels = (int)format->n_channels,
+			 .format = SF_FORMAT_WAV | SF_FORMAT_FLOAT };
+	struct sound *sound = calloc(1, sizeof(*sound));
+
+	if (!sound)
+		return xnnd_error_no_memory(err);
+	sound->path = path;
+	sound->frame_bytes = format->n_channels * sizeof(float);
+	snprintf(sound->draft, sizeof(sound->draft), "%s.%d.part", path, (int)getpid());
+	sound->handle = sf_open(sound->draft, SFM_WRITE, &info);
+	if (!sound->handle) {
+		sound_free(sound);
+		return xnnd_error_set(err, -EIO, "%s: %s", path, sf_strerror(NULL));
+	}
+	/* That chunk has a time stamp, and equal results should be equal files. */
+	sf_command(sound->handle, SFC_SET_ADD_PEAK_CHUNK, NULL, SF_FALSE);
+	*out = sound;
+	return 0;
+}
+
+int sound_write(struct sound *sound, const float *samples, uint32_t n_frames, struct xnnd_error *err)
+{
+	sound->n_bytes += n_frames * sound->frame_bytes;
+	if (sound->n_bytes > MAX_WAV_BYTES)
+		return xnnd_error_set(err, -EFBIG, "%s: a WAV file holds at most 4 GiB; split the input", sound->path);
+	if (sf_writef_float(sound->handle, samples, n_frames) != n_frames)
+		return xnnd_error_set(err, -EIO, "%s: %s", sound->path, sf_strerror(sound->handle));
+	return 0;
+}
+
+int sound_finish(struct sound *sound, struct xnnd_error *err)
+{
+	int failure = sf_close(sound->handle);
+
+	sound->handle = NULL;
+	if (failure)
+		return xnnd_error_set(err, -EIO, "%s: %s", sound->path, sf_error_number(failure));
+	if (rename(sound->draft, sound->path) < 0)
+		return xnnd_error_set(err, -errno, "%s: %s", sound->path, strerror(errno));
+	return 0;
+}
+
+void sound_free(struct sound *sound)
+{
+	if (sound && sound->handle)
+		sf_close(sound->handle);
+	if (sound && sound->path)
+		unlink(sound->draft);
+	free(sound);
+}
+
+#else
+
+static int refuse(struct xnnd_error *err)
+{
+	return xnnd_error_set(err, -ENOTSUP,
+			      "this xnnctl was built without libsndfile, so it takes only .npy and JSON");
+}
+
+int sound_open(const struct file *file XNND_UNUSED, struct sound **out XNND_UNUSED,
+	       struct sound_format *format XNND_UNUSED, struct xnnd_error *err)
+{
+	return refuse(err);
+}
+
+int sound_read(struct sound *sound XNND_UNUSED, float *samples XNND_UNUSED, uint32_t n_frames XNND_UNUSED,
+	       struct xnnd_error *err)
+{
+	return refuse(err);
+}
+
+int sound_create(const char *path XNND_UNUSED, const struct sound_format *format XNND_UNUSED,
+		 struct sound **out XNND_UNUSED, struct xnnd_error *err)
+{
+	return refuse(err);
+}
+
+int sound_write(struct sound *sound XNND_UNUSED, const float *samples XNND_UNUSED, uint32_t n_frames XNND_UNUSED,
+		struct xnnd_error *err)
+{
+	return refuse(err);
+}
+
+int sound_finish(struct sound *sound XNND_UNUSED, struct xnnd_error *err)
+{
+	return refuse(err);
+}
+
+void sound_free(struct sound *sound XNND_UNUSED)
+{
+}
+
+#endif

@@ -1,0 +1,361 @@
+/* jack.c: xnnd-jack, which plays a model as a JACK client. */
+#include <getopt.h>
+#include <inttypes.h>
+#include <jack/jack.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/knobs.h"
+
+#define MAX_CHANNELS 64
+#define MAX_SETTINGS 64
+#define CHECK_PERIOD_NS 100000000
+#define DAEMON_TIMEOUT_NS 10000000000
+
+struct ports {
+	jack_port_t *list[MAX_CHANNELS];
+	uint32_t count;
+};
+
+static struct {
+	/* Fixed */
+	const char *model, *socket, *name;
+	const char *settings[MAX_SETTINGS];
+	size_t n_settings;
+	bool connect;
+	uint32_t fallback, extra_frames;
+	jack_client_t *jack;
+	struct ports in, out;
+
+	/* Any thread */
+	_Atomic(struct xnnd_stream *) stream;
+	_Atomic bool processing, freewheeling, stopping, server_gone;
+	_Atomic uint32_t period, latency;
+	sem_t news;
+
+	/* Main thread */
+	struct xnnd_client *client;
+	uint32_t stream_period;
+	uint64_t past_misses, reported_misses;
+	struct xnnd_error err, reported_err;
+} app;
+
+/* Thread: JACK's. RT-safe, unless JACK renders offline. */
+static int process(jack_nframes_t n_frames, void *argument XNND_UNUSED)
+{
+	const float *in[MAX_CHANNELS];
+	float *out[MAX_CHANNELS];
+
+	for (uint32_t i = 0; i < app.in.count; i++)
+		in[i] = jack_port_get_buffer(app.in.list[i], n_frames);
+	for (uint32_t i = 0; i < app.out.count; i++)
+		out[i] = jack_port_get_buffer(app.out.list[i], n_frames);
+	app.processing = true; /* before the stream is read: see replace_stream() */
+	xnnd_stream_process(app.stream, in, out, n_frames, app.fallback | (app.freewheeling ? XNND_PROCESS_WAIT : 0));
+	app.processing = false;
+	return 0;
+}
+
+static void pass_latency_on(jack_latency_callback_mode_t mode, void *argument XNND_UNUSED)
+{
+	const struct ports *from = mode == JackCaptureLatency ? &app.in : &app.out;
+	const struct ports *to = mode == JackCaptureLatency ? &app.out : &app.in;
+	jack_latency_range_t range, total = { .min = UINT32_MAX };
+
+	for (uint32_t i = 0; i < from->count; i++) {
+		jack_port_get_latency_range(from->list[i], mode, &range);
+		total.min = XNND_MIN(total.min, range.min + app.latency);
+		total.max = XNND_MAX(total.max, range.max + app.latency);
+	}
+	for (uint32_t i = 0; i < to->count; i++)
+		jack_port_set_latency_range(to->list[i], mode, &total);
+}
+
+static int on_period(jack_nframes_t period, void *argument XNND_UNUSED)
+{
+	app.period = period;
+	sem_post(&app.news);
+	return 0;
+}
+
+static void on_freewheel(int starting, void *argument XNND_UNUSED)
+{
+	app.freewheeling = starting;
+}
+
+static void on_signal(int signal XNND_UNUSED)
+{
+	app.stopping = true;
+	sem_post(&app.news);
+}
+
+static void on_shutdown(void *argument XNND_UNUSED)
+{
+	app.server_gone = true;
+	on_signal(0);
+}
+
+static int check_audio(const struct xnnd_stream_audio *audio)
+{
+	uint32_t rate = jack_get_sample_rate(app.jack);
+
+	if (audio->rate && audio->rate != rate)
+		return xnnd_error_set(&app.err, -EINVAL,
+				      "model \"%s\" runs at %u Hz, but JACK at %u Hz. Start the server with "
+				      "`jackd -d alsa -r %u`; under PipeWire, run "
+				      "`pw-metadata -n settings 0 clock.force-rate %u`",
+				      app.model, audio->rate, rate, audio->rate, audio->rate);
+	if (!audio->n_output_channels)
+		return xnnd_error_set(&app.err, -EINVAL, "model \"%s\" gives no signal as long as its block",
+				      app.model);
+	if (audio->n_input_channels > MAX_CHANNELS || audio->n_output_channels > MAX_CHANNELS)
+		return xnnd_error_set(&app.err, -EINVAL, "model \"%s\" has more than %d channels", app.model,
+				      MAX_CHANNELS);
+	if (app.in.count && (audio->n_input_channels != app.in.count || audio->n_output_channels != app.out.count))
+		return xnnd_error_set(&app.err, -EINVAL, "model \"%s\" now has other channels; start xnnd-jack again",
+				      app.model);
+	return 0;
+}
+
+static int explain(int status)
+{
+	return status < 0 ? xnnd_error_set(&app.err, status, "%s", xnnd_client_error(app.client)) : 0;
+}
+
+/* Opens a stream for the present period, and swaps it in. */
+static int replace_stream(void)
+{
+	struct xnnd_stream_options options = { .flags = XNND_STREAM_FIXED_FRAMES,
+					       .max_frames = app.period,
+					       .extra_frames = app.extra_frames };
+	struct xnnd_stream *stream = NULL;
+	int status = explain(xnnd_stream_open(app.client, app.model, &options, &stream));
+
+	if (status == 0)
+		status = check_audio(xnnd_stream_audio(stream));
+	for (size_t i = 0; status == 0 && i < app.n_settings; i++)
+		status = knobs_set(stream, app.settings[i], &app.err);
+	if (status == 0) {
+		app.latency = xnnd_stream_audio(stream)->latency;
+		app.stream_period = options.max_frames;
+		stream = atomic_exchange(&app.stream, stream);
+		while (app.processing)
+			usleep(100);
+		app.past_misses += stream ? xnnd_stream_misses(stream) : 0;
+	}
+	xnnd_stream_close(stream);
+	return status;
+}
+
+static void report_latency(void)
+{
+	jack_recompute_total_latencies(app.jack);
+	printf("latency: %u frames (%.1f ms) at a period of %u\n", app.latency,
+	       1e3 * app.latency / jack_get_sample_rate(app.jack), app.stream_period);
+}
+
+/* Follows the period, reloads and restarts. Whatever fails is said once, and tried again. */
+static void tend(void)
+{
+	int status = 0;
+
+	if (xnnd_stream_check(app.stream) < 0 && (status = explain(xnnd_stream_reopen(app.stream, app.client))) == 0)
+		puts("reopened");
+	if ((status == -EXDEV || (status == 0 && app.period != app.stream_period)) && (status = replace_stream()) == 0)
+		report_latency();
+	if (status < 0 && strcmp(app.err.message, app.reported_err.message) != 0)
+		fprintf(stderr, "xnnd-jack: %s; trying again\n", app.err.message);
+	xnnd_error_set(&app.reported_err, 0, "%s", status < 0 ? app.err.message : "");
+}
+
+static void report_misses(bool always)
+{
+	uint64_t misses = app.past_misses + xnnd_stream_misses(app.stream);
+
+	if (always || misses != app.reported_misses)
+		printf("misses: %" PRIu64 "\n", misses);
+	app.reported_misses = misses;
+}
+
+static int register_ports(struct ports *ports, const char *prefix, unsigned long flags, uint32_t count)
+{
+	for (; ports->count < count; ports->count++) {
+		char name[32];
+
+		snprintf(name, sizeof(name), "%s_%u", prefix, ports->count + 1);
+		ports->list[ports->count] = jack_port_register(app.jack, name, JACK_DEFAULT_AUDIO_TYPE, flags, 0);
+		if (!ports->list[ports->count])
+			return xnnd_error_set(&app.err, -EIO, "JACK refused the port %s", name);
+	}
+	return 0;
+}
+
+/* In order. A mono output goes to both speakers. */
+static int connect_ports(const struct ports *ports, bool capture)
+{
+	const char **physical = jack_get_ports(app.jack, NULL, JACK_DEFAULT_AUDIO_TYPE,
+					       JackPortIsPhysical | (capture ? JackPortIsOutput : JackPortIsInput));
+	uint32_t count = capture ? ports->count : XNND_MAX(ports->count, 2);
+	int status = 0;
+
+	if (!physical)
+		return xnnd_error_set(&app.err, -ENODEV, "--connect: JACK has no %s ports",
+				      capture ? "capture" : "playback");
+	for (uint32_t i = 0; status == 0 && i < count && physical[i]; i++) {
+		const char *ours = jack_port_name(ports->list[i % ports->count]);
+		int failure = jack_connect(app.jack, capture ? physical[i] : ours, capture ? ours : physical[i]);
+
+		if (failure && failure != EEXIST)
+			status = xnnd_error_set(&app.err, -EIO, "cannot connect %s and %s", ours, physical[i]);
+	}
+	jack_free(physical);
+	return status;
+}
+
+static void ignore_message(const char *message XNND_UNUSED)
+{
+}
+
+static int start(void)
+{
+	jack_status_t why;
+	int status;
+
+	jack_set_error_function(ignore_message);
+	app.jack = jack_client_open(app.name, JackNoStartServer, &why);
+	if (!app.jack && (why & JackServerFailed))
+		return xnnd_error_set(
+			&app.err, -ECONNREFUSED,
+			"no JACK server answers. Start jackd, or under PipeWire run: pw-jack xnnd-jack %s", app.model);
+	if (!app.jack)
+		return xnnd_error_set(&app.err, -EIO, "JACK refused the client \"%s\" (status %#x)", app.name, why);
+	jack_set_error_function(NULL);
+	if (xnnd_client_new(app.socket, &app.client) < 0)
+		return xnnd_error_no_memory(&app.err);
+	xnnd_client_set_timeout(app.client, DAEMON_TIMEOUT_NS);
+	app.period = jack_get_buffer_size(app.jack);
+	if ((status = replace_stream()) < 0)
+		return status;
+
+	const struct xnnd_stream_audio *audio = xnnd_stream_audio(app.stream);
+
+	if ((status = register_ports(&app.in, "in", JackPortIsInput, audio->n_input_channels)) < 0 ||
+	    (status = register_ports(&app.out, "out", JackPortIsOutput, audio->n_output_channels)) < 0)
+		return status;
+	jack_on_shutdown(app.jack, on_shutdown, NULL);
+	if (jack_set_process_callback(app.jack, process, NULL) ||
+	    jack_set_buffer_size_callback(app.jack, on_period, NULL) ||
+	    jack_set_latency_callback(app.jack, pass_latency_on, NULL) ||
+	    jack_set_freewheel_callback(app.jack, on_freewheel, NULL) || jack_activate(app.jack))
+		return xnnd_error_set(&app.err, -EIO, "JACK did not activate the client");
+	if (app.connect &&
+	    ((status = connect_ports(&app.in, true)) < 0 || (status = connect_ports(&app.out, false)) < 0))
+		return status;
+	report_latency();
+	return 0;
+}
+
+static int run(void)
+{
+	for (unsigned n_checks = 1; !app.stopping; n_checks++) {
+		struct timespec due;
+
+		tend();
+		if (n_checks % 10 == 0)
+			report_misses(false);
+		clock_gettime(CLOCK_MONOTONIC, &due);
+		due.tv_nsec += CHECK_PERIOD_NS;
+		due.tv_sec += due.tv_nsec / 1000000000;
+		due.tv_nsec %= 1000000000;
+		sem_clockwait(&app.news, CLOCK_MONOTONIC, &due);
+	}
+	report_misses(true);
+	return app.server_gone ? xnnd_error_set(&app.err, -ECONNRESET, "the JACK server has gone") : 0;
+}
+
+static const char usage[] = "Usage: xnnd-jack [OPTION...] MODEL\n\n"
+			    "  --connect            to the first capture and playback ports\n"
+			    "  --set CONTROL=VALUE  turn a knob; may be repeated\n"
+			    "  --dry                play the input in place of a missed block, not silence\n"
+			    "  --margin FRAMES      add latency, against misses\n"
+			    "  --name NAME          of the JACK client; default: xnnd\n"
+			    "  --socket PATH        of the daemon\n"
+			    "  --help, --version\n";
+
+static bool read_margin(const char *text)
+{
+	char *end;
+	unsigned long frames = strtoul(text, &end, 10);
+
+	app.extra_frames = (uint32_t)frames;
+	return end != text && !*end && frames <= INT32_MAX;
+}
+
+/* Returns an exit status, or -1 to go on. */
+static int parse(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "connect", no_argument, NULL, 'c' },
+		{ "set", required_argument, NULL, 's' },
+		{ "dry", no_argument, NULL, 'd' },
+		{ "margin", required_argument, NULL, 'm' },
+		{ "name", required_argument, NULL, 'n' },
+		{ "socket", required_argument, NULL, 'S' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'v' },
+		{ NULL, 0, NULL, 0 },
+	};
+	bool valid = true;
+
+	app.name = "xnnd";
+	for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) >= 0;) {
+		if (option == 'h' || option == 'v')
+			return fputs(option == 'h' ? usage : "xnnd-jack " PACKAGE_VERSION "\n", stdout) < 0;
+		if (option == 'c')
+			app.connect = true;
+		else if (option == 'd')
+			app.fallback = XNND_PROCESS_DRY;
+		else if (option == 'n')
+			app.name = optarg;
+		else if (option == 'S')
+			app.socket = optarg;
+		else if (option == 's' && app.n_settings < MAX_SETTINGS)
+			app.settings[app.n_settings++] = optarg;
+		else
+			valid &= option == 'm' && read_margin(optarg);
+	}
+	app.model = argv[optind];
+	if (valid && optind == argc - 1)
+		return -1;
+	fputs(usage, stderr);
+	return 2;
+}
+
+int main(int argc, char **argv)
+{
+	int status = parse(argc, argv);
+
+	if (status >= 0)
+		return status;
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	sem_init(&app.news, 0, 0);
+	signal(SIGINT, on_signal);
+	signal(SIGTERM, on_signal);
+	status = start();
+	if (status == 0)
+		status = run();
+	if (app.jack)
+		jack_client_close(app.jack);
+	xnnd_stream_close(app.stream);
+	xnnd_client_free(app.client);
+	if (status < 0)
+		fprintf(stderr, "xnnd-jack: %s\n", app.err.message);
+	return status < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,84 @@
+/*
+ * xnnd/engine.h: xnnd's engine inside your own process, for hosts that can afford no added latency.
+ * Compile and link with `pkg-config --cflags --libs libxnnd-engine`.
+ *
+ * Open a model, make an instance of it for each signal, and run the instance in your callback. Functions return 0
+ * (or a position) or a negative errno. Those marked RT-safe take no lock and make no heap call and no system call.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A file with its settings and its packed weights. Any thread may use it. */
+struct xnnd_engine_model;
+/* Tensors, scratch memory and state for one signal. One thread at a time may use it. */
+struct xnnd_engine_instance;
+
+/*
+ * The settings of the daemon's config that shape a model. Tensors are named by name or by position ("0").
+ * @values are row-major, and a single one fills the tensor.
+ */
+enum xnnd_engine_key {
+	XNND_ENGINE_METHOD = 1,	  /* @name is the .pte method or TFLite signature */
+	XNND_ENGINE_SHAPE = 2,	  /* input @name has the dimensions @values; those left open are 1 */
+	XNND_ENGINE_CONSTANT = 3, /* input @name always has @values */
+	XNND_ENGINE_CONTROL = 4,  /* input @name starts with @values */
+	XNND_ENGINE_STATE = 5,	  /* output @name is fed back into input @other */
+	/* @values are block, history and, optionally, axis. @name and @other, if given, are the input and the output.
+	 */
+	XNND_ENGINE_AUDIO = 6,
+};
+
+struct xnnd_engine_setting {
+	enum xnnd_engine_key key;
+	const char *name, *other;
+	const double *values;
+	size_t n_values;
+};
+
+/* A dense, row-major tensor that belongs to an instance. */
+struct xnnd_engine_tensor {
+	const char *name;
+	enum xnnd_dtype dtype;
+	struct xnnd_shape shape;
+	size_t size; /* in bytes */
+	void *data;  /* NULL for constants and state, which the engine keeps */
+};
+
+/* Why the last call on this thread failed, unless that call was RT-safe. */
+const char *xnnd_engine_error(void);
+
+/* Reads, plans and packs a .pte, .onnx or .tflite file. Keeps nothing of its arguments. */
+int xnnd_engine_model_open(const char *path, const struct xnnd_engine_setting *settings, size_t n_settings,
+			   struct xnnd_engine_model **out);
+/* Its instances stay usable. */
+void xnnd_engine_model_close(struct xnnd_engine_model *model);
+/* Each returns the position of a tensor. */
+int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name);
+int xnnd_engine_model_find_output(const struct xnnd_engine_model *model, const char *name);
+
+int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine_instance **out);
+void xnnd_engine_instance_free(struct xnnd_engine_instance *instance);
+/*
+ * RT-safe. NULL past the last position; otherwise it lives as long as @instance.
+ * Inputs start as zeros, or a control's starting value, and keep what you write. An audio input is one block long.
+ */
+const struct xnnd_engine_tensor *xnnd_engine_input(const struct xnnd_engine_instance *instance, unsigned position);
+const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_instance *instance, unsigned position);
+/*
+ * RT-safe. Computes the outputs and advances the state. Returns 0, -EBUSY (another thread is inside) or -EDOM
+ * (the data does not suit the model, such as an index out of range; the state is as it was).
+ */
+int xnnd_engine_run(struct xnnd_engine_instance *instance);
+/* RT-safe. Returns the state to its start. */
+void xnnd_engine_reset(struct xnnd_engine_instance *instance);
+
+#ifdef __cplusplus
+}
+#endif

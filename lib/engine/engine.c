@@ -1,0 +1,286 @@
+#include "include/xnnd/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/base/region.h"
+#include "lib/runtime/instance.h"
+
+struct xnnd_engine_model {
+	struct xnnd_plan *plan;
+};
+
+struct xnnd_engine_instance {
+	struct xnnd_instance *instance;
+	struct xnnd_state *state;
+	uint32_t n_inputs, n_outputs;
+	struct xnnd_engine_tensor *tensors; /* the inputs, then the outputs */
+	void **data;			    /* likewise */
+	struct xnnd_tensor *steering;	    /* the inputs as a plan sees them, if the plan depends on one; else NULL */
+};
+
+static _Thread_local struct xnnd_error last_error;
+
+const char *xnnd_engine_error(void)
+{
+	return last_error.message;
+}
+
+static bool is_whole(double value, double low)
+{
+	return value >= low && value <= INT32_MAX && value == (double)(int64_t)value;
+}
+
+static bool are_whole(const struct xnnd_engine_setting *setting, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!is_whole(setting->values[i], 0))
+			return false;
+	return true;
+}
+
+static int read_audio(const struct xnnd_engine_setting *setting, struct xnnd_audio_options *audio)
+{
+	bool has_axis = setting->n_values == 3;
+
+	if ((setting->n_values != 2 && !has_axis) || !are_whole(setting, 2) || setting->values[0] == 0 ||
+	    (has_axis && !is_whole(setting->values[2], -XNND_MAX_RANK)))
+		return xnnd_error_set(&last_error, -EINVAL, "audio takes a block, a history and perhaps an axis");
+	*audio = (struct xnnd_audio_options){
+		.block = (uint32_t)setting->values[0],
+		.history = (uint32_t)setting->values[1],
+		.input = setting->name,
+		.output = setting->other,
+		.has_axis = has_axis,
+		.axis = has_axis ? (int)setting->values[2] : 0,
+	};
+	return 0;
+}
+
+static int read_options(const struct xnnd_engine_setting *settings, size_t n_settings, struct xnnd_region *region,
+			struct xnnd_model_options *options)
+{
+	struct xnnd_input_value *constants = xnnd_region_alloc(region, n_settings + 1, sizeof(*constants));
+	struct xnnd_input_value *controls = xnnd_region_alloc(region, n_settings + 1, sizeof(*controls));
+	struct xnnd_state_pair *state = xnnd_region_alloc(region, n_settings + 1, sizeof(*state));
+
+	if (!constants || !controls || !state)
+		return xnnd_error_no_memory(&last_error);
+	*options = (struct xnnd_model_options){ .constants = constants, .controls = controls, .state = state };
+	for (size_t i = 0; i < n_settings; i++) {
+		const struct xnnd_engine_setting *setting = &settings[i];
+		struct xnnd_input_value value = { setting->name, setting->values, setting->n_values };
+		int status = 0;
+
+		if ((!setting->name && setting->key != XNND_ENGINE_AUDIO) || (setting->n_values && !setting->values) ||
+		    (!setting->other && setting->key == XNND_ENGINE_STATE))
+			status = xnnd_error_set(&last_error, -EINVAL, "a name or the values are missing");
+		else if (setting->key == XNND_ENGINE_METHOD)
+			options->method = setting->name;
+		else if (setting->key == XNND_ENGINE_CONSTANT)
+			constants[options->n_constants++] = value;
+		else if (setting->key == XNND_ENGINE_CONTROL)
+			controls[options->n_controls++] = value;
+		else if (setting->key == XNND_ENGINE_STATE)
+			state[options->n_state++] = (struct xnnd_state_pair){ setting->name, setting->other };
+		else if (setting->key == XNND_ENGINE_AUDIO)
+			status = read_audio(setting, &options->audio);
+		else if (setting->key != XNND_ENGINE_SHAPE)
+			status = xnnd_error_set(&last_error, -ENOTSUP, "key %d is unknown", (int)setting->key);
+		if (status < 0)
+			return xnnd_error_prefix(&last_error, status, "setting %zu", i);
+	}
+	return 0;
+}
+
+static int read_shape(const struct xnnd_model *model, const struct xnnd_engine_setting *setting,
+		      struct xnnd_tensor *inputs)
+{
+	int index = xnnd_model_find_input(model, setting->name, &last_error);
+
+	if (index < 0)
+		return index;
+	if (setting->n_values > XNND_MAX_RANK || !are_whole(setting, setting->n_values))
+		return xnnd_error_set(&last_error, -EINVAL, "the shape of \"%s\" must be at most %d whole numbers",
+				      setting->name, XNND_MAX_RANK);
+	inputs[index].dtype = xnnd_model_info(model)->inputs[index].dtype;
+	inputs[index].shape.rank = (int)setting->n_values;
+	for (size_t i = 0; i < setting->n_values; i++)
+		inputs[index].shape.dims[i] = (int64_t)setting->values[i];
+	return xnnd_model_check_input(model, (uint32_t)index, &inputs[index], true, &last_error);
+}
+
+static int make_plan(struct xnnd_model *model, const struct xnnd_engine_setting *settings, size_t n_settings,
+		     struct xnnd_region *region, struct xnnd_plan **out)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(model);
+	struct xnnd_tensor *inputs = xnnd_region_alloc(region, info->n_inputs + 1, sizeof(*inputs));
+
+	if (!inputs)
+		return xnnd_error_no_memory(&last_error);
+	for (size_t i = 0; i < n_settings; i++) {
+		int status = settings[i].key == XNND_ENGINE_SHAPE ? read_shape(model, &settings[i], inputs) : 0;
+
+		if (status < 0)
+			return status;
+	}
+	for (uint32_t i = 0; i < info->n_inputs; i++)
+		if (info->inputs[i].steers && info->inputs[i].role == XNND_ROLE_FREE)
+			return xnnd_error_set(&last_error, -EINVAL,
+					      "a shape or a branch depends on input \"%s\"; make it a constant",
+					      info->inputs[i].name);
+	return xnnd_plan_new(model, &(struct xnnd_plan_request){ .inputs = inputs, .stream = true }, out, &last_error);
+}
+
+int xnnd_engine_model_open(const char *path, const struct xnnd_engine_setting *settings, size_t n_settings,
+			   struct xnnd_engine_model **out)
+{
+	struct xnnd_engine_model *engine = calloc(1, sizeof(*engine));
+	struct xnnd_region region = { 0 };
+	struct xnnd_model_options options;
+	struct xnnd_source *source = NULL;
+	struct xnnd_model *model = NULL;
+	int status = engine ? read_options(settings, n_settings, &region, &options) : xnnd_error_no_memory(&last_error);
+
+	if (status == 0)
+		status = xnnd_source_open(path, &source, &last_error);
+	if (status == 0)
+		status = xnnd_model_new(source, &options, &model, &last_error);
+	if (status == 0)
+		status = make_plan(model, settings, n_settings, &region, &engine->plan);
+	xnnd_model_unref(model);
+	xnnd_source_unref(source);
+	xnnd_region_fini(&region);
+	if (status == 0)
+		*out = engine;
+	else
+		free(engine);
+	return status;
+}
+
+void xnnd_engine_model_close(struct xnnd_engine_model *model)
+{
+	if (model)
+		xnnd_plan_unref(model->plan);
+	free(model);
+}
+
+int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name)
+{
+	return xnnd_model_find_input(xnnd_plan_model(model->plan), name, &last_error);
+}
+
+int xnnd_engine_model_find_output(const struct xnnd_engine_model *model, const char *name)
+{
+	return xnnd_model_find_output(xnnd_plan_model(model->plan), name, &last_error);
+}
+
+static int add_tensor(struct xnnd_engine_instance *engine, uint32_t index, const struct xnnd_port *port,
+		      const struct xnnd_tensor *planned)
+{
+	struct xnnd_engine_tensor *tensor = &engine->tensors[index];
+
+	*tensor = (struct xnnd_engine_tensor){ .name = port->name, .dtype = planned->dtype, .shape = planned->shape };
+	if (port->role == XNND_ROLE_CONSTANT || port->role == XNND_ROLE_STATE)
+		return 0;
+	tensor->size = xnnd_tensor_bytes(planned->dtype, &planned->shape);
+	tensor->data = engine->data[index] = xnnd_tensor_alloc(tensor->size);
+	if (!tensor->data)
+		return -ENOMEM;
+	if (port->role == XNND_ROLE_CONTROL)
+		memcpy(tensor->data, port->value.data, tensor->size);
+	else
+		memset(tensor->data, 0, tensor->size); /* which also faults the pages in */
+	return 0;
+}
+
+static int add_tensors(struct xnnd_engine_instance *engine, const struct xnnd_plan *plan)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(plan));
+	const struct xnnd_plan_info *planned = xnnd_plan_info(plan);
+	bool steers = false;
+
+	engine->tensors = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*engine->tensors));
+	engine->data = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*engine->data));
+	if (!engine->tensors || !engine->data)
+		return -ENOMEM;
+	engine->n_inputs = info->n_inputs;
+	engine->n_outputs = info->n_outputs;
+	for (uint32_t i = 0; i < info->n_outputs; i++)
+		if (add_tensor(engine, info->n_inputs + i, &info->outputs[i], &planned->outputs[i]) < 0)
+			return -ENOMEM;
+	for (uint32_t i = 0; i < info->n_inputs; i++) {
+		if (add_tensor(engine, i, &info->inputs[i], &planned->inputs[i]) < 0)
+			return -ENOMEM;
+		steers |= info->inputs[i].steers && engine->data[i];
+	}
+	if (steers && !(engine->steering = calloc(info->n_inputs, sizeof(*engine->steering))))
+		return -ENOMEM;
+	for (uint32_t i = 0; steers && i < info->n_inputs; i++)
+		if (engine->data[i])
+			engine->steering[i] = (struct xnnd_tensor){ planned->inputs[i].dtype, planned->inputs[i].shape,
+								    engine->data[i] };
+	return 0;
+}
+
+int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine_instance **out)
+{
+	struct xnnd_engine_instance *engine = calloc(1, sizeof(*engine));
+	struct xnnd_workspace *workspace = NULL;
+	int status;
+
+	if (!engine || add_tensors(engine, model->plan) < 0 || xnnd_state_new(model->plan, &engine->state) < 0 ||
+	    xnnd_workspace_new(false, &workspace) < 0)
+		status = xnnd_error_no_memory(&last_error);
+	else
+		status = xnnd_instance_new(model->plan, workspace, NULL, &engine->instance, &last_error);
+	xnnd_workspace_unref(workspace);
+	if (status == 0)
+		*out = engine;
+	else
+		xnnd_engine_instance_free(engine);
+	return status;
+}
+
+void xnnd_engine_instance_free(struct xnnd_engine_instance *instance)
+{
+	if (!instance)
+		return;
+	for (uint32_t i = 0; i < instance->n_inputs + instance->n_outputs; i++)
+		free(instance->data[i]);
+	xnnd_instance_free(instance->instance);
+	xnnd_state_free(instance->state);
+	free(instance->steering);
+	free(instance->tensors);
+	free(instance->data);
+	free(instance);
+}
+
+const struct xnnd_engine_tensor *xnnd_engine_input(const struct xnnd_engine_instance *instance, unsigned position)
+{
+	return position < instance->n_inputs ? &instance->tensors[position] : NULL;
+}
+
+const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_instance *instance, unsigned position)
+{
+	return position < instance->n_outputs ? &instance->tensors[instance->n_inputs + position] : NULL;
+}
+
+int xnnd_engine_run(struct xnnd_engine_instance *instance)
+{
+	struct xnnd_plan_request request = { .inputs = instance->steering, .stream = true };
+	struct xnnd_run run = {
+		.inputs = (const void *const *)instance->data,
+		.outputs = instance->data + instance->n_inputs,
+		.state = instance->state,
+	};
+
+	if (instance->steering && !xnnd_plan_matches(xnnd_instance_plan(instance->instance), &request))
+		return -EDOM;
+	return xnnd_instance_run(instance->instance, &run);
+}
+
+void xnnd_engine_reset(struct xnnd_engine_instance *instance)
+{
+	xnnd_state_reset(instance->state);
+}
