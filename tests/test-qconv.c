@@ -169,6 +169,7 @@ START_TEST(depthwise_convolutions_agree_with_floats)
 
 		choose_window(&seed, &l, size, i % 3 ? size : test_between(&seed, 1, 3), 18);
 		choose_channels(&l, test_between(&seed, 2, 70), 1, i % 10 ? 1 : 2);
+		l.options.window.stride[0] = l.options.window.stride[i % 4 != 0];
 		l.has_pad = i % 7 == 0;
 		check_layer(&seed, &l, l.has_float_output || l.kind == ASYMMETRIC ? NULL : "dequantize");
 	}

@@ -20,14 +20,15 @@ struct xnnd_qdepthwise {
 	struct xnnd_affine in, out;
 };
 
-/* Computes row @y of the output at @to. */
-typedef void xnnd_qdepthwise_fn(const struct xnnd_qdepthwise *conv, uint8_t *to, const uint8_t *image, size_t y);
+/* Computes @n rows of the output, one or two, from row @y on, at @to. */
+typedef void xnnd_qdepthwise_fn(const struct xnnd_qdepthwise *conv, uint8_t *to, const uint8_t *image, size_t y,
+				size_t n);
 
 struct xnnd_qdepthwise_kernels {
 	size_t lanes;
 	xnnd_qdepthwise_fn *any_window;
 	/*
-	 * For a square of 3 or 5 taps, with a stride of 1 or 2 and no dilation along the row, and a block of channels
+	 * For a square of 3 or 5 taps, with strides of 1 or of 2, no dilation, and a block of channels
 	 * at least. Here the last block ends at the last channel, so it may overlap the one before.
 	 */
 	xnnd_qdepthwise_fn *slide[2][2];

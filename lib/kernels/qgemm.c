@@ -183,9 +183,12 @@ VEC_INLINE void multiply_tiles(const struct xnnd_qgemm *gemm, const struct vec_n
 		}
 		accumulate(sums, from, rows, gemm, panel->weights, form);
 		VEC_UNROLL
-		for (size_t row = 0; row < rows; row++)
+		for (size_t row = 0; row < rows; row++) {
 			if (form == NARROW)
 				separate(sums[row], panel, gemm->sums[pixel + row]);
+			VEC_PIN(sums[row][0]);
+			VEC_PIN(sums[row][1]);
+		}
 		if (!gemm->affine) {
 			VEC_UNROLL
 			for (size_t row = 0; row < rows; row++)

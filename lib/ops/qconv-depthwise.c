@@ -9,7 +9,7 @@
 
 struct setup {
 	struct xnnd_qdepthwise conv;
-	xnnd_qdepthwise_fn *row;
+	xnnd_qdepthwise_fn *rows;
 	size_t out_height, n_rows, rows_per_task;
 };
 
@@ -30,7 +30,8 @@ static bool slides(const struct xnnd_qconv_packed *packed)
 	const struct xnnd_window *w = &packed->params.conv.window;
 
 	return (w->size[0] == 3 || w->size[0] == 5) && w->size[1] == w->size[0] && w->stride[1] <= 2 &&
-	       w->dilation[1] == 1 && packed->outputs >= packed->lanes;
+	       w->stride[0] == w->stride[1] && w->dilation[0] == 1 && w->dilation[1] == 1 &&
+	       packed->outputs >= packed->lanes;
 }
 
 static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
@@ -101,7 +102,7 @@ static int prepare_depthwise(const struct xnnd_call *call, struct xnnd_prepared 
 		setup->conv.dilation[axis] = (size_t)w->dilation[axis];
 		setup->conv.before[axis] = (size_t)w->before[axis];
 	}
-	setup->row = slides(packed) ? kernels->slide[w->size[0] == 5][w->stride[1] == 2] : kernels->any_window;
+	setup->rows = slides(packed) ? kernels->slide[w->size[0] == 5][w->stride[1] == 2] : kernels->any_window;
 	setup->out_height = (size_t)out->dims[1];
 	setup->n_rows = setup->rows_per_task = xnnd_shape_span(out, 0, 2);
 	if (call->n_threads > 1 && xnnd_qconv_count_packed(call) >= 2 * TASK_FLOPS)
@@ -119,10 +120,14 @@ static void run_rows(const void *context, size_t thread XNND_UNUSED, size_t task
 	size_t image_bytes = conv.extent[0] * conv.extent[1] * conv.channels;
 
 	conv.weights = call->src[1];
-	for (; row < end; row++)
-		setup->row(&conv, (uint8_t *)call->dst[0] + row * conv.out_width * conv.channels,
-			   (const uint8_t *)call->src[0] + row / setup->out_height * image_bytes,
-			   row % setup->out_height);
+	while (row < end) {
+		size_t image = row / setup->out_height, y = row % setup->out_height;
+		size_t n = row + 1 < end && y + 1 < setup->out_height ? 2 : 1;
+
+		setup->rows(&conv, (uint8_t *)call->dst[0] + row * conv.out_width * conv.channels,
+			    (const uint8_t *)call->src[0] + image * image_bytes, y, n);
+		row += n;
+	}
 }
 
 static const char *run_depthwise(const struct xnnd_call *call)
