@@ -23,8 +23,10 @@ int xnnd_labels_read(struct xnnd_labels *labels, const char *path, struct xnnd_e
 		xnnd_labels_fini(labels);
 		return xnnd_error_set(err, -EINVAL, "labels: %s: not UTF-8 text", path);
 	}
+	while (size && strchr(" \t\r\n", labels->text[size - 1]))
+		labels->text[--size] = '\0';
 	for (size_t i = 0; i < size; i++)
-		n_lines += labels->text[i] == '\n';
+		n_lines += labels->text[i] == '\n' || labels->text[i] == '\r';
 	labels->names = calloc(n_lines, sizeof(*labels->names));
 	if (!labels->names) {
 		xnnd_labels_fini(labels);
@@ -33,13 +35,17 @@ int xnnd_labels_read(struct xnnd_labels *labels, const char *path, struct xnnd_e
 
 	char *rest = labels->text + (strncmp(labels->text, XNND_BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
 
-	while (rest && *rest) {
-		char *line = strsep(&rest, "\n");
+	while (*rest) {
+		char *end = rest + strcspn(rest, "\r\n");
 
-		line[strcspn(line, "\r")] = '\0';
-		labels->names[labels->n_names++] = line;
+		labels->names[labels->n_names++] = rest;
+		rest = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+		*end = '\0';
 	}
-	return 0;
+	if (labels->n_names)
+		return 0;
+	xnnd_labels_fini(labels);
+	return xnnd_error_set(err, -EINVAL, "labels: %s: the file is empty", path);
 }
 
 bool xnnd_labels_changed(const struct xnnd_labels *labels, const char *path)

@@ -25,6 +25,7 @@ MODELS = {
     "crop": (SQUARE, {"image": {"resize": "crop"}}),
     "pad": (("float32", [1, 8, 6, 3]), {"image": {"resize": "pad"}}),
     "scores": (("float32", ["n", 3]), {"labels": "windows.txt"}),
+    "unlabelled": (SQUARE, {"labels": "empty.txt"}),
     "four": (("float32", [1, 4]), {"labels": "windows.txt"}),
 }
 
@@ -74,7 +75,8 @@ class Pictures(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         files = {name: identity(kind) for name, (kind, _) in MODELS.items()}
-        files["windows.txt"] = "tabby cat\r\ncafé\r\ndog\r\n".encode("utf-8-sig")
+        files["empty.txt"] = b"\r\n"
+        files["windows.txt"] = "tabby cat\r\ncafé\rdog\n \r\n\r\n".encode("utf-8-sig")
         models = {name: {"path": name, **settings} for name, (_, settings) in MODELS.items()}
         cls.daemon = cls.enterClassContext(digits_daemon(models, files))
 
@@ -134,6 +136,9 @@ class Pictures(unittest.TestCase):
         top = self.daemon.json("infer", "scores", path, "--top", 2)["top"]
         want = [(0, "café", 0.75), (0, "tabby cat", 0.25), (1, "tabby cat", 3), (1, "dog", 3)]
         self.assertEqual([(entry["row"], entry["label"], entry["score"]) for entry in top], want)
+
+    def test_an_empty_label_file_fails_its_model(self):
+        self.assertIn("empty.txt: the file is empty", self.daemon.refusal("wait", "unlabelled"))
 
     def test_labels_of_another_length_are_not_used(self):
         done = run("xnnctl", "--socket", self.daemon.socket, "infer", "four", "-", "--top", 1, input="[1, 4, 2, 3]")
