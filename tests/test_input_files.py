@@ -111,6 +111,7 @@ class InputFiles(unittest.TestCase):
             ("floats", npy(np.zeros([1] * 9)), "more than 8 axes"),
             ("floats", b"[[1, 2, 3],\n [4, 5]]", "line 2, column 8: this list differs in length"),
             ("floats", b"[[1, 2, 3], 4]", "expected a list"),
+            ("floats", b"[1, null]", "null is not a number"),
             ("floats", b"[1; 2]", "expected a comma"),
             ("floats", b"[1, 2", "ends inside a list"),
             ("ints", b"[1,000, 2]", "without a separator"),

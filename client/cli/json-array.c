@@ -74,7 +74,9 @@ static int parse_number(struct parser *p)
 	double value = strtod(p->next, &float_end);
 
 	if (float_end == p->next)
-		return fail(p, *p->next == '"' ? "expected a number without quotes" : "expected a number");
+		return fail(p, *p->next == '"'		      ? "expected a number without quotes"
+			       : !strncmp(p->next, "null", 4) ? "null is not a number; write NaN if that is meant"
+							      : "expected a number");
 	if (errno == ERANGE && isinf(value))
 		return fail(p, "the number is too large");
 	errno = 0;

@@ -1,11 +1,13 @@
 """Compares `xnnctl infer PHOTO --top 1` with Pillow and the model's own runtime, on scikit-learn's two photographs.
 
-Top classes must be the same, and our preprocessing must be Pillow's, apart from the rounding in JPEG decoders.
+Our preprocessing must be Pillow's, apart from rounding, and the top class must be the same. Each photograph is tried in
+four encodings. Where the peer's own top class changes between those, ours must be one of its answers ("tie").
 """
 
 import argparse
 import itertools
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +40,10 @@ def run_litert(model, pixels):
 
 
 def run_onnxruntime(model, pixels):
-    session = onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    # Without this, its uint8 by int8 products saturate on x86 processors that lack VNNI, and its scores are far off.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model, options)
     planes = np.moveaxis((pixels - MEAN) * SCALE, 2, 0)[None].astype(np.float32)
     return session.run(None, {session.get_inputs()[0].name: planes})[0].ravel()
 
@@ -51,7 +56,24 @@ def photographs(folder):
         picture.rotate(90, expand=True).save(folder / f"{path.stem}-turned.jpg", exif=exif, quality=95)
         picture.save(folder / f"{path.stem}-progressive.jpg", progressive=True, quality=95)
         picture.save(folder / f"{path.stem}.png")
-        yield from (path, *sorted(folder.glob(f"{path.stem}*")))
+        yield (path, *sorted(folder.glob(f"{path.stem}*")))
+
+
+def compare(daemon, model, peer, resize, encodings):
+    """Returns how many of the encodings fail."""
+    answers, n_failed = [peer(pillow(photo, resize)) for photo in encodings], 0
+    for photo, theirs in zip(encodings, answers, strict=True):
+        daemon.ctl("infer", resize, photo, "--out", daemon.dir)
+        error = np.abs(np.load(daemon.dir / "0.npy") - pillow(photo, resize)).max()
+        (ours,) = daemon.json("infer", model, photo, "--top", 1)["top"]
+        failed = error > MAX_PIXEL_ERROR or ours["class"] not in [answer.argmax() for answer in answers]
+        n_failed += failed
+        verdict = "FAIL" if failed else "ok" if ours["class"] == theirs.argmax() else "tie"
+        print(
+            f"{verdict:5}{photo.name:24}{model:20} class {ours['class']} at {ours['score']:.3f}, "
+            f"theirs {theirs.argmax()} at {theirs.max():.3f}; pixels within {error:.1f}"
+        )
+    return n_failed
 
 
 def main():
@@ -74,18 +96,8 @@ def main():
     echoes = {resize: identity(("float32", [*size, 3])) for resize, size in SIZES.items()}
     n_failed = 0
     with Daemon({"models": config}, echoes) as daemon:
-        for photo, (name, (path, peer, image)) in itertools.product(photographs(daemon.dir), models.items()):
-            resize = image.get("resize", "stretch")
-            pixels = pillow(photo, resize)
-            daemon.ctl("infer", resize, photo, "--out", daemon.dir)
-            error = np.abs(np.load(daemon.dir / "0.npy") - pixels).max()
-            (ours,), theirs = daemon.json("infer", name, photo, "--top", 1)["top"], peer(path, pixels)
-            good = ours["class"] == theirs.argmax() and error <= MAX_PIXEL_ERROR
-            n_failed += not good
-            print(
-                f"{'ok  ' if good else 'FAIL'} {photo.name:24}{name:20} class {ours['class']} at {ours['score']:.3f}, "
-                f"theirs {theirs.argmax()} at {theirs.max():.3f}; pixels within {error:.1f}"
-            )
+        for encodings, (name, (path, peer, image)) in itertools.product(photographs(daemon.dir), models.items()):
+            n_failed += compare(daemon, name, partial(peer, path), image.get("resize", "stretch"), encodings)
     return 1 if n_failed else 0
 
 
