@@ -68,7 +68,7 @@ static bool serve_job(struct xnnd_worker *worker)
 }
 
 /* Whatever is published after the first line wakes us; whatever came before it, we see. */
-static void rest(struct xnnd_worker *worker)
+void xnnd_worker_rest(struct xnnd_worker *worker)
 {
 	worker->state = XNND_WORKER_ASLEEP;
 
@@ -91,7 +91,7 @@ static void *work(void *data)
 		bool served_guest = serve_guest(worker);
 
 		if (!serve_job(worker) && !served_guest)
-			rest(worker);
+			xnnd_worker_rest(worker);
 	}
 	return NULL;
 }

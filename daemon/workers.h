@@ -46,3 +46,5 @@ void xnnd_worker_set_guest(struct xnnd_worker *worker, struct xnnd_guest *guest)
  * miss what was published before this call. Any thread; RT-safe.
  */
 bool xnnd_worker_wake(struct xnnd_worker *worker);
+/* Thread: @worker. Sleeps until there may be work. */
+void xnnd_worker_rest(struct xnnd_worker *worker);

@@ -10,6 +10,7 @@ EXTRA_DIST += $(python_suites)
 c_suites = \
 	tests/test-base \
 	tests/test-client \
+	tests/test-config \
 	tests/test-ops-index \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
@@ -17,10 +18,17 @@ c_suites = \
 	tests/test-qconv \
 	tests/test-quantize \
 	tests/test-ring \
+	tests/test-scheduler \
 	tests/test-tflite \
 	$(NULL)
 
 python_suites = \
+	tests/test_daemon_changes.py \
+	tests/test_daemon_faults.py \
+	tests/test_daemon_queues.py \
+	tests/test_daemon_service.py \
+	tests/test_daemon_serving.py \
+	tests/test_daemon_sharing.py \
 	tests/test_input_files.py \
 	tests/test_pictures.py \
 	tests/test_python.py \
@@ -30,6 +38,14 @@ python_suites = \
 tests_test_client_LDADD = tests/libsupport.la client/libclient.la lib/libbase.la $(CHECK_LIBS)
 tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
 tests_test_ring_LDADD = $(tests_test_proto_LDADD)
+
+tests_test_config_LDADD = tests/libsupport.la $(xnnd_LDADD) $(CHECK_LIBS)
+tests_test_scheduler_LDADD = $(tests_test_config_LDADD)
+
+# Preloaded into the daemon; -rpath makes libtool build it as a shared object.
+check_LTLIBRARIES += tests/probe.la
+tests_probe_la_SOURCES = tests/support/probe.c
+tests_probe_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
 tests_libsupport_la_SOURCES = \
 	tests/support/graphs.c \
@@ -56,6 +72,8 @@ EXTRA_DIST += \
 	tests/support/daemon.py \
 	tests/support/examples.py \
 	tests/support/onnx_writer.py \
+	tests/support/probe.py \
+	tests/support/traffic.py \
 	tests/support/wire.py \
 	$(NULL)
 

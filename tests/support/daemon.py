@@ -142,6 +142,9 @@ class Daemon:
         lines = Path(f"/proc/{self.pid}/task/{thread or self.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
 
+    def thread_state(self, thread: int) -> str:
+        return Path(f"/proc/{self.pid}/task/{thread}/stat").read_text().rpartition(")")[2].split()[0]
+
     def resident_bytes(self) -> int:
         return 1024 * self.status("VmRSS")
 

@@ -1,5 +1,6 @@
 """A bare client, written from docs/protocol.md, for tests that pipeline requests or send broken frames."""
 
+import json
 import socket
 import struct
 from collections.abc import Sequence
@@ -120,3 +121,12 @@ class Wire:
         reply = self.ask(model, *arrays, **options)
         assert reply.status == "ok", f"{reply.status}: {reply.text}"
         return reply.outputs[0]
+
+    def json(self, kind: int, *strings: str) -> Any:
+        reply = self.call(frame(kind, strings))
+        assert reply.status == "ok", f"{reply.status}: {reply.text}"
+        return json.loads(reply.text)
+
+    def stats(self, model: str) -> Any:
+        """Also a barrier: the daemon has by then taken in all that this connection sent before."""
+        return self.json(STATS)["models"][model]
