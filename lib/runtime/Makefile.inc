@@ -6,6 +6,8 @@ lib_libcore_la_SOURCES += \
 	%D%/denormals.h \
 	%D%/file.c \
 	%D%/file.h \
+	%D%/heap.c \
+	%D%/heap.h \
 	%D%/instance.c \
 	%D%/instance.h \
 	%D%/model-options.c \

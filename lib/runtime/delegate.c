@@ -5,6 +5,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/ops/lower.h"
+#include "lib/runtime/heap.h"
 
 #define NOT_FOUND SIZE_MAX
 
@@ -28,7 +29,7 @@ static enum xnn_status init_status;
 
 static void init_xnnpack(void)
 {
-	init_status = xnn_initialize(NULL);
+	init_status = xnn_initialize(&xnnd_heap);
 }
 
 int xnnd_delegate_init(void)
@@ -171,7 +172,7 @@ int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_d
 	size_t n_operands = request->call->n_in + request->call->n_out;
 	struct xnnd_delegate *delegate = calloc(1, sizeof(*delegate) + n_operands * sizeof(delegate->externals[0]));
 	struct xnnd_lowering lowering = { .call = request->call, .defined = calloc(n_operands, sizeof(bool)) };
-	int rc = delegate && lowering.defined ? xnnd_delegate_init() : -ENOMEM;
+	int rc = delegate && lowering.defined && xnnd_heap_reserve() ? xnnd_delegate_init() : -ENOMEM;
 
 	if (!rc) {
 		init_cache(delegate, request);
