@@ -11,3 +11,8 @@ EXTRA_DIST += \
 	%D%/probe.py \
 	%D%/time-model \
 	$(NULL)
+
+EXTRA_DIST += %D%/serving.py
+noinst_PROGRAMS += bench/socket-echo
+bench_socket_echo_SOURCES = %D%/socket-echo.c
+bench_socket_echo_LDADD =

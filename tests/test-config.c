@@ -80,7 +80,8 @@ START_TEST(config_reads_a_model)
 	ck_assert(m->realtime.enabled && m->realtime.priority == 70 && m->realtime.cpus[1] == 2);
 	ck_assert(m->image.enabled && m->image.mean[2] == 127.5 && m->image.scale[2] == 3);
 	ck_assert_str_eq(m->image.channels, "bgr");
-	ck_assert(m->access.restricted && m->access.n_users == 2 && m->access.users[1] == 7 && m->access.groups[0] == 8);
+	ck_assert(m->access.restricted && m->access.n_users == 2 && m->access.users[1] == 7 &&
+		  m->access.groups[0] == 8);
 	xnnd_config_free(c);
 }
 END_TEST
@@ -117,9 +118,11 @@ static const struct {
 	{ "{'models': {,}}", "1", "not valid JSON" },
 	{ "{'models': {}}\n/* open", "2", "not valid JSON" },
 	{ "{\n'socket': 'open,\n'models': {}}", "2", "not valid JSON" },
-	{ "{'socket': 'a\\':',\n/*\n*/'wrokers': 1}", "3", "unknown key \"wrokers\"; the nearest valid one is \"workers\"" },
+	{ "{'socket': 'a\\':',\n/*\n*/'wrokers': 1}", "3",
+	  "unknown key \"wrokers\"; the nearest valid one is \"workers\"" },
 	{ "{'Models': {}}", "1", "nearest valid one is \"models\"" },
-	{ "{'workers': 1,\r\n'models': {},\r\n'workers': 2}", "3", "duplicate key \"workers\"; the first is on line 1" },
+	{ "{'workers': 1,\r\n'models': {},\r\n'workers': 2}", "3",
+	  "duplicate key \"workers\"; the first is on line 1" },
 	{ "{'models': {'a': {'path': 'p'},\n'a': {'path': 'p'}}}", "2", "duplicate key \"a\"" },
 	{ "{'workers': 0}", "1", "from 1 to 256" },
 	{ "{'workers': 1.5}", "1", "whole number" },
@@ -146,7 +149,8 @@ static const struct {
 	{ MODEL("'realtime': {}, 'sharing': 'Global'"), "3", "takes a lock" },
 	{ MODEL("'realtime': {}, 'threads': 2"), "3", "\"threads\" above 1" },
 	{ MODEL("'realtime': {'cpu': [0, -1]}"), "3", "\"cpu\" must be" },
-	{ MODEL("'constants': {'x': [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]}"), "3", "nested" },
+	{ MODEL("'constants': {'x': [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]}"), "3",
+	  "nested" },
 };
 
 START_TEST(config_errors_give_the_line_and_the_cause)
@@ -157,7 +161,8 @@ START_TEST(config_errors_give_the_line_and_the_cause)
 
 	snprintf(place, sizeof(place), "/etc/x/c.json:%s: ", faults[_i].place);
 	ck_assert_int_eq(parse(faults[_i].text, strlen(faults[_i].text), &config, &err), -EINVAL);
-	ck_assert_msg(strstr(err.message, place) == err.message && strstr(err.message, faults[_i].words), "%s", err.message);
+	ck_assert_msg(strstr(err.message, place) == err.message && strstr(err.message, faults[_i].words), "%s",
+		      err.message);
 	ck_assert_ptr_null(config);
 }
 END_TEST

@@ -24,7 +24,8 @@ static uintptr_t take(unsigned worker, struct xnnd_claim *claim)
 
 START_TEST(board_serves_lanes_in_turn_and_jobs_in_order)
 {
-	struct xnnd_lane *flooded = xnnd_board_add_lane(board, NULL, 0, 1), *other = xnnd_board_add_lane(board, NULL, 0, 1);
+	struct xnnd_lane *flooded = xnnd_board_add_lane(board, NULL, 0, 1),
+			 *other = xnnd_board_add_lane(board, NULL, 0, 1);
 	static const uintptr_t order[] = { 1, 11, 2, 12, 3, 4, 0 };
 	struct xnnd_claim claim;
 

@@ -92,7 +92,11 @@ class Changes(unittest.TestCase):
         self.reload()
         self.assertEqual(load(self.wire, "b", self.daemon.dir / "c").status, "ok")
         self.assertEqual(self.wire.json(wire.INFO, "b")["image"]["mean"], [9] * 3)
-        for name, file, sharing, status in [("b", "log", "", "failed"), ("b", "a", "x", "invalid"), ("", "a", "", "invalid")]:
+        for name, file, sharing, status in [
+            ("b", "log", "", "failed"),
+            ("b", "a", "x", "invalid"),
+            ("", "a", "", "invalid"),
+        ]:
             self.assertEqual(load(self.wire, name, self.daemon.dir / file, sharing).status, status)
         self.assertEqual(self.gains(), {"a": 1, "b": 3})
 
@@ -132,7 +136,9 @@ class Starting(unittest.TestCase):
                 self.assertEqual(client.stats("slow")["state"], "loading")
                 self.assertEqual(client.infer("first", X)[0, 0], 3)
                 pipe.close()
-                self.assertEqual({(r.id, r.status) for r in (client.receive(), client.receive())}, {(1, "ok"), (2, "ok")})
+                self.assertEqual(
+                    {(r.id, r.status) for r in (client.receive(), client.receive())}, {(1, "ok"), (2, "ok")}
+                )
 
 
 class UnderTraffic(unittest.TestCase):
@@ -200,7 +206,12 @@ class Memory(unittest.TestCase):
     def test_what_would_pass_memory_limit_is_refused(self):
         net = Layers(16, rows="n")
         config = {"workers": 4, "memory_limit": "4M", "models": {"m": {"path": "m"}}}
-        files = {"m": net.file, "heavy": Layers(512).file, "heavier": Layers(1024, 2).file, "wide": Layers(rows=40000).file}
+        files = {
+            "m": net.file,
+            "heavy": Layers(512).file,
+            "heavier": Layers(1024, 2).file,
+            "wide": Layers(rows=40000).file,
+        }
         with Daemon(config, files) as daemon, Wire(daemon.socket) as client:
             for name in ("heavy", "heavier", "wide"):
                 self.assertIn("memory_limit", daemon.refusal("load", "m", daemon.dir / name))

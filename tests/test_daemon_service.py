@@ -35,7 +35,10 @@ class CommandLine(unittest.TestCase):
         self.assertIn("--inspect", self.xnnd("--help").stdout)
 
     def test_without_a_config_models_are_named_after_their_files(self):
-        command, env = [BUILD / "xnnd", "net.onnx", "second=./net.onnx"], os.environ | {"XDG_RUNTIME_DIR": str(self.dir)}
+        command, env = (
+            [BUILD / "xnnd", "net.onnx", "second=./net.onnx"],
+            os.environ | {"XDG_RUNTIME_DIR": str(self.dir)},
+        )
         env.pop("XNND_SOCKET", None)
         with subprocess.Popen(command, cwd=self.dir, env=env, stderr=subprocess.DEVNULL) as process:
             try:
@@ -57,14 +60,22 @@ class CommandLine(unittest.TestCase):
 
     def test_inspect_shows_ports_operators_steps_and_sizes(self):
         text = self.xnnd("--inspect", "net.onnx", "x=5x16").stdout
-        for pattern in [r"x +float32\[\?, 16\], planned as \[5, 16\]", r"3 +MatMul", "in XNNPACK", "Weights:", "Scratch:"]:
+        for pattern in [
+            r"x +float32\[\?, 16\], planned as \[5, 16\]",
+            r"3 +MatMul",
+            "in XNNPACK",
+            "Weights:",
+            "Scratch:",
+        ]:
             self.assertRegex(text, pattern)
 
     def test_inspect_lists_all_that_is_unsupported(self):
         port = ("float32", [1])
         nodes = [node("Frobnicate", ["x"], ["t"]), node("Twiddle", ["t"], ["y"])]
         (self.dir / "odd.onnx").write_bytes(model(nodes, {"x": port}, {"y": port}))
-        self.assertRegex(self.xnnd("--inspect", "odd.onnx", status=1).stdout, r"(?s)Inputs.*Unsupported.*Frobnicate.*Twiddle")
+        self.assertRegex(
+            self.xnnd("--inspect", "odd.onnx", status=1).stdout, r"(?s)Inputs.*Unsupported.*Frobnicate.*Twiddle"
+        )
 
     def test_profile_times_each_step_of_a_file_or_a_configured_stream(self):
         (self.dir / "c").write_text('{"models": {"loop": {"path": "net.onnx", "state": {"y": "x"}}}}')
@@ -164,7 +175,12 @@ class Access(unittest.TestCase):
 
     def test_a_model_can_be_limited_to_users_and_groups(self):
         self.start(socket_mode="0666")
-        for client in [self.connect(0), self.connect(5001), self.connect(5002, 6001), self.connect(5002, groups=[7, 6001])]:
+        for client in [
+            self.connect(0),
+            self.connect(5001),
+            self.connect(5002, 6001),
+            self.connect(5002, groups=[7, 6001]),
+        ]:
             self.assertEqual(client.infer("private", X)[0, 0], 3)
         outsider = self.connect(5002, groups=[6002])
         for reply in [outsider.ask("private", X), outsider.call(wire.frame(wire.INFO, ["private"]))]:
@@ -175,7 +191,9 @@ class Access(unittest.TestCase):
         self.assertEqual(self.daemon.json("stats")["models"]["private"]["errors"], 1)
 
     def test_one_user_cannot_take_all_connections_or_queued_bytes(self):
-        self.start(socket_mode="0666", limits={"connections": 4, "connections_per_user": 2, "queued_bytes_per_user": "1M"})
+        self.start(
+            socket_mode="0666", limits={"connections": 4, "connections_per_user": 2, "queued_bytes_per_user": "1M"}
+        )
         hog, second = self.connect(5000), self.connect(5000)
         self.assertIn("connections_per_user", self.connect(5000).receive().text)
         large = wire.infer_frame("open", np.ones(200000, "float32"))

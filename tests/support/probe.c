@@ -74,7 +74,7 @@ BARE static bool may_allocate(void)
 #define NEXT(name) \
 	static __typeof__(name) *_Atomic next; \
 	if (!next) \
-		next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)
+	next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)
 
 #define INTERPOSE(type, name, parameters, arguments, allowed, failure) \
 	BARE type name parameters \
