@@ -1,4 +1,4 @@
-/* Padding, gathers, scatters and frames. Each loop's index is its seed. */
+/* Padding, gathers, scatters and frames. A case's number is its seed. */
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/pad.h"
@@ -43,11 +43,11 @@ static double padded(const void *context, const struct xnnd_tensor *in, struct t
 	return test_element(in, at);
 }
 
-START_TEST(pad_matches_its_definition)
+TEST_CASES(pad_matches_its_definition, 0, N_CASES)
 {
-	uint64_t seed = _i;
-	struct xnnd_pad_params params = { .mode = _i % 5 };
-	struct xnnd_shape shape = test_random_shape(&seed, _i % 9, 300), out = shape;
+	uint64_t seed = number;
+	struct xnnd_pad_params params = { .mode = number % 5 };
+	struct xnnd_shape shape = test_random_shape(&seed, number % 9, 300), out = shape;
 	enum xnnd_dtype dtype = any_dtype(&seed);
 	struct test_graph graph = { build_pad, &params, .inputs = { test_random_tensor(&seed, dtype, &shape) } };
 
@@ -61,7 +61,6 @@ START_TEST(pad_matches_its_definition)
 	}
 	test_assert_naive(&graph, dtype, &out, padded, 0);
 }
-END_TEST
 
 struct indexing {
 	const struct xnnd_op *op;
@@ -153,14 +152,15 @@ static void check_indexing(uint64_t *seed, struct indexing *c, const struct xnnd
 	test_assert_naive(&graph, dtype, scatters ? x : shape, scatters ? scattered : gathered, scatters ? 1e-5 : 0);
 }
 
-START_TEST(gather_matches_its_definition)
+TEST_CASES(gather_matches_its_definition, 0, N_CASES)
 {
-	uint64_t seed = _i;
-	struct xnnd_shape x = test_random_shape(&seed, 1 + _i % 5, _i % 25 ? 600 : 60000), indices = { 0 }, out = { 0 };
+	uint64_t seed = number;
+	struct xnnd_shape x = test_random_shape(&seed, 1 + number % 5, number % 25 ? 600 : 60000), indices = { 0 },
+			  out = { 0 };
 	struct xnnd_shape own = test_random_shape(&seed, test_between(&seed, 0, 2), 6);
 	struct indexing c = { &xnnd_op_gather, .params.axis = test_between(&seed, 0, x.rank - 1) };
 
-	c.params.batch_dims = _i % 3 ? 0 : test_between(&seed, 0, c.params.axis);
+	c.params.batch_dims = number % 3 ? 0 : test_between(&seed, 0, c.params.axis);
 	append(&indices, &x, 0, c.params.batch_dims);
 	append(&indices, &own, 0, own.rank);
 	append(&out, &x, 0, c.params.axis);
@@ -168,28 +168,27 @@ START_TEST(gather_matches_its_definition)
 	append(&out, &x, c.params.axis + 1, x.rank);
 	check_indexing(&seed, &c, &x, &indices, x.dims[c.params.axis], &out);
 }
-END_TEST
 
-START_TEST(indexing_by_elements_matches_its_definition)
+TEST_CASES(indexing_by_elements_matches_its_definition, 0, N_CASES / 2)
 {
-	uint64_t seed = _i;
-	struct xnnd_shape x = test_random_shape(&seed, 1 + _i / 2 % 8, 200), indices = x;
-	struct indexing c = { _i % 2 ? &xnnd_op_gather_elements : &xnnd_op_scatter_elements,
+	uint64_t seed = number;
+	struct xnnd_shape x = test_random_shape(&seed, 1 + number / 2 % 8, 200), indices = x;
+	struct indexing c = { number % 2 ? &xnnd_op_gather_elements : &xnnd_op_scatter_elements,
 			      .params.axis = test_between(&seed, 0, x.rank - 1) };
 
 	for (int axis = 0; axis < x.rank; axis++)
-		indices.dims[axis] = test_between(&seed, _i % 10 > 1, axis == c.params.axis ? 5 : (int)x.dims[axis]);
+		indices.dims[axis] =
+			test_between(&seed, number % 10 > 1, axis == c.params.axis ? 5 : (int)x.dims[axis]);
 	check_indexing(&seed, &c, &x, &indices, x.dims[c.params.axis], &indices);
 }
-END_TEST
 
-START_TEST(indexing_by_tuples_matches_its_definition)
+TEST_CASES(indexing_by_tuples_matches_its_definition, 0, N_CASES)
 {
-	uint64_t seed = _i;
-	struct xnnd_shape x = test_random_shape(&seed, 1 + _i / 2 % 5, 150), indices = { 0 };
+	uint64_t seed = number;
+	struct xnnd_shape x = test_random_shape(&seed, 1 + number / 2 % 5, 150), indices = { 0 };
 	struct xnnd_shape own = test_random_shape(&seed, test_between(&seed, 0, 2), 6);
-	int batch = _i % 2 ? test_between(&seed, 0, x.rank - 1) : 0, whole = test_between(&seed, batch, x.rank);
-	struct indexing c = { _i % 2 ? &xnnd_op_gather_nd : &xnnd_op_scatter_nd, .params.batch_dims = batch };
+	int batch = number % 2 ? test_between(&seed, 0, x.rank - 1) : 0, whole = test_between(&seed, batch, x.rank);
+	struct indexing c = { number % 2 ? &xnnd_op_gather_nd : &xnnd_op_scatter_nd, .params.batch_dims = batch };
 	int64_t limit = 100;
 
 	append(&indices, &x, 0, batch);
@@ -203,12 +202,11 @@ START_TEST(indexing_by_tuples_matches_its_definition)
 		limit = XNND_MIN(limit, x.dims[axis]);
 	check_indexing(&seed, &c, &x, &indices, limit, &out);
 }
-END_TEST
 
-START_TEST(scatter_of_a_constant_box_is_a_block_copy)
+TEST_CASES(scatter_of_a_constant_box_is_a_block_copy, 0, N_CASES / 3)
 {
-	uint64_t seed = _i;
-	struct xnnd_shape x = test_random_shape(&seed, 1 + _i % 5, 200), box = x, indices = { 0 };
+	uint64_t seed = number;
+	struct xnnd_shape x = test_random_shape(&seed, 1 + number % 5, 200), box = x, indices = { 0 };
 	int depth = test_between(&seed, 1, x.rank);
 	struct test_graph graph = { build_indexing, .inputs = { test_random_tensor(&seed, XNND_F32, &x) } };
 	struct indexing c = { &xnnd_op_scatter_nd, .constant = &graph.inputs[1] };
@@ -231,7 +229,6 @@ START_TEST(scatter_of_a_constant_box_is_a_block_copy)
 	test_outcome_fini(&result);
 	test_assert_naive(&graph, XNND_F32, &x, scattered, 0);
 }
-END_TEST
 
 static void build_one_hot(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
 {
@@ -265,15 +262,14 @@ static double framed(const void *context, const struct xnnd_tensor *in, struct t
 	return test_element(in, (struct test_at){ { at.i[0], at.i[1] * *(const int *)context + at.i[2], at.i[3] } });
 }
 
-START_TEST(frames_overlap_touch_or_leave_gaps)
+TEST_CASES(frames_overlap_touch_or_leave_gaps, 1, 15)
 {
-	uint64_t seed = _i;
-	struct test_graph graph = { build_frames, &_i,
+	uint64_t seed = number;
+	struct test_graph graph = { build_frames, &number,
 				    .inputs = { test_random_tensor(&seed, XNND_I16, &XNND_SHAPE(2, 17, 3)) } };
 
-	test_assert_naive(&graph, XNND_I16, &XNND_SHAPE(2, 12 / _i + 1, 5, 3), framed, 0);
+	test_assert_naive(&graph, XNND_I16, &XNND_SHAPE(2, 12 / number + 1, 5, 3), framed, 0);
 }
-END_TEST
 
 static const struct test_refusal refusals[] = {
 	{ 0, "out of range" }, { 1, "out of range" },	    { 2, "no axis 3" },	   { 3, "int32 or int64" },
@@ -336,20 +332,19 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-START_TEST(bad_operands_are_refused)
+TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
 {
-	test_assert_refused(build_refused, &refusals[_i]);
+	test_assert_refused(build_refused, &refusals[number]);
 }
-END_TEST
 
 void test_suite(TCase *tests)
 {
-	tcase_add_loop_test(tests, pad_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, gather_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, indexing_by_elements_matches_its_definition, 0, N_CASES / 2);
-	tcase_add_loop_test(tests, indexing_by_tuples_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, scatter_of_a_constant_box_is_a_block_copy, 0, N_CASES / 3);
+	tcase_add_test(tests, pad_matches_its_definition);
+	tcase_add_test(tests, gather_matches_its_definition);
+	tcase_add_test(tests, indexing_by_elements_matches_its_definition);
+	tcase_add_test(tests, indexing_by_tuples_matches_its_definition);
+	tcase_add_test(tests, scatter_of_a_constant_box_is_a_block_copy);
 	tcase_add_test(tests, one_hot_counts_from_the_end_and_ignores_what_is_out_of_range);
-	tcase_add_loop_test(tests, frames_overlap_touch_or_leave_gaps, 1, 15);
-	tcase_add_loop_test(tests, bad_operands_are_refused, 0, XNND_COUNT(refusals));
+	tcase_add_test(tests, frames_overlap_touch_or_leave_gaps);
+	tcase_add_test(tests, bad_operands_are_refused);
 }

@@ -1,4 +1,4 @@
-/* Reductions, scans, ordering and the normalisations. Each loop's index is its seed. */
+/* Reductions, scans, ordering and the normalisations. A case's number is its seed. */
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/norm.h"
@@ -80,49 +80,46 @@ static double reduced(const void *context, const struct xnnd_tensor *in, struct 
 	return c->fn == XNND_REDUCE_MEAN ? total / (double)xnnd_shape_count(&box) : total;
 }
 
-START_TEST(reduce_matches_its_definition)
+TEST_CASES(reduce_matches_its_definition, 0, 2 * N_CASES)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_reduce, &c, .inputs = { random_input(&seed, _i, false, &c) } };
+	struct test_graph graph = { build_reduce, &c, .inputs = { random_input(&seed, number, false, &c) } };
 	struct xnnd_tensor *x = graph.inputs;
 	struct xnnd_shape out = x->shape;
 
-	c.axes = _i % 2 ? 1u << c.axis : (uint32_t)test_between(&seed, 0, (1 << out.rank) - 1);
+	c.axes = number % 2 ? 1u << c.axis : (uint32_t)test_between(&seed, 0, (1 << out.rank) - 1);
 	if (c.fn == XNND_REDUCE_PRODUCT)
 		keep_signs(x);
-	if (_i % 3 == 0)
+	if (number % 3 == 0)
 		sprinkle(&seed, x, NAN);
-	if (_i % 16 == 7)
+	if (number % 16 == 7)
 		x->shape.dims[c.axis] = 0;
 	for (int axis = 0; axis < out.rank; axis++)
 		out.dims[axis] = c.axes >> axis & 1 ? 1 : out.dims[axis];
 	test_assert_naive(&graph, x->dtype, &out, reduced, test_tolerance(x->dtype));
 }
-END_TEST
 
-START_TEST(a_long_mean_keeps_its_precision)
+TEST_CASES(a_long_mean_keeps_its_precision, 0, 2)
 {
 	uint64_t seed = 1;
 	struct along c = { .fn = XNND_REDUCE_MEAN, .axes = 1 };
-	struct xnnd_shape shape = XNND_SHAPE(400000 / (_i * 8 + 1), _i * 8 + 1);
+	struct xnnd_shape shape = XNND_SHAPE(400000 / (number * 8 + 1), number * 8 + 1);
 	struct test_graph graph = { build_reduce, &c,
 				    .inputs = { test_random_ints(&seed, XNND_F32, &shape, 9001, 9001) } };
 
 	test_assert_naive(&graph, XNND_F32, &XNND_SHAPE(1, shape.dims[1]), reduced, 2e-6);
 }
-END_TEST
 
-START_TEST(the_extremes_of_bool_are_any_and_all)
+TEST_CASES(the_extremes_of_bool_are_any_and_all, XNND_REDUCE_MAX, XNND_REDUCE_MIN + 1)
 {
 	uint64_t seed = 1;
-	struct along c = { .fn = _i, .axes = 2 };
+	struct along c = { .fn = number, .axes = 2 };
 	struct test_graph graph = { build_reduce, &c,
 				    .inputs = { test_random_tensor(&seed, XNND_BOOL, &XNND_SHAPE(40, 2)) } };
 
 	test_assert_naive(&graph, XNND_BOOL, &XNND_SHAPE(40, 1), reduced, 0);
 }
-END_TEST
 
 static void build_scan(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
@@ -142,17 +139,16 @@ static double scanned(const void *context, const struct xnnd_tensor *in, struct 
 	return total;
 }
 
-START_TEST(scan_matches_its_definition)
+TEST_CASES(scan_matches_its_definition, 0, N_CASES / 4)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_scan, &c, .inputs = { random_input(&seed, _i, false, &c) } };
+	struct test_graph graph = { build_scan, &c, .inputs = { random_input(&seed, number, false, &c) } };
 
-	c.fn = _i % 2 ? XNND_REDUCE_SUM : XNND_REDUCE_PRODUCT;
+	c.fn = number % 2 ? XNND_REDUCE_SUM : XNND_REDUCE_PRODUCT;
 	keep_signs(graph.inputs);
 	test_assert_naive(&graph, graph.inputs[0].dtype, &graph.inputs[0].shape, scanned, 0);
 }
-END_TEST
 
 static void build_arg_best(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
@@ -177,18 +173,17 @@ static double best_position(const void *context, const struct xnnd_tensor *in, s
 	return position;
 }
 
-START_TEST(arg_best_breaks_ties_as_asked_and_prefers_nan)
+TEST_CASES(arg_best_breaks_ties_as_asked_and_prefers_nan, 0, N_CASES)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_arg_best, &c, .inputs = { random_input(&seed, _i, false, &c) } };
+	struct test_graph graph = { build_arg_best, &c, .inputs = { random_input(&seed, number, false, &c) } };
 	struct xnnd_shape out = graph.inputs[0].shape;
 
-	sprinkle(&seed, graph.inputs, _i % 3 ? -0.0 : NAN);
+	sprinkle(&seed, graph.inputs, number % 3 ? -0.0 : NAN);
 	out.dims[c.axis] = 1;
 	test_assert_naive(&graph, XNND_I64, &out, best_position, 0);
 }
-END_TEST
 
 static void build_top_k(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
@@ -214,17 +209,16 @@ static double ranked(const void *context, const struct xnnd_tensor *in, struct t
 	return NAN;
 }
 
-START_TEST(top_k_is_sorted_and_stable)
+TEST_CASES(top_k_is_sorted_and_stable, 0, N_CASES / 4)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_top_k, &c, .inputs = { random_input(&seed, _i, false, &c) } };
+	struct test_graph graph = { build_top_k, &c, .inputs = { random_input(&seed, number, false, &c) } };
 	struct xnnd_shape out = graph.inputs[0].shape;
 
-	out.dims[c.axis] = c.fn = test_between(&seed, _i % 8 > 0, (int)XNND_MIN(out.dims[c.axis], 30));
+	out.dims[c.axis] = c.fn = test_between(&seed, number % 8 > 0, (int)XNND_MIN(out.dims[c.axis], 30));
 	test_assert_naive(&graph, c.second_flag ? XNND_I64 : graph.inputs[0].dtype, &out, ranked, 0);
 }
-END_TEST
 
 /* The product before it lets the softmax work in place. */
 static void build_softmax(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
@@ -245,18 +239,17 @@ static double softened(const void *context, const struct xnnd_tensor *in, struct
 	return c->first_flag ? own - log(sum) : exp(own) / sum;
 }
 
-START_TEST(softmax_matches_its_definition)
+TEST_CASES(softmax_matches_its_definition, 0, N_CASES)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_softmax, &c, .inputs = { random_input(&seed, _i, true, &c) } };
+	struct test_graph graph = { build_softmax, &c, .inputs = { random_input(&seed, number, true, &c) } };
 	struct xnnd_tensor *x = graph.inputs;
 
-	if (_i % 4 == 0)
-		sprinkle(&seed, x, _i % 8 ? NAN : -INFINITY);
+	if (number % 4 == 0)
+		sprinkle(&seed, x, number % 8 ? NAN : -INFINITY);
 	test_assert_naive(&graph, x->dtype, &x->shape, softened, test_tolerance(x->dtype));
 }
-END_TEST
 
 static double standardised(const struct xnnd_tensor *x, struct test_at at, size_t row, bool rms)
 {
@@ -295,17 +288,17 @@ static double layer_normed(const void *context, const struct xnnd_tensor *in, st
 	return y * (c->fn ? broadcast_element(&in[1], at) : 1) + (c->second_flag ? broadcast_element(&in[2], at) : 0);
 }
 
-START_TEST(layer_norm_matches_its_definition)
+TEST_CASES(layer_norm_matches_its_definition, 0, N_CASES / 2)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct along c;
-	struct test_graph graph = { build_layer_norm, &c, .inputs = { random_input(&seed, _i, true, &c) } };
+	struct test_graph graph = { build_layer_norm, &c, .inputs = { random_input(&seed, number, true, &c) } };
 	struct xnnd_tensor *x = graph.inputs;
 
 	while (xnnd_shape_span(&x->shape, c.axis, x->shape.rank) > 300 && c.axis + 1 < x->shape.rank)
 		c.axis++;
-	c.axis = _i == 1 ? 2 : c.axis;
-	x->shape = _i == 1 ? XNND_SHAPE(1, 1000, 70) : x->shape;
+	c.axis = number == 1 ? 2 : c.axis;
+	x->shape = number == 1 ? XNND_SHAPE(1, 1000, 70) : x->shape;
 	for (int i = 1; i < 3; i++) {
 		struct xnnd_shape shape = x->shape;
 
@@ -316,7 +309,6 @@ START_TEST(layer_norm_matches_its_definition)
 	}
 	test_assert_naive(&graph, x->dtype, &x->shape, layer_normed, test_tolerance(x->dtype));
 }
-END_TEST
 
 static void build_channel_norm(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
@@ -343,18 +335,17 @@ static double channel_normed(const void *context, const struct xnnd_tensor *in, 
 	return x / pow(2 + 0.5 * sum, kind / 4.0);
 }
 
-START_TEST(group_batch_and_local_norms_match_their_definitions)
+TEST_CASES(group_batch_and_local_norms_match_their_definitions, 0, 5)
 {
-	uint64_t seed = _i;
+	uint64_t seed = number;
 	struct xnnd_shape shape = XNND_SHAPE(2, 6, 5, 7);
-	struct test_graph graph = { build_channel_norm, &_i,
+	struct test_graph graph = { build_channel_norm, &number,
 				    .inputs = { test_random_tensor(&seed, XNND_F32, &shape) } };
 
 	for (int i = 1; i < 3; i++)
 		graph.inputs[i] = test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(6));
 	test_assert_naive(&graph, XNND_F32, &shape, channel_normed, 1e-5);
 }
-END_TEST
 
 static const struct test_refusal refusals[] = {
 	{ 0, "no axis 31" },   { 1, "no best element" }, { 2, "cannot take 5" },
@@ -398,22 +389,21 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-START_TEST(bad_operands_are_refused)
+TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
 {
-	test_assert_refused(build_refused, &refusals[_i]);
+	test_assert_refused(build_refused, &refusals[number]);
 }
-END_TEST
 
 void test_suite(TCase *tests)
 {
-	tcase_add_loop_test(tests, reduce_matches_its_definition, 0, 2 * N_CASES);
-	tcase_add_loop_test(tests, a_long_mean_keeps_its_precision, 0, 2);
-	tcase_add_loop_test(tests, the_extremes_of_bool_are_any_and_all, XNND_REDUCE_MAX, XNND_REDUCE_MIN + 1);
-	tcase_add_loop_test(tests, scan_matches_its_definition, 0, N_CASES / 4);
-	tcase_add_loop_test(tests, arg_best_breaks_ties_as_asked_and_prefers_nan, 0, N_CASES);
-	tcase_add_loop_test(tests, top_k_is_sorted_and_stable, 0, N_CASES / 4);
-	tcase_add_loop_test(tests, softmax_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, layer_norm_matches_its_definition, 0, N_CASES / 2);
-	tcase_add_loop_test(tests, group_batch_and_local_norms_match_their_definitions, 0, 5);
-	tcase_add_loop_test(tests, bad_operands_are_refused, 0, XNND_COUNT(refusals));
+	tcase_add_test(tests, reduce_matches_its_definition);
+	tcase_add_test(tests, a_long_mean_keeps_its_precision);
+	tcase_add_test(tests, the_extremes_of_bool_are_any_and_all);
+	tcase_add_test(tests, scan_matches_its_definition);
+	tcase_add_test(tests, arg_best_breaks_ties_as_asked_and_prefers_nan);
+	tcase_add_test(tests, top_k_is_sorted_and_stable);
+	tcase_add_test(tests, softmax_matches_its_definition);
+	tcase_add_test(tests, layer_norm_matches_its_definition);
+	tcase_add_test(tests, group_batch_and_local_norms_match_their_definitions);
+	tcase_add_test(tests, bad_operands_are_refused);
 }

@@ -1,4 +1,4 @@
-/* Pooling, resizing and the DFT. Each loop's index is its seed. */
+/* Pooling, resizing and the DFT. A case's number is its seed. */
 #include "lib/ops/movement.h"
 #include "lib/ops/pooling.h"
 #include "lib/ops/resize.h"
@@ -71,19 +71,20 @@ static int64_t choose_axis(uint64_t *seed, struct xnnd_pool_options *options, in
 	return n - (options->ceil_mode && (n - 1) * w->stride[s] >= *length + w->before[s]);
 }
 
-START_TEST(pool_matches_its_definition)
+TEST_CASES(pool_matches_its_definition, 0, N_CASES)
 {
 	static const enum xnnd_dtype dtypes[] = { XNND_F32, XNND_F32, XNND_F32, XNND_F64, XNND_I8, XNND_U8, XNND_I16 };
-	uint64_t seed = _i;
-	enum xnnd_dtype dtype = _i == 1 ? XNND_F32 : dtypes[test_between(&seed, 0, 6)];
+	uint64_t seed = number;
+	enum xnnd_dtype dtype = number == 1 ? XNND_F32 : dtypes[test_between(&seed, 0, 6)];
 	enum xnnd_pool_fn fn =
 		xnnd_dtype_is_float(dtype) ? (enum xnnd_pool_fn)test_between(&seed, 0, 2) : XNND_POOL_MAX;
-	struct pooling c = { { fn, xnnd_window_unit(), _i % 4 == 0, _i % 5 < 2 }, _i % 8 == 0 && fn == XNND_POOL_MAX };
-	int n_axes = 1 + _i % 3, first = 1 + c.options.channels_first, longest[] = { 30, _i == 1 ? 60 : 12, 3 };
-	struct xnnd_shape shape = { n_axes + 2, { _i == 1 ? 2 : test_between(&seed, 1, 2) } };
+	struct pooling c = { { fn, xnnd_window_unit(), number % 4 == 0, number % 5 < 2 },
+			     number % 8 == 0 && fn == XNND_POOL_MAX };
+	int n_axes = 1 + number % 3, first = 1 + c.options.channels_first, longest[] = { 30, number == 1 ? 60 : 12, 3 };
+	struct xnnd_shape shape = { n_axes + 2, { number == 1 ? 2 : test_between(&seed, 1, 2) } };
 
 	shape.dims[c.options.channels_first ? 1 : n_axes + 1] =
-		_i == 1 ? 9 : test_between(&seed, 1, _i % 6 == 3 ? 300 : 20);
+		number == 1 ? 9 : test_between(&seed, 1, number % 6 == 3 ? 300 : 20);
 
 	struct xnnd_shape out = shape;
 
@@ -94,7 +95,6 @@ START_TEST(pool_matches_its_definition)
 
 	test_assert_naive(&graph, c.positions ? XNND_I64 : dtype, &out, pooled, test_tolerance(dtype));
 }
-END_TEST
 
 struct adaptive {
 	enum xnnd_pool_fn fn;
@@ -125,16 +125,16 @@ static double adapted(const void *context, const struct xnnd_tensor *in, struct 
 	return c->fn == XNND_POOL_MAX ? top : sum / n;
 }
 
-START_TEST(adaptive_pool_matches_its_definition)
+TEST_CASES(adaptive_pool_matches_its_definition, 0, N_CASES / 4)
 {
-	uint64_t seed = _i;
-	struct adaptive c = { (enum xnnd_pool_fn)(_i % 2), { test_between(&seed, 1, 4), test_between(&seed, 1, 7) } };
+	uint64_t seed = number;
+	struct adaptive c = { (enum xnnd_pool_fn)(number % 2),
+			      { test_between(&seed, 1, 4), test_between(&seed, 1, 7) } };
 	struct xnnd_shape shape = XNND_SHAPE(2, 3, test_between(&seed, 1, 12), test_between(&seed, 1, 30));
 	struct test_graph graph = { build_adaptive, &c, .inputs = { test_random_tensor(&seed, XNND_F32, &shape) } };
 
 	test_assert_naive(&graph, XNND_F32, &XNND_SHAPE(2, 3, c.sizes[0], c.sizes[1]), adapted, 1e-5);
 }
-END_TEST
 
 static void build_resize(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
@@ -195,30 +195,40 @@ static double resized(const void *context, const struct xnnd_tensor *in, struct 
 	return resized_from(context, in, at, 0);
 }
 
-START_TEST(resize_matches_its_definition)
+TEST_CASES(resize_matches_its_definition, 0, N_CASES)
 {
-	uint64_t seed = _i;
-	struct xnnd_resize_options o = { (enum xnnd_resize_mode)(_i % 3),
-					 (enum xnnd_resize_grid)test_between(&seed, 0, _i % 3 ? 4 : 5),
+	uint64_t seed = number;
+	struct xnnd_resize_options o = { (enum xnnd_resize_mode)(number % 3),
+					 (enum xnnd_resize_grid)test_between(&seed, 0, number % 3 ? 4 : 5),
 					 (enum xnnd_resize_rounding)test_between(&seed, 0, 3),
 					 .cubic_a = -0.75f,
-					 .exclude_outside = _i % 3 && _i % 4 == 0,
-					 .antialias = _i % 5 == 0 };
-	struct xnnd_shape shape = _i == 1 ? XNND_SHAPE(2, 100, 110)
-					  : test_random_shape(&seed, test_between(&seed, 1, 4), 500),
+					 .exclude_outside = number % 3 && number % 4 == 0,
+					 .antialias = number % 5 == 0 };
+	struct xnnd_shape shape = number == 1 ? XNND_SHAPE(2, 100, 110)
+					      : test_random_shape(&seed, test_between(&seed, 1, 4), 500),
 			  out = shape;
-	enum xnnd_dtype dtype = _i % 7 ? XNND_F32 : XNND_F64;
+	enum xnnd_dtype dtype = number % 7 ? XNND_F32 : XNND_F64;
 	struct test_graph graph = { build_resize, &o, .inputs = { test_random_tensor(&seed, dtype, &shape) } };
 
 	for (int n = 0; n < 2; n++) {
-		int axis = test_between(&seed, _i == 1, shape.rank - 1);
+		int axis = test_between(&seed, number == 1, shape.rank - 1);
 
 		out.dims[axis] = test_between(&seed, 1, 2 * (int)shape.dims[axis] + 1);
 	}
 	memcpy(o.sizes, out.dims, sizeof(o.sizes));
 	test_assert_naive(&graph, dtype, &out, resized, test_tolerance(dtype));
 }
-END_TEST
+
+TEST_CASES(nearest_doubling_repeats_each_element, 1, 10)
+{
+	uint64_t seed = number;
+	struct xnnd_resize_options o = { XNND_RESIZE_NEAREST, .sizes = { 3, 10, 2 * (int64_t)number },
+					 .scales = { 1, 2, 2 } };
+	struct test_graph graph = { build_resize, &o,
+				    .inputs = { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(3, 5, number)) } };
+
+	test_assert_naive(&graph, XNND_F32, &XNND_SHAPE(3, 10, o.sizes[2]), resized, 0);
+}
 
 struct transform {
 	int64_t length;
@@ -253,13 +263,13 @@ static double transformed(const void *context, const struct xnnd_tensor *in, str
 
 static const int lengths[] = { 1, 2, 3, 4, 6, 7, 8, 17, 22, 30, 34, 39, 49, 64, 97, 105, 400, 512 };
 
-START_TEST(dft_matches_its_definition)
+TEST_CASES(dft_matches_its_definition, 0, 8 * XNND_COUNT(lengths))
 {
-	uint64_t seed = _i;
-	int length = lengths[_i / 8];
-	struct transform c = { length, test_between(&seed, 0, 1), _i & 1, _i & 2 };
-	struct xnnd_shape shape = XNND_SHAPE(1, 1, _i & 4 ? 2 : 1), out;
-	enum xnnd_dtype dtype = _i % 11 == 0 && length < 100 ? XNND_F64 : XNND_F32;
+	uint64_t seed = number;
+	int length = lengths[number / 8];
+	struct transform c = { length, test_between(&seed, 0, 1), number & 1, number & 2 };
+	struct xnnd_shape shape = XNND_SHAPE(1, 1, number & 4 ? 2 : 1), out;
+	enum xnnd_dtype dtype = number % 11 == 0 && length < 100 ? XNND_F64 : XNND_F32;
 
 	shape.dims[!c.axis] = length > 100 ? test_between(&seed, 1, 2) : test_between(&seed, 1, length > 50 ? 5 : 20);
 	shape.dims[c.axis] = length + test_between(&seed, -1, 1);
@@ -271,7 +281,6 @@ START_TEST(dft_matches_its_definition)
 
 	test_assert_naive(&graph, dtype, &out, transformed, test_tolerance(dtype));
 }
-END_TEST
 
 START_TEST(dft_spreads_its_rows_over_threads)
 {
@@ -322,18 +331,18 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-START_TEST(bad_operands_are_refused)
+TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
 {
-	test_assert_refused(build_refused, &refusals[_i]);
+	test_assert_refused(build_refused, &refusals[number]);
 }
-END_TEST
 
 void test_suite(TCase *tests)
 {
-	tcase_add_loop_test(tests, pool_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, adaptive_pool_matches_its_definition, 0, N_CASES / 4);
-	tcase_add_loop_test(tests, resize_matches_its_definition, 0, N_CASES);
-	tcase_add_loop_test(tests, dft_matches_its_definition, 0, 8 * XNND_COUNT(lengths));
+	tcase_add_test(tests, pool_matches_its_definition);
+	tcase_add_test(tests, adaptive_pool_matches_its_definition);
+	tcase_add_test(tests, resize_matches_its_definition);
+	tcase_add_test(tests, nearest_doubling_repeats_each_element);
+	tcase_add_test(tests, dft_matches_its_definition);
 	tcase_add_test(tests, dft_spreads_its_rows_over_threads);
-	tcase_add_loop_test(tests, bad_operands_are_refused, 0, XNND_COUNT(refusals));
+	tcase_add_test(tests, bad_operands_are_refused);
 }

@@ -89,7 +89,9 @@ VEC_INLINE void resample_rows(float *to, const float *from, struct xnnd_lines li
 	for (; lines.begin < end; lines.begin += band) {
 		lines.end = lines.begin + band < end ? lines.begin + band : end;
 		for (size_t i = 0, n; i < r->size; i += n ? n : 1) {
-			n = taps <= MAX_PICKED_TAPS ? blend_neighbours(to, from, &lines, r, i, taps) : 0;
+			n = taps <= MAX_PICKED_TAPS && lines.end - lines.begin > 1
+				    ? blend_neighbours(to, from, &lines, r, i, taps)
+				    : 0;
 			if (!n)
 				blend_elements(to, from, &lines, r, i);
 		}

@@ -20,9 +20,9 @@ lib_libcore_la_SOURCES += \
 	%D%/detection.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
+	%D%/index-build.c \
 	%D%/index.c \
 	%D%/index.h \
-	%D%/iota.c \
 	%D%/lower.c \
 	%D%/lower.h \
 	%D%/matmul.c \

@@ -25,6 +25,7 @@ struct index_setup {
 	/* A gather uses each batch's offsets once for every outer position in that batch. */
 	struct xnnd_lines lines;
 	size_t n_taken, outers_per_batch;
+	bool doubles; /* it takes each 4-byte element twice, in order */
 };
 
 /* Index @i as a position on an axis of @length, or -1. */
@@ -85,6 +86,10 @@ static int prepare_offsets(const struct xnnd_call *call, struct index_setup setu
 		setup.n_taken = setup.n_offsets;
 		setup.outers_per_batch = 1;
 	}
+	setup.doubles = setup.offsets && setup.block_bytes == 4 && xnnd_dtype_size(call->in[X].dtype) == 4 &&
+			setup.n_taken == setup.n_offsets && setup.n_taken == 2 * setup.lines.length;
+	for (size_t i = 0; setup.doubles && i < setup.n_taken; i++)
+		setup.doubles = setup.offsets[i] == i / 2;
 	prepared->setup = xnnd_region_copy(prepared->region, &setup, 1, sizeof(setup));
 	return prepared->setup ? 0 : -ENOMEM;
 }
@@ -108,6 +113,22 @@ static inline __attribute__((always_inline)) void take_blocks(char *to, const ch
 		xnnd_copy_block(to + i * bytes, from + offsets[i] * bytes, bytes);
 }
 
+/* As nearest resizing does along the innermost axis. */
+static void take_twice(uint32_t *to, const uint32_t *from, size_t n)
+{
+	typedef uint32_t four __attribute__((vector_size(16), aligned(4), may_alias));
+	size_t i = 0;
+
+	for (; i + 4 <= n; i += 4) {
+		four x = *(const four *)(from + i);
+
+		*(four *)(to + 2 * i) = __builtin_shufflevector(x, x, 0, 0, 1, 1);
+		*(four *)(to + 2 * i + 4) = __builtin_shufflevector(x, x, 2, 2, 3, 3);
+	}
+	take_blocks((char *)(to + 2 * i), (const char *)(from + i), (const uint32_t[]){ 0, 0, 1, 1, 2, 2 }, 2 * (n - i),
+		    4);
+}
+
 static void take_lines(const void *context, const struct xnnd_lines *lines)
 {
 	const struct xnnd_call *call = context;
@@ -120,7 +141,9 @@ static void take_lines(const void *context, const struct xnnd_lines *lines)
 		const char *from = (const char *)call->src[X] + outer * lines->length * bytes;
 		char *to = (char *)call->dst[0] + outer * n * bytes;
 
-		if (bytes == 4)
+		if (setup->doubles)
+			take_twice((uint32_t *)to, (const uint32_t *)from, lines->length);
+		else if (bytes == 4)
 			take_blocks(to, from, offsets, n, 4);
 		else if (bytes == 1)
 			take_blocks(to, from, offsets, n, 1);
@@ -480,34 +503,3 @@ const struct xnnd_op xnnd_op_scatter_nd = {
 	.simplify = simplify_scatter_nd,
 	.prepare = prepare_tuples,
 };
-
-uint32_t xnnd_build_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis, int batch_dims)
-{
-	struct xnnd_index_params params = { .axis = axis, .batch_dims = batch_dims };
-
-	return XNND_BUILD(b, &xnnd_op_gather, &params, x, indices);
-}
-
-uint32_t xnnd_build_gather_elements(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis)
-{
-	return XNND_BUILD(b, &xnnd_op_gather_elements, &(struct xnnd_index_params){ .axis = axis }, x, indices);
-}
-
-uint32_t xnnd_build_gather_nd(struct xnnd_builder *b, uint32_t x, uint32_t indices, int batch_dims)
-{
-	return XNND_BUILD(b, &xnnd_op_gather_nd, &(struct xnnd_index_params){ .batch_dims = batch_dims }, x, indices);
-}
-
-uint32_t xnnd_build_scatter_elements(struct xnnd_builder *b, uint32_t x, uint32_t indices, uint32_t updates, int axis,
-				     enum xnnd_scatter_mode mode)
-{
-	struct xnnd_index_params params = { .axis = axis, .mode = mode };
-
-	return XNND_BUILD(b, &xnnd_op_scatter_elements, &params, x, indices, updates);
-}
-
-uint32_t xnnd_build_scatter_nd(struct xnnd_builder *b, uint32_t x, uint32_t indices, uint32_t updates,
-			       enum xnnd_scatter_mode mode)
-{
-	return XNND_BUILD(b, &xnnd_op_scatter_nd, &(struct xnnd_index_params){ .mode = mode }, x, indices, updates);
-}

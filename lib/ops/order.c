@@ -124,19 +124,37 @@ static int prepare_top_k(const struct xnnd_call *call, struct xnnd_prepared *pre
 
 static bool is_worse(struct candidate a, struct candidate b)
 {
-	return (a.key < b.key) | ((a.key == b.key) & (a.position > b.position));
+	return __builtin_expect(a.key == b.key, 0) ? a.position > b.position : a.key < b.key;
 }
 
 /* Puts @candidate in the hole at @at of a heap that has its worst first. */
 static void sift_down(struct candidate *heap, size_t n, size_t at, struct candidate candidate)
 {
 	for (size_t child; (child = 2 * at + 1) < n; at = child) {
-		child += child + 1 < n && is_worse(heap[child + 1], heap[child]);
+		if (child + 1 < n)
+			child += is_worse(heap[child + 1], heap[child]);
 		if (!is_worse(heap[child], candidate))
 			break;
 		heap[at] = heap[child];
 	}
 	heap[at] = candidate;
+}
+
+/* The first position from @i on whose element may beat the one at @worst. Most of a long line of floats cannot. */
+static size_t next_contender(const struct xnnd_call *call, const void *line, const struct xnnd_lines *lines, size_t i,
+			     size_t worst)
+{
+	const float *x = line;
+
+	if (call->in[0].dtype != XNND_F32)
+		return i;
+
+	float sign = ((const struct top_k_params *)call->params)->largest ? 1 : -1,
+	      bar = sign * x[worst * lines->inner];
+
+	while (i < lines->length && sign * x[i * lines->inner] <= bar)
+		i++;
+	return i;
 }
 
 static void top_k_line(const struct xnnd_call *call, const struct xnnd_lines *lines, size_t outer, size_t column)
@@ -150,7 +168,7 @@ static void top_k_line(const struct xnnd_call *call, const struct xnnd_lines *li
 
 	for (size_t i = k; i--;)
 		sift_down(heap, k, i, (struct candidate){ xnnd_order_key(dtype, from, i * inner) ^ flip, i });
-	for (size_t i = k; i < lines->length; i++) {
+	for (size_t i = k; (i = next_contender(call, from, lines, i, heap[0].position)) < lines->length; i++) {
 		uint64_t key = xnnd_order_key(dtype, from, i * inner) ^ flip;
 
 		if (key > heap[0].key)

@@ -8,6 +8,17 @@
 #include "tests/support/graphs.h"
 #include "tests/support/suite.h"
 
+/* A test whose body runs for each `number` from @first to below @end, in one process: a fork costs more than a case. */
+#define TEST_CASES(name, first, end) \
+	static void name##_case(int number); \
+	START_TEST(name) \
+	{ \
+		for (int number = first; number < (int)(end); number++) \
+			name##_case(number); \
+	} \
+	END_TEST \
+	static void name##_case(int number)
+
 /* A position in a tensor. */
 struct test_at {
 	int64_t i[XNND_MAX_RANK];
