@@ -1,7 +1,7 @@
 # The engine as a module that the benchmarks load: `make bench/libprobe.la`.
 EXTRA_LTLIBRARIES = %D%/libprobe.la
 %C%_libprobe_la_SOURCES = %D%/probe.c %D%/probe.h
-%C%_libprobe_la_LIBADD = lib/libcore.la lib/libbase.la
+%C%_libprobe_la_LIBADD = lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)
 %C%_libprobe_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -rpath /nowhere -Wl,-Bsymbolic
 CLEANFILES += %D%/libprobe.la
 

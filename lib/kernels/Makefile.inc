@@ -1,5 +1,9 @@
 lib_libcore_la_SOURCES += \
+	%D%/cells.h \
+	%D%/depthwise.h \
 	%D%/fft.h \
+	%D%/finish.h \
+	%D%/gemm.h \
 	%D%/isa.c \
 	%D%/isa.h \
 	%D%/lines.h \
@@ -12,6 +16,7 @@ lib_libcore_la_SOURCES += \
 	%D%/reduce.h \
 	%D%/resample.h \
 	%D%/transpose.h \
+	%D%/vec-finish.h \
 	%D%/vec-int.h \
 	%D%/vec-lanes.h \
 	%D%/vec-math.h \
@@ -20,7 +25,10 @@ lib_libcore_la_SOURCES += \
 
 # Compiled once for each instruction set.
 vector_sources = \
+	%D%/cells.c \
+	%D%/depthwise.c \
 	%D%/fft.c \
+	%D%/gemm.c \
 	%D%/map.c \
 	%D%/norm.c \
 	%D%/pooling.c \

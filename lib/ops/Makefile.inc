@@ -10,21 +10,25 @@ lib_libcore_la_SOURCES += \
 	%D%/combine.c \
 	%D%/combine.h \
 	%D%/conv-build.c \
+	%D%/conv-tune.c \
 	%D%/conv.c \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
 	%D%/delay.c \
 	%D%/delay.h \
+	%D%/depthwise.c \
 	%D%/detection.c \
 	%D%/detection.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
+	%D%/gemm.c \
 	%D%/index-build.c \
 	%D%/index.c \
 	%D%/index.h \
 	%D%/lower.c \
 	%D%/lower.h \
+	%D%/matmul-tune.c \
 	%D%/matmul.c \
 	%D%/matmul.h \
 	%D%/movement-build.c \
@@ -33,6 +37,8 @@ lib_libcore_la_SOURCES += \
 	%D%/norm.c \
 	%D%/norm.h \
 	%D%/order.c \
+	%D%/pack.c \
+	%D%/packed.h \
 	%D%/pad.c \
 	%D%/pad.h \
 	%D%/pooling.c \
@@ -46,6 +52,7 @@ lib_libcore_la_SOURCES += \
 	%D%/qelementwise.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
+	%D%/recurrent-tune.c \
 	%D%/recurrent.c \
 	%D%/recurrent.h \
 	%D%/reduce.c \

@@ -3,8 +3,7 @@
 
 #define MAX_TRACED 16
 
-/* Gives a view of @old as one of @new, which has as many elements. False if no strides can say that. */
-static bool reshape_view(struct xnnd_view *view, const struct xnnd_shape *old, const struct xnnd_shape *new)
+bool xnnd_view_reshape(struct xnnd_view *view, const struct xnnd_shape *old, const struct xnnd_shape *new)
 {
 	struct xnnd_view result = { .offset = view->offset };
 	struct xnnd_walk runs;
@@ -29,13 +28,13 @@ static bool reshape_view(struct xnnd_view *view, const struct xnnd_shape *old, c
 }
 
 /* Turns a view of @node's input into one of its output. */
-static bool advance_view(const struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_view *view)
+static bool advance_view(const struct xnnd_graph *graph, const struct xnnd_node *node, struct xnnd_view *view)
 {
-	const struct xnnd_shape *in = xnnd_build_shape(b, node->inputs[0]),
-				*out = xnnd_build_shape(b, node->outputs[0]);
+	const struct xnnd_shape *in = &graph->values[node->inputs[0]]->shape,
+				*out = &graph->values[node->outputs[0]]->shape;
 
 	if (node->op == &xnnd_op_reshape)
-		return reshape_view(view, in, out);
+		return xnnd_view_reshape(view, in, out);
 	*view = xnnd_movement_view(node->op, node->params, in, out, view);
 	return true;
 }
@@ -53,26 +52,26 @@ static bool is_movement(const struct xnnd_op *op)
 	return op == &xnnd_op_reshape || op == &xnnd_op_transpose || op == &xnnd_op_slice || op == &xnnd_op_broadcast;
 }
 
-uint32_t xnnd_build_trace_view(const struct xnnd_builder *b, uint32_t value, bool dense_rows, struct xnnd_view *view)
+uint32_t xnnd_trace_view(const struct xnnd_graph *graph, uint32_t value, unsigned flags, struct xnnd_view *view)
 {
-	const struct xnnd_shape *shape = xnnd_build_shape(b, value);
-	const struct xnnd_node *path[MAX_TRACED], *node = xnnd_build_value(b, value)->producer;
+	const struct xnnd_shape *shape = &graph->values[value]->shape;
+	const struct xnnd_node *path[MAX_TRACED], *node = graph->values[value]->producer;
 	int length = 0;
 
 	/* A constant is folded instead, unless that would blow it up. */
 	while (length < MAX_TRACED && node && is_movement(node->op) && xnnd_shape_count(shape) &&
-	       (!xnnd_build_is_constant(b, value) || node->op == &xnnd_op_broadcast)) {
+	       (!graph->values[value]->is_constant || flags & XNND_TRACE_CONSTANTS || node->op == &xnnd_op_broadcast)) {
 		path[length++] = node;
-		node = xnnd_build_value(b, node->inputs[0])->producer;
+		node = graph->values[node->inputs[0]]->producer;
 	}
 	for (; length > 0; length--) {
-		const struct xnnd_shape *source = xnnd_build_shape(b, path[length - 1]->inputs[0]);
+		const struct xnnd_shape *source = &graph->values[path[length - 1]->inputs[0]]->shape;
 		int left = length;
 
 		*view = xnnd_view_dense(source, source->rank);
-		while (left > 0 && advance_view(b, path[left - 1], view))
+		while (left > 0 && advance_view(graph, path[left - 1], view))
 			left--;
-		if (left == 0 && (!dense_rows || has_dense_rows(view, shape)))
+		if (left == 0 && (!(flags & XNND_TRACE_DENSE_ROWS) || has_dense_rows(view, shape)))
 			return path[length - 1]->inputs[0];
 	}
 	*view = xnnd_view_dense(shape, shape->rank);
@@ -134,8 +133,8 @@ static const struct xnnd_op op_assemble = {
 	.kernel = xnnd_copy_run,
 };
 
-uint32_t xnnd_build_assemble(struct xnnd_builder *b, const uint32_t *parts, uint32_t n_parts, int axis,
-			     const struct xnnd_shape *shape)
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, const uint32_t *map,
+			     const uint32_t *parts, uint32_t n_parts, int axis, const struct xnnd_shape *shape)
 {
 	struct xnnd_piece *pieces = xnnd_build_alloc(b, n_parts, sizeof(*pieces));
 	uint32_t *sources = xnnd_build_alloc(b, n_parts + 1, sizeof(*sources));
@@ -145,9 +144,9 @@ uint32_t xnnd_build_assemble(struct xnnd_builder *b, const uint32_t *parts, uint
 	if (!pieces || !sources)
 		return XNND_NO_VALUE;
 	for (uint32_t i = 0; i < n_parts; i++) {
-		pieces[i].shape = xnnd_params_of_shape(xnnd_build_shape(b, parts[i]));
+		pieces[i].shape = xnnd_params_of_shape(&old->values[parts[i]]->shape);
 		pieces[i].to = to;
-		sources[i] = xnnd_build_trace_view(b, parts[i], false, &pieces[i].from);
+		sources[i] = map[xnnd_trace_view(old, parts[i], 0, &pieces[i].from)];
 		to.offset += pieces[i].shape.dims[axis] * to.strides[axis];
 	}
 	sources[n_parts] =

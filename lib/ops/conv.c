@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "lib/ops/lower.h"
+#include "lib/ops/packed.h"
 
 enum {
 	X,
@@ -206,6 +207,7 @@ const struct xnnd_op xnnd_op_conv = {
 	.flags = XNND_OP_WIDENS,
 	.params_size = sizeof(struct xnnd_conv_params),
 	.infer = infer_conv,
+	.tune = xnnd_tune_conv,
 	.lower = lower_conv,
 	.kernel = run_conv,
 	.flops = count_conv,
@@ -218,6 +220,7 @@ const struct xnnd_op xnnd_op_deconv = {
 	.flags = XNND_OP_WIDENS,
 	.params_size = sizeof(struct xnnd_conv_params),
 	.infer = infer_deconv,
+	.tune = xnnd_tune_deconv,
 	.lower = lower_deconv,
 	.kernel = run_deconv,
 	.flops = count_deconv,

@@ -20,12 +20,24 @@ bool xnnd_view_is_dense(const struct xnnd_view *view, const struct xnnd_shape *s
 /* Turns @view, of the input of a transpose, slice or broadcast, into the view of its output. */
 struct xnnd_view xnnd_movement_view(const struct xnnd_op *op, const void *params, const struct xnnd_shape *in,
 				    const struct xnnd_shape *out, const struct xnnd_view *view);
+/* Gives a view of @old as one of @new, which has as many elements. False if no strides can say that. */
+bool xnnd_view_reshape(struct xnnd_view *view, const struct xnnd_shape *old, const struct xnnd_shape *new);
+
+enum xnnd_trace_flag {
+	/* Go only as far as leaves the innermost axis that is longer than 1 with a stride of 0 or 1. */
+	XNND_TRACE_DENSE_ROWS = 1 << 0,
+	/* Follow constants too, which are otherwise left to be folded. */
+	XNND_TRACE_CONSTANTS = 1 << 1,
+};
+
 /*
  * Follows @value back through transposes, slices, broadcasts and reshapes for as long as one view can say where its
- * elements are. Returns the tensor that they are in. With @dense_rows, it goes only as far as leaves the innermost
- * axis that is longer than 1 with a stride of 0 or 1.
+ * elements are. Returns the tensor that they are in.
  */
-uint32_t xnnd_build_trace_view(const struct xnnd_builder *b, uint32_t value, bool dense_rows, struct xnnd_view *view);
-/* The concatenation of @parts, which has @shape, as one copy from the tensors that they are views of. */
-uint32_t xnnd_build_assemble(struct xnnd_builder *b, const uint32_t *parts, uint32_t n_parts, int axis,
-			     const struct xnnd_shape *shape);
+uint32_t xnnd_trace_view(const struct xnnd_graph *graph, uint32_t value, unsigned flags, struct xnnd_view *view);
+/*
+ * The concatenation of @parts, which has @shape, as one copy from the tensors that they are views of.
+ * @parts belong to @old, and @map gives its values' ids in @b.
+ */
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, const uint32_t *map,
+			     const uint32_t *parts, uint32_t n_parts, int axis, const struct xnnd_shape *shape);

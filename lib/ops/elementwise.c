@@ -241,6 +241,12 @@ const struct xnnd_op xnnd_op_cast = {
 	.kernel = xnnd_scalar_run_cast,
 };
 
+bool xnnd_op_is_elementwise(const struct xnnd_op *op)
+{
+	return op == &xnnd_op_unary || op == &xnnd_op_binary || op == &xnnd_op_select || op == &xnnd_op_cast ||
+	       op == &xnnd_op_implicit_cast;
+}
+
 uint32_t xnnd_build_unary(struct xnnd_builder *b, enum xnnd_unary_fn fn, uint32_t x)
 {
 	return xnnd_build_unary_with(b, fn, x, 0, 0);

@@ -93,6 +93,9 @@ struct xnnd_cast_params {
 
 extern const struct xnnd_op xnnd_op_unary, xnnd_op_binary, xnnd_op_select, xnnd_op_cast;
 
+/* True for those four, and the implicit cast. */
+bool xnnd_op_is_elementwise(const struct xnnd_op *op);
+
 uint32_t xnnd_build_unary(struct xnnd_builder *b, enum xnnd_unary_fn fn, uint32_t x);
 uint32_t xnnd_build_unary_with(struct xnnd_builder *b, enum xnnd_unary_fn fn, uint32_t x, float alpha, float beta);
 uint32_t xnnd_build_binary(struct xnnd_builder *b, enum xnnd_binary_fn fn, uint32_t x, uint32_t y);

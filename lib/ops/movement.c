@@ -34,6 +34,26 @@ struct xnnd_slice_params xnnd_slice_whole(const struct xnnd_shape *shape)
 	return params;
 }
 
+bool xnnd_transpose_moves(const struct xnnd_transpose_params *params, const struct xnnd_shape *input)
+{
+	for (int i = 0, last = -1; i < input->rank; i++) {
+		if (input->dims[params->perm[i]] == 1)
+			continue;
+		if (params->perm[i] < last)
+			return true;
+		last = params->perm[i];
+	}
+	return false;
+}
+
+int xnnd_shape_match_axis(const struct xnnd_shape *old, int axis, const struct xnnd_shape *new)
+{
+	for (int i = 0; i < new->rank; i++)
+		if (new->dims[i] == old->dims[axis] && xnnd_shape_span(new, 0, i) == xnnd_shape_span(old, 0, axis))
+			return i;
+	return -1;
+}
+
 struct xnnd_view xnnd_movement_view(const struct xnnd_op *op, const void *params, const struct xnnd_shape *in,
 				    const struct xnnd_shape *out, const struct xnnd_view *view)
 {

@@ -47,3 +47,7 @@ struct xnnd_shape_params xnnd_params_of_shape(const struct xnnd_shape *shape);
 struct xnnd_shape xnnd_shape_of_params(const struct xnnd_shape_params *params);
 /* The slice that takes all of @shape. */
 struct xnnd_slice_params xnnd_slice_whole(const struct xnnd_shape *shape);
+/* False if it only moves axes of length 1. */
+bool xnnd_transpose_moves(const struct xnnd_transpose_params *params, const struct xnnd_shape *input);
+/* The axis of @new that is exactly @axis of @old, which is longer than 1, after a reshape; or -1. */
+int xnnd_shape_match_axis(const struct xnnd_shape *old, int axis, const struct xnnd_shape *new);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/ops/matmul.h"
+#include "lib/ops/packed.h"
 #include "lib/ops/scalar.h"
 
 enum {
@@ -169,6 +170,7 @@ const struct xnnd_op xnnd_op_recurrent = {
 	.flags = XNND_OP_WIDENS,
 	.params_size = sizeof(struct xnnd_recurrent_params),
 	.infer = infer_recurrent,
+	.tune = xnnd_tune_recurrent,
 	.prepare = prepare_recurrent,
 	.kernel = run_recurrent,
 	.flops = count_recurrent,

@@ -1,4 +1,11 @@
 lib_libcore_la_SOURCES += \
+	%D%/finish.c \
+	%D%/fuse.c \
+	%D%/idioms.c \
+	%D%/incremental.c \
+	%D%/layout.c \
+	%D%/match.h \
+	%D%/merge.c \
 	%D%/passes.c \
 	%D%/passes.h \
 	%D%/quantized-product.c \
@@ -8,5 +15,8 @@ lib_libcore_la_SOURCES += \
 	%D%/quantized.h \
 	%D%/rewrite.c \
 	%D%/rewrite.h \
+	%D%/tidy.c \
+	%D%/timing.c \
+	%D%/timing.h \
 	%D%/tune.c \
 	$(NULL)

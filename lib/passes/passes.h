@@ -1,4 +1,4 @@
-/* passes.h: from a specialised graph to one that is fast to run. */
+/* passes.h: from a specialised graph to one that is fast to run. Each pass's file says what it does. */
 #pragma once
 
 #include "lib/passes/rewrite.h"
@@ -8,11 +8,14 @@ struct xnnd_pass_report {
 	char whole_window[200]; /* why a graph with a delay line is not incremental */
 };
 
-/* Replaces *graph, which stays the caller's even after a failure. */
-int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *options, struct xnnd_pass_report *report,
-		  struct xnnd_error *err);
+/*
+ * Replaces *graph, which stays the caller's even after a failure. For a stream with a window, @controls has an entry
+ * for each input, with the starting value of those that are controls; otherwise it is NULL.
+ */
+int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *options,
+		  const struct xnnd_tensor *controls, struct xnnd_pass_report *report, struct xnnd_error *err);
 
-/* Turns float operators between dequantize and quantize into integer ones. */
-xnnd_pass_fn xnnd_pass_quantized;
-/* Lets each operator choose its kernel, and merges movement into copies. It comes last. */
-xnnd_pass_fn xnnd_pass_tune;
+xnnd_pass_fn xnnd_pass_layout, xnnd_pass_tidy, xnnd_pass_idioms, xnnd_pass_quantized, xnnd_pass_fuse, xnnd_pass_tune,
+	xnnd_pass_finish, xnnd_pass_merge;
+void xnnd_pass_incremental(struct xnnd_builder *b, const struct xnnd_graph *old, const struct xnnd_tensor *controls,
+			   struct xnnd_pass_report *report);

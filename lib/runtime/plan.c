@@ -14,6 +14,26 @@ static bool skips_passes(const struct xnnd_plan_request *request)
 	return request->unoptimised || (setting && strcmp(setting, "1") == 0);
 }
 
+static int optimise(struct xnnd_plan *plan, struct xnnd_graph **graph, const struct xnnd_build_options *options,
+		    struct xnnd_error *err)
+{
+	const struct xnnd_model *model = plan->model;
+	bool has_window = options->stream && model->history;
+	struct xnnd_tensor *controls = has_window ? calloc(model->info.n_inputs, sizeof(*controls)) : NULL;
+
+	if (has_window && !controls)
+		return xnnd_error_no_memory(err);
+	for (uint32_t i = 0; controls && i < model->info.n_inputs; i++)
+		if (model->inputs[i].role == XNND_ROLE_CONTROL &&
+		    xnnd_shape_equal(&model->inputs[i].value.shape, &(*graph)->values[(*graph)->inputs.ids[i]]->shape))
+			controls[i] = model->inputs[i].value;
+
+	int rc = xnnd_optimise(graph, options, controls, &plan->report, err);
+
+	free(controls);
+	return rc;
+}
+
 static int build_graph(struct xnnd_plan *plan, const struct xnnd_plan_request *request,
 		       const struct xnnd_build_options *options, struct xnnd_error *err)
 {
@@ -26,7 +46,7 @@ static int build_graph(struct xnnd_plan *plan, const struct xnnd_plan_request *r
 	int rc = xnnd_builder_finish(&b, &graph);
 
 	if (!rc && !plan->unoptimised)
-		rc = xnnd_optimise(&graph, options, &plan->report, err);
+		rc = optimise(plan, &graph, options, err);
 	if (!rc) {
 		xnnd_builder_init(&b, options, err);
 		xnnd_rewrite_graph(&b, graph, NULL, NULL); /* a copy without what no longer matters */

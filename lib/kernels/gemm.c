@@ -1,0 +1,187 @@
+#include "lib/kernels/gemm.h"
+
+#include "lib/base/macros.h"
+#include "lib/kernels/vec-finish.h"
+
+/* A tile's sums, a row of the panel and one broadcast must all fit the registers. */
+#define PANEL_VECTORS (VEC_REGISTERS == 32 ? 4 : 2)
+#define ROWS_FOR(vectors) ((vectors) == 1 ? 8 : (vectors) == 3 && VEC_REGISTERS == 16 ? 4 : 6)
+/* With fewer sums than this, each would wait for its own last multiply-add. */
+#define CHAINS 8
+
+static size_t panel_width(size_t left)
+{
+	size_t vectors = XNND_DIV_UP(left, VEC_LANES);
+
+	return VEC_LANES * (vectors == 3 ? 3 : XNND_MIN(vectors, PANEL_VECTORS));
+}
+
+struct panel {
+	const float *weights;
+	size_t channel;
+	const char *ahead; /* each tile fetches its share of the next panel */
+	size_t ahead_step;
+};
+
+VEC_INLINE void add_products(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, const float *const *x,
+			     ptrdiff_t k, const float *weights)
+{
+	vec row[VEC_TILE_VECTORS];
+
+	VEC_UNROLL
+	for (size_t v = 0; v < vectors; v++)
+		row[v] = vec_load(weights + v * VEC_LANES);
+	VEC_FOR_TILE(m, v)
+	sums[m][v] += vec_splat(x[m][k]) * row[v];
+}
+
+VEC_INLINE void multiply_tile(const struct xnnd_gemm *g, struct panel *panel, size_t first, size_t rows, size_t vectors)
+{
+	const size_t sets = XNND_MIN(XNND_MAX(CHAINS / (rows * vectors), 1), 4), width = vectors * VEC_LANES;
+	size_t n_rows = XNND_MIN(g->n_rows - first, rows), ahead_step = panel->ahead_step;
+	const float *x[VEC_TILE_ROWS], *weights = panel->weights;
+	const char *ahead = panel->ahead;
+	vec sums[4][VEC_TILE_ROWS][VEC_TILE_VECTORS];
+
+	VEC_UNROLL
+	for (size_t m = 0; m < rows; m++)
+		x[m] = g->x + g->rows[first + XNND_MIN(m, n_rows - 1)];
+	VEC_UNROLL
+	for (size_t set = 0; set < sets; set++)
+		vec_start_tile(sums[set], rows, vectors, set ? NULL : g->finish.bias, panel->channel);
+	for (const ptrdiff_t *tap = g->taps; tap < g->taps + g->n_taps; tap++) {
+		ptrdiff_t k = *tap, end = k + (ptrdiff_t)g->depth;
+
+		for (; sets > 1 && k + (ptrdiff_t)sets <= end; k += (ptrdiff_t)sets, weights += sets * width) {
+			VEC_UNROLL
+			for (size_t set = 0; set < sets; set++)
+				add_products(sums[set], rows, vectors, x, k + (ptrdiff_t)set, weights + set * width);
+		}
+		for (; k < end; k++, weights += width) {
+			if (sets == 1 && vectors >= PANEL_VECTORS) {
+				__builtin_prefetch(ahead, 0, 2);
+				ahead += ahead_step;
+			}
+			add_products(sums[0], rows, vectors, x, k, weights);
+		}
+	}
+	VEC_UNROLL
+	for (size_t set = 1; set < sets; set++) {
+		VEC_FOR_TILE(m, v)
+		sums[0][m][v] += sums[set][m][v];
+	}
+	panel->ahead = ahead;
+	vec_finish_tile(sums[0], rows, vectors, &g->finish, first * g->out_step + panel->channel, g->out_step, n_rows,
+			panel->channel, g->n_channels - panel->channel);
+}
+
+VEC_INLINE void multiply_panel(const struct xnnd_gemm *g, struct panel *panel, size_t vectors)
+{
+	const size_t rows = ROWS_FOR(vectors), half = rows / 2;
+	size_t first = 0;
+
+	for (; first + half < g->n_rows; first += rows)
+		multiply_tile(g, panel, first, rows, vectors);
+	if (first + 1 < g->n_rows)
+		multiply_tile(g, panel, first, half, vectors);
+	else if (first < g->n_rows)
+		multiply_tile(g, panel, first, 1, vectors);
+}
+
+#define PANEL(vectors) \
+	static __attribute__((noinline)) void multiply_##vectors(const struct xnnd_gemm *g, struct panel *panel) \
+	{ \
+		multiply_panel(g, panel, vectors); \
+	}
+PANEL(1)
+PANEL(2)
+PANEL(3)
+#if PANEL_VECTORS == 4
+PANEL(4)
+#endif
+
+static void multiply(const struct xnnd_gemm *g)
+{
+	size_t total_depth = g->n_taps * g->depth;
+	size_t ahead_step =
+		g->prefetch ? PANEL_VECTORS * sizeof(vec) / XNND_DIV_UP(g->n_rows, ROWS_FOR(PANEL_VECTORS)) : 0;
+
+	for (size_t channel = g->first, width; channel < g->end; channel += width) {
+		width = panel_width(g->n_channels - channel);
+
+		struct panel panel = { g->weights + channel * total_depth, channel, (const char *)g->weights, 0 };
+
+		if (ahead_step && channel + 2 * width <= g->n_channels) {
+			panel.ahead = (const char *)(panel.weights + width * total_depth);
+			panel.ahead_step = ahead_step;
+		}
+		if (width == VEC_LANES)
+			multiply_1(g, &panel);
+		else if (width == 2 * VEC_LANES)
+			multiply_2(g, &panel);
+#if PANEL_VECTORS == 4
+		else if (width == 4 * VEC_LANES)
+			multiply_4(g, &panel);
+#endif
+		else
+			multiply_3(g, &panel);
+	}
+}
+
+static float activate(const struct xnnd_finish *f, float sum, size_t channel)
+{
+	switch (f->activation) {
+	case XNND_ACTIVATE_CLAMP:
+		return sum < f->min ? f->min : sum > f->max ? f->max : sum;
+	case XNND_ACTIVATE_HARD_SWISH:
+		return vec_hard_swish(vec_splat(sum))[0];
+	case XNND_ACTIVATE_PRELU:
+		return sum < 0 ? sum * f->slope[channel] : sum;
+	default:
+		return sum;
+	}
+}
+
+VEC_INLINE void dot_tile(const struct xnnd_gemm *g, size_t first, size_t channel, size_t rows)
+{
+	const struct xnnd_finish *f = &g->finish;
+	const float *x[VEC_TILE_ROWS], *weights = g->weights + channel * g->n_taps * g->depth;
+	size_t n_rows = XNND_MIN(g->n_rows - first, rows), whole = g->depth / VEC_LANES * VEC_LANES;
+	ivec tail = vec_first(g->depth % VEC_LANES);
+	vec sums[VEC_TILE_ROWS] = { 0 };
+	float totals[VEC_TILE_ROWS];
+
+	VEC_UNROLL
+	for (size_t m = 0; m < rows; m++)
+		x[m] = g->x + g->rows[first + XNND_MIN(m, n_rows - 1)];
+	for (const ptrdiff_t *tap = g->taps; tap < g->taps + g->n_taps; tap++, weights += g->depth) {
+		for (size_t k = 0; k < whole; k += VEC_LANES) {
+			VEC_UNROLL
+			for (size_t m = 0; m < rows; m++)
+				sums[m] += vec_load(x[m] + *tap + k) * vec_load(weights + k);
+		}
+		if (whole == g->depth)
+			continue;
+		VEC_UNROLL
+		for (size_t m = 0; m < rows; m++)
+			sums[m] += (vec)((ivec)(vec_load(x[m] + *tap + whole) * vec_load(weights + whole)) & tail);
+	}
+	VEC_UNROLL
+	for (size_t m = 0; m < rows; m++)
+		totals[m] = vec_sum(sums[m]);
+	for (size_t m = 0, at = first * g->out_step + channel; m < n_rows; m++, at += g->out_step)
+		f->out[at] = activate(
+			f, totals[m] + (f->bias ? f->bias[channel] : 0) + (f->residual ? f->residual[at] : 0), channel);
+}
+
+static void dot(const struct xnnd_gemm *g)
+{
+	for (size_t first = 0; first < g->n_rows; first += VEC_TILE_ROWS)
+		for (size_t channel = g->first; channel < g->end; channel++)
+			if (first + 1 < g->n_rows)
+				dot_tile(g, first, channel, VEC_TILE_ROWS);
+			else
+				dot_tile(g, first, channel, 1);
+}
+
+XNND_DEFINE_KERNELS(gemm) = { VEC_LANES, 24, panel_width, multiply, dot };

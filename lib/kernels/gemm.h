@@ -1,0 +1,34 @@
+/*
+ * gemm.h: the float matrix product, which is also the dense convolution.
+ *
+ * A row of the left matrix is gathered in place: it is a run of `depth` floats at each of the taps' offsets from the
+ * row's own. The right matrix is packed into panels, each a few vectors wide and stored row by row.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "lib/kernels/finish.h"
+#include "lib/kernels/isa.h"
+
+struct xnnd_gemm {
+	const float *x;
+	const ptrdiff_t *rows, *taps;
+	size_t n_rows, n_taps, depth;
+	const float *weights;	       /* of all channels */
+	size_t n_channels, first, end; /* in all; and those to compute, from the start of a panel */
+	size_t out_step;
+	bool prefetch; /* the weights are unlikely to be in a near cache */
+	struct xnnd_finish finish;
+};
+
+struct xnnd_gemm_kernels {
+	size_t lanes, tile_rows; /* tile_rows: a multiple of it wastes nothing */
+	/* The channels of the next panel, when @left are left. Each but the last is as wide as the first. */
+	size_t (*panel_width)(size_t left);
+	void (*multiply)(const struct xnnd_gemm *gemm);
+	/* For very few channels: vectors run along the depth, and the weights are plain, [channel][tap][depth]. */
+	void (*dot)(const struct xnnd_gemm *gemm);
+};
+
+XNND_DECLARE_KERNELS(gemm);

@@ -1,0 +1,263 @@
+/* conv-tune.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
+#include <stdlib.h>
+
+#include "lib/kernels/gemm.h"
+#include "lib/ops/conv.h"
+#include "lib/ops/copy.h"
+#include "lib/ops/packed.h"
+#include "lib/ops/pad.h"
+
+#define MAX_PIXELS_AT_ONCE 32
+
+/* A convolution that is being rewritten. */
+struct conv {
+	struct xnnd_conv_params p;
+	uint32_t x, weights, bias;
+	struct xnnd_shape result;
+};
+
+static const int64_t *dims_of(const struct xnnd_builder *b, uint32_t value)
+{
+	return xnnd_build_shape(b, value)->dims;
+}
+
+/* Drops the taps at either end of @axis that only ever meet padding, as on an input of length 1. */
+static void drop_idle_taps(struct xnnd_builder *b, struct conv *c, int axis)
+{
+	struct xnnd_window *w = &c->p.window;
+	int64_t length = dims_of(b, c->x)[axis + 1],
+		last_start = (c->result.dims[axis + 1] - 1) * w->stride[axis] - w->before[axis];
+	int64_t first = last_start < 0 ? XNND_DIV_UP(-last_start, w->dilation[axis]) : 0;
+	int64_t end = XNND_MIN(w->size[axis], XNND_DIV_UP(length + w->before[axis], w->dilation[axis]));
+
+	if (first >= end || w->before[axis] < first * w->dilation[axis])
+		first = 0;
+	c->weights = xnnd_build_narrow(b, c->weights, axis + 1, first, end - first);
+	w->size[axis] = end - first;
+	w->before[axis] -= first * w->dilation[axis];
+	/* Only as much padding as the last position reads. */
+	w->after[axis] = XNND_MAX(last_start + first * w->dilation[axis] + xnnd_window_extent(w, axis) - length, 0);
+}
+
+/* Taps along a row are one run of memory if nothing lies between them. */
+static bool has_runs(const struct xnnd_conv_params *p)
+{
+	return p->groups == 1 && (p->window.dilation[1] == 1 || p->window.size[1] == 1);
+}
+
+static bool describe_gemm(struct xnnd_gemm_params *g, const struct conv *c, const struct xnnd_shape *x,
+			  const struct xnnd_view *view)
+{
+	const struct xnnd_window *w = &c->p.window;
+	const int64_t *strides = view->strides;
+	struct xnnd_view starts = { 0, { strides[0], strides[1] * w->stride[0], strides[2] * w->stride[1] } };
+	bool merges = has_runs(&c->p) && strides[2] == x->dims[3];
+
+	g->offset = view->offset;
+	g->depth = x->dims[3] / c->p.groups;
+	g->groups = (struct xnnd_grid){ { 1, 1, c->p.groups }, { 0, 0, g->depth } };
+	g->taps = (struct xnnd_grid){ { 1, w->size[0], merges ? 1 : w->size[1] },
+				      { 0, strides[1] * w->dilation[0], strides[2] * w->dilation[1] } };
+	g->depth *= merges ? w->size[1] : 1;
+	xnnd_grid_of(&g->rows, &c->result, &starts, 3);
+	return x->dims[3] == 1 || strides[3] == 1;
+}
+
+static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
+{
+	const struct xnnd_window *w = &c->p.window;
+	struct xnnd_pad_params pad = { XNND_PAD_CONSTANT,
+				       { 0, w->before[0], w->before[1] },
+				       { 0, w->after[0], w->after[1] } };
+	struct xnnd_gemm_params g = { .finish = xnnd_finish_clamp(c->p.min, c->p.max),
+				      .shape = xnnd_params_of_shape(&c->result),
+				      .n_channels = c->result.dims[3] / c->p.groups,
+				      .side_by_side = true };
+	uint32_t x = xnnd_build_pad(b, c->x, &pad, XNND_NO_VALUE);
+	struct xnnd_view view;
+
+	if (!xnnd_build_ok(b))
+		return XNND_NO_VALUE;
+
+	const struct xnnd_shape *shape = xnnd_build_shape(b, x);
+	uint32_t source = xnnd_trace_view(b->graph, x, XNND_TRACE_DENSE_ROWS, &view);
+
+	if (!describe_gemm(&g, c, shape, &view) || (w->size[1] > 1 && view.strides[2] != shape->dims[3])) {
+		source = x;
+		view = xnnd_view_dense(shape, 4);
+		describe_gemm(&g, c, shape, &view);
+	}
+	return xnnd_build_gemm(b, &g, source,
+			       xnnd_build_reshape(b, c->weights, &XNND_SHAPE(c->p.groups, g.n_channels, XNND_DIM_OPEN)),
+			       c->bias);
+}
+
+/* With too few channels to fill the vectors, several neighbouring pixels can count as channels of one. How many? */
+static int64_t choose_pixels(const struct xnnd_builder *b, const struct conv *c)
+{
+	const struct xnnd_window *w = &c->p.window;
+	int64_t in_channels = dims_of(b, c->x)[3], n_channels = c->result.dims[3], width = c->result.dims[2], best = 1;
+	double least = 0.8 * xnnd_gemm_cost(w->size[0], w->size[1] * in_channels, n_channels) * (double)width;
+
+	if (!has_runs(&c->p) || w->size[1] <= w->stride[1] || !xnnd_build_is_constant(b, c->weights) ||
+	    n_channels > 2 * (int64_t)xnnd_gemm_kernels()->lanes)
+		return 1;
+	for (int64_t n = 2; n <= XNND_MIN(MAX_PIXELS_AT_ONCE, width); n++) {
+		double cost = xnnd_gemm_cost(w->size[0], (w->size[1] + (n - 1) * w->stride[1]) * in_channels,
+					     n * n_channels) *
+			      (double)XNND_DIV_UP(width, n);
+
+		cost += width % n ? (double)(width * n_channels) / 2 : 0; /* cutting the surplus off is a copy */
+		if (cost < least) {
+			least = cost;
+			best = n;
+		}
+	}
+	return best;
+}
+
+/* The weights become a band matrix: a copy for each of the @n pixels, shifted along a wider window. */
+static uint32_t build_banded(struct xnnd_builder *b, const struct conv *c, int64_t n)
+{
+	int64_t stride = c->p.window.stride[1], n_wide = XNND_DIV_UP(c->result.dims[2], n);
+	uint32_t weights[MAX_PIXELS_AT_ONCE], biases[MAX_PIXELS_AT_ONCE];
+	struct xnnd_shape unfolded = c->result;
+	struct conv wide = *c;
+
+	for (int64_t i = 0; i < n; i++) {
+		struct xnnd_pad_params shift = { XNND_PAD_CONSTANT,
+						 { [2] = i * stride },
+						 { [2] = (n - 1 - i) * stride } };
+
+		weights[i] = xnnd_build_pad(b, c->weights, &shift, XNND_NO_VALUE);
+		biases[i] = c->bias;
+	}
+	wide.weights = xnnd_build_concat(b, weights, (uint32_t)n, 0);
+	wide.bias = c->bias ? xnnd_build_concat(b, biases, (uint32_t)n, 0) : XNND_NO_VALUE;
+	wide.p.window.size[1] += (n - 1) * stride;
+	wide.p.window.stride[1] *= n;
+	wide.p.window.after[1] = XNND_MAX(
+		(n_wide - 1) * n * stride + wide.p.window.size[1] - wide.p.window.before[1] - dims_of(b, c->x)[2], 0);
+	wide.result.dims[2] = n_wide;
+	wide.result.dims[3] *= n;
+	unfolded.dims[2] = n_wide * n;
+	return xnnd_build_narrow(b, xnnd_build_reshape(b, build_gemm(b, &wide), &unfolded), 2, 0, c->result.dims[2]);
+}
+
+static uint32_t build_depthwise(struct xnnd_builder *b, const struct conv *c)
+{
+	struct xnnd_depthwise_params params = { xnnd_finish_clamp(c->p.min, c->p.max), c->p.window };
+
+	return XNND_BUILD(b, &xnnd_op_depthwise, &params, c->x, xnnd_build_move_axis(b, c->weights, 0, 3), c->bias);
+}
+
+/* Returns XNND_NO_VALUE to leave it to XNNPACK. */
+static uint32_t build_tuned(struct xnnd_builder *b, struct conv c)
+{
+	int64_t in_channels = dims_of(b, c.x)[3];
+	bool is_depthwise = c.p.groups > 1 && c.p.groups == in_channels;
+
+	if (!xnnd_build_count(b, c.x) || !xnnd_build_ok(b))
+		return XNND_NO_VALUE;
+	if (is_depthwise && c.result.dims[3] == in_channels)
+		return getenv("XNND_NO_DW") ? XNND_NO_VALUE : build_depthwise(b, &c);
+	if ((is_depthwise && xnnd_build_is_constant(b, c.weights)) || getenv("XNND_NO_GEMM"))
+		return XNND_NO_VALUE;
+	for (int axis = 0; axis < 2; axis++)
+		drop_idle_taps(b, &c, axis);
+
+	int64_t n_pixels = choose_pixels(b, &c);
+
+	return n_pixels > 1 ? build_banded(b, &c, n_pixels) : build_gemm(b, &c);
+}
+
+bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
+{
+	*out = build_tuned(b, (struct conv){ *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2],
+					     call->out[0].shape });
+	return *out;
+}
+
+/*
+ * Along an axis, a transposed convolution of stride s is s plain ones, whose outputs interleave. Sets the plain
+ * window, and *skip to the interleaved outputs before the first wanted one. False if that does not work here.
+ */
+static bool plan_phases(struct xnnd_window *plain, int64_t *n_positions, int64_t *skip, const struct xnnd_call *call,
+			int axis)
+{
+	const struct xnnd_window *w = &((const struct xnnd_conv_params *)call->params)->window;
+	int64_t stride = w->stride[axis], first = w->before[axis] / stride;
+
+	if (w->before[axis] < 0 || stride > 2 * w->size[axis] || (stride > 1 && w->dilation[axis] > 1))
+		return false;
+	*skip = w->before[axis] % stride;
+	*n_positions = XNND_DIV_UP(*skip + call->out[0].shape.dims[axis + 1], stride);
+	plain->size[axis] = XNND_DIV_UP(w->size[axis], stride);
+	plain->dilation[axis] = w->dilation[axis];
+	plain->before[axis] = xnnd_window_extent(plain, axis) - 1 - first;
+	plain->after[axis] = first + *n_positions - call->in[0].shape.dims[axis + 1];
+	return true;
+}
+
+/* From [O, height, width, I] to [groups, phase down, phase across, O / groups, taps down, taps across, I], reversed in
+ * the taps. */
+static uint32_t split_phases(struct xnnd_builder *b, uint32_t weights, const struct xnnd_conv_params *p,
+			     const struct xnnd_window *plain)
+{
+	const int64_t *dims = dims_of(b, weights), *stride = p->window.stride, *size = plain->size;
+	struct xnnd_pad_params pad = { XNND_PAD_CONSTANT,
+				       { 0 },
+				       { 0, size[0] * stride[0] - dims[1], size[1] * stride[1] - dims[2] } };
+
+	weights = xnnd_build_reshape(
+		b, xnnd_build_pad(b, weights, &pad, XNND_NO_VALUE),
+		&XNND_SHAPE(p->groups, dims[0] / p->groups, size[0], stride[0], size[1], stride[1], dims[3]));
+	for (int axis = 2; axis <= 4; axis += 2)
+		weights = xnnd_build_range_of(b, weights, axis, -1, INT64_MIN, -1);
+	weights = xnnd_build_transpose(b, weights, (int[]){ 0, 3, 5, 1, 2, 4, 6, 0 });
+	return xnnd_build_reshape(b, weights, &XNND_SHAPE(XNND_DIM_OPEN, size[0], size[1], dims[3]));
+}
+
+bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
+{
+	const struct xnnd_conv_params *p = call->params;
+	const int64_t *result = call->out[0].shape.dims, *stride = p->window.stride;
+	int64_t per_group = result[3] / p->groups, skip[2];
+	struct conv c = { *p, in[0], .result = call->out[0].shape };
+	struct xnnd_window *plain = &c.p.window;
+
+	*plain = xnnd_window_unit();
+	for (int axis = 0; axis < 2; axis++) {
+		if (!plan_phases(plain, &c.result.dims[axis + 1], &skip[axis], call, axis))
+			return false;
+
+		int64_t front = XNND_MAX(-plain->before[axis], 0), back = XNND_MAX(-plain->after[axis], 0);
+
+		if (front + back >= call->in[0].shape.dims[axis + 1])
+			return false;
+		c.x = xnnd_build_narrow(b, c.x, axis + 1, front, call->in[0].shape.dims[axis + 1] - front - back);
+		plain->before[axis] += front;
+		plain->after[axis] += back;
+	}
+	c.result.dims[3] *= stride[0] * stride[1];
+	c.weights = split_phases(b, in[1], p, plain);
+	if (in[2])
+		c.bias = xnnd_build_reshape(
+			b,
+			xnnd_build_broadcast(b, xnnd_build_reshape(b, in[2], &XNND_SHAPE(p->groups, 1, per_group)),
+					     &XNND_SHAPE(p->groups, stride[0] * stride[1], per_group)),
+			&XNND_SHAPE(XNND_DIM_OPEN));
+
+	uint32_t y = build_tuned(b, c);
+
+	if (!y)
+		return false;
+	y = xnnd_build_reshape(
+		b, y,
+		&XNND_SHAPE(result[0], c.result.dims[1], c.result.dims[2], p->groups, stride[0], stride[1], per_group));
+	y = xnnd_build_transpose(b, y, (int[]){ 0, 1, 4, 2, 5, 3, 6, 0 });
+	y = xnnd_build_reshape(
+		b, y, &XNND_SHAPE(result[0], c.result.dims[1] * stride[0], c.result.dims[2] * stride[1], result[3]));
+	*out = xnnd_build_narrow(b, xnnd_build_narrow(b, y, 1, skip[0], result[1]), 2, skip[1], result[2]);
+	return true;
+}

@@ -1,0 +1,212 @@
+/* gemm.c: the gemm node: cuts a product into blocks that suit the caches and the threads. */
+#include "lib/kernels/gemm.h"
+
+#include <math.h>
+
+#include "lib/ops/packed.h"
+
+#define MAX_BLOCK_ROWS 240
+#define NEAR_BYTES (20 << 10)	 /* of the first cache, */
+#define MIDDLE_BYTES (192 << 10) /* and of the second, that one operand may fill */
+#define MIN_TASK_WORK 200000	 /* multiply-adds that are worth waking a thread for */
+
+struct gemm_setup {
+	void (*kernel)(const struct xnnd_gemm *gemm);
+	size_t n_rows, n_taps, group_weights;
+	size_t block_rows, n_blocks, chunk_channels, n_chunks, n_tasks;
+	bool prefetch, is_parallel;
+	ptrdiff_t taps[];
+};
+
+struct xnnd_finish_params xnnd_finish_clamp(float min, float max)
+{
+	return (struct xnnd_finish_params){ min > -INFINITY || max < INFINITY ? XNND_ACTIVATE_CLAMP
+									      : XNND_ACTIVATE_NONE,
+					    0, min, max };
+}
+
+static const float *advance(const void *data, size_t offset)
+{
+	return data ? (const float *)data + offset : NULL;
+}
+
+struct xnnd_finish xnnd_finish_of(const struct xnnd_call *call, size_t offset, size_t channel)
+{
+	const struct xnnd_finish_params *p = call->params;
+
+	return (struct xnnd_finish){ (enum xnnd_activation)p->activation,
+				     p->min,
+				     p->max,
+				     advance(call->src[XNND_PACKED_BIAS], channel),
+				     advance(call->src[XNND_PACKED_SLOPE], channel),
+				     advance(call->src[XNND_PACKED_RESIDUAL], offset),
+				     (float *)call->dst[0] + offset };
+}
+
+static int infer_gemm(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	*out = (struct xnnd_tensor){ XNND_F32,
+				     xnnd_shape_of_params(&((const struct xnnd_gemm_params *)call->params)->shape),
+				     NULL };
+	return 0;
+}
+
+static void choose_blocks(struct gemm_setup *s, const struct xnnd_gemm_params *p, size_t n_threads)
+{
+	const struct xnnd_gemm_kernels *kernels = xnnd_gemm_kernels();
+	size_t n_channels = (size_t)p->n_channels, n_groups = (size_t)xnnd_grid_count(&p->groups),
+	       tile = kernels->tile_rows;
+	size_t row_bytes = sizeof(float) *
+			   (size_t)XNND_MIN(p->depth * (int64_t)s->n_taps, XNND_MAX(3 * p->rows.strides[2], p->depth));
+	size_t weight_bytes = s->group_weights * sizeof(float);
+
+	/* Small weights stay in a near cache while short blocks pass by; large ones are read once for a long block. */
+	s->prefetch = weight_bytes > MIDDLE_BYTES / 3;
+	s->block_rows = (weight_bytes > MIDDLE_BYTES ? MIDDLE_BYTES : NEAR_BYTES) / row_bytes;
+	s->block_rows =
+		XNND_MIN(XNND_MAX(s->block_rows, weight_bytes > MIDDLE_BYTES ? 4 * tile : tile), MAX_BLOCK_ROWS);
+	s->n_blocks = XNND_MAX((s->n_rows + s->block_rows / 2) / s->block_rows, XNND_DIV_UP(s->n_rows, MAX_BLOCK_ROWS));
+	s->block_rows = XNND_ROUND_UP(XNND_DIV_UP(s->n_rows, s->n_blocks), tile);
+	s->n_blocks = XNND_DIV_UP(s->n_rows, s->block_rows);
+	s->is_parallel = n_threads > 1 && s->n_rows * s->group_weights * n_groups >= 2 * MIN_TASK_WORK;
+	s->chunk_channels = n_channels;
+	s->n_chunks = 1;
+	if (s->is_parallel && !p->uses_dot && n_groups * s->n_blocks < 4 * n_threads) {
+		size_t panel = kernels->panel_width(n_channels), n_panels = XNND_MAX(n_channels / panel, 1);
+		size_t chunk_panels = XNND_DIV_UP(n_panels, 2 * n_threads);
+
+		/* The last chunk takes what is left, since its last panel may be wider. */
+		s->chunk_channels = chunk_panels * panel;
+		s->n_chunks = XNND_DIV_UP(n_panels, chunk_panels);
+	}
+	s->n_tasks = n_groups * s->n_blocks * s->n_chunks;
+}
+
+static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	const struct xnnd_gemm_params *p = call->params;
+	size_t n_taps = (size_t)xnnd_grid_count(&p->taps);
+	struct gemm_setup *s = xnnd_region_alloc(prepared->region, 1, sizeof(*s) + n_taps * sizeof(s->taps[0]));
+
+	if (!s)
+		return -ENOMEM;
+	s->kernel = p->uses_dot ? xnnd_gemm_kernels()->dot : xnnd_gemm_kernels()->multiply;
+	s->n_rows = (size_t)xnnd_grid_count(&p->rows);
+	s->n_taps = n_taps;
+	s->group_weights = xnnd_shape_count(&call->in[XNND_PACKED_WEIGHTS].shape) / (size_t)xnnd_grid_count(&p->groups);
+	for (size_t i = 0; i < n_taps; i++)
+		s->taps[i] = xnnd_grid_offset(&p->taps, (int64_t)i);
+	choose_blocks(s, p, call->n_threads);
+	prepared->setup = s;
+	return 0;
+}
+
+static void list_rows(ptrdiff_t *rows, const struct xnnd_grid *grid, size_t first, size_t n_rows)
+{
+	for (size_t done = 0; done < n_rows;) {
+		size_t index = first + done, line = (size_t)grid->counts[2];
+		size_t end = XNND_MIN(n_rows, done + line - (index ? index % line : 0));
+
+		for (ptrdiff_t offset = xnnd_grid_offset(grid, (int64_t)index); done < end; offset += grid->strides[2])
+			rows[done++] = offset;
+	}
+}
+
+static void run_block(const void *context, size_t thread XNND_UNUSED, size_t task)
+{
+	const struct xnnd_call *call = context;
+	const struct xnnd_gemm_params *p = call->params;
+	const struct gemm_setup *s = call->setup;
+	size_t n_channels = (size_t)p->n_channels, block = 0, chunk = 0, group = 0;
+	size_t step = p->side_by_side ? n_channels * (size_t)xnnd_grid_count(&p->groups) : n_channels;
+	ptrdiff_t rows[MAX_BLOCK_ROWS];
+
+	if (task) {
+		block = task % s->n_blocks;
+		chunk = task / s->n_blocks % s->n_chunks;
+		group = task / s->n_blocks / s->n_chunks;
+	}
+
+	size_t first = block * s->block_rows, channel = p->side_by_side ? group * n_channels : 0;
+	struct xnnd_gemm gemm = {
+		.x = (const float *)call->src[XNND_PACKED_X] +
+		     (p->offset + xnnd_grid_offset(&p->groups, (int64_t)group)),
+		.rows = rows,
+		.taps = s->taps,
+		.n_rows = XNND_MIN(s->block_rows, s->n_rows - first),
+		.n_taps = s->n_taps,
+		.depth = (size_t)p->depth,
+		.weights = (const float *)call->src[XNND_PACKED_WEIGHTS] + group * s->group_weights,
+		.n_channels = n_channels,
+		.first = chunk * s->chunk_channels,
+		.end = chunk + 1 == s->n_chunks ? n_channels : (chunk + 1) * s->chunk_channels,
+		.out_step = step,
+		.prefetch = s->prefetch,
+		.finish = xnnd_finish_of(call, (p->side_by_side ? first : group * s->n_rows + first) * step + channel,
+					 channel),
+	};
+
+	list_rows(rows, &p->rows, first, gemm.n_rows);
+	s->kernel(&gemm);
+}
+
+static const char *run_gemm(const struct xnnd_call *call)
+{
+	const struct gemm_setup *s = call->setup;
+
+	if (s->is_parallel)
+		xnnd_call_tasks(call, run_block, call, s->n_tasks);
+	else
+		for (size_t task = 0; task < s->n_tasks; task++)
+			run_block(call, 0, task);
+	return NULL;
+}
+
+static uint64_t count_gemm(const struct xnnd_call *call)
+{
+	const struct xnnd_gemm_params *p = call->params;
+
+	return 2 * xnnd_shape_count(&call->out[0].shape) * (uint64_t)(p->depth * xnnd_grid_count(&p->taps));
+}
+
+const struct xnnd_op xnnd_op_gemm = {
+	.name = "gemm",
+	.min_inputs = 2,
+	.max_inputs = XNND_PACKED_N_INPUTS,
+	.params_size = sizeof(struct xnnd_gemm_params),
+	.infer = infer_gemm,
+	.prepare = prepare_gemm,
+	.kernel = run_gemm,
+	.flops = count_gemm,
+};
+
+/* A tile of one vector, like the dot kernel, needs a load for each multiply-add, and so runs at half speed. */
+static double panel_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
+{
+	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, vectors = XNND_DIV_UP(n_channels, lanes);
+
+	return (double)n_taps * ((double)depth + 0.5) * (vectors == 1 ? 1.4 : (double)vectors) +
+	       (double)vectors * (n_channels % lanes ? 8 : 4);
+}
+
+static double dot_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
+{
+	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes;
+
+	return (double)n_channels * ((double)n_taps * (1.4 * (double)(depth / lanes) + (depth % lanes ? 3 : 0.5)) + 16);
+}
+
+double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
+{
+	return fmin(panel_cost(n_taps, depth, n_channels), dot_cost(n_taps, depth, n_channels));
+}
+
+uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
+			 uint32_t bias)
+{
+	int64_t n_taps = xnnd_grid_count(&params->taps);
+
+	params->uses_dot = dot_cost(n_taps, params->depth, params->n_channels) <
+			   panel_cost(n_taps, params->depth, params->n_channels);
+	return XNND_BUILD(b, &xnnd_op_gemm, params, x, params->uses_dot ? weights : xnnd_build_pack(b, weights), bias);
+}

@@ -1,0 +1,81 @@
+/* packed.h: the nodes that tuning puts in place of convolutions and products. Their parameters are trusted. */
+#pragma once
+
+#include "lib/kernels/finish.h"
+#include "lib/ops/movement.h"
+#include "lib/ops/walk.h"
+#include "lib/ops/window.h"
+
+/* As struct xnnd_finish. Bias and slope have an element for each position of the result's last axis. */
+enum {
+	XNND_PACKED_X,
+	XNND_PACKED_WEIGHTS,
+	XNND_PACKED_BIAS,
+	XNND_PACKED_RESIDUAL,
+	XNND_PACKED_SLOPE,
+	XNND_PACKED_N_INPUTS
+};
+
+/* The first member of both nodes' parameters. */
+struct xnnd_finish_params {
+	int32_t activation, unused;
+	float min, max;
+};
+
+/* Positions of a few axes in a tensor, outermost first. */
+struct xnnd_grid {
+	int64_t counts[3], strides[3];
+};
+
+struct xnnd_gemm_params {
+	struct xnnd_finish_params finish;
+	struct xnnd_shape_params shape; /* of the result */
+	int64_t offset;			/* in x */
+	struct xnnd_grid groups;	/* each has weights of its own */
+	struct xnnd_grid rows, taps;
+	int64_t depth, n_channels; /* of a tap, and of a group */
+	int64_t side_by_side;	   /* the groups share each row of the result, instead of following each other */
+	int64_t uses_dot;	   /* the weights are not packed */
+};
+
+struct xnnd_depthwise_params {
+	struct xnnd_finish_params finish;
+	struct xnnd_window window;
+};
+
+extern const struct xnnd_op xnnd_op_gemm, xnnd_op_depthwise;
+
+struct xnnd_finish_params xnnd_finish_clamp(float min, float max);
+/* For a call whose result, or whose channels, start at @offset or @channel. */
+struct xnnd_finish xnnd_finish_of(const struct xnnd_call *call, size_t offset, size_t channel);
+/* The first @n_axes of @shape as @view sees them. False if they cannot be merged into three. */
+bool xnnd_grid_of(struct xnnd_grid *grid, const struct xnnd_shape *shape, const struct xnnd_view *view, int n_axes);
+
+static inline int64_t xnnd_grid_count(const struct xnnd_grid *grid)
+{
+	return grid->counts[0] * grid->counts[1] * grid->counts[2];
+}
+
+static inline int64_t xnnd_grid_offset(const struct xnnd_grid *grid, int64_t index)
+{
+	if (!index)
+		return 0;
+	return index % grid->counts[2] * grid->strides[2] +
+	       index / grid->counts[2] % grid->counts[1] * grid->strides[1] +
+	       index / grid->counts[2] / grid->counts[1] * grid->strides[0];
+}
+
+/* Packs @weights, [groups..., channels, depth], for the gemm node. */
+uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights);
+/* Roughly the time that a row takes, in multiply-adds of one vector, with the better of the two kernels. */
+double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels);
+/* Completes @params, whose shape and geometry are set, and packs @weights, [groups..., channels, taps * depth]. */
+uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
+			 uint32_t bias);
+
+/* The tune hooks. */
+bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
+bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
+bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
+bool xnnd_tune_matmul(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
+bool xnnd_tune_recurrent(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);

@@ -1,0 +1,177 @@
+/* idioms.c: finds the operators that exporters spell out in several nodes. */
+#include "lib/ops/index.h"
+#include "lib/ops/matmul.h"
+#include "lib/ops/norm.h"
+#include "lib/ops/reduce.h"
+#include "lib/passes/match.h"
+#include "lib/passes/passes.h"
+
+static bool is_scalar(struct xnnd_builder *b, uint32_t value, double wanted)
+{
+	double found;
+
+	return xnnd_build_match_scalar(b, value, &found) && found == wanted;
+}
+
+/* The other factor if @value is a product with @factor. */
+static uint32_t match_cofactor(const struct xnnd_builder *b, uint32_t value, uint32_t factor)
+{
+	const uint32_t *product = xnnd_match_binary(b, value, XNND_MUL);
+
+	return !product		      ? XNND_NO_VALUE
+	       : product[0] == factor ? product[1]
+	       : product[1] == factor ? product[0]
+				      : XNND_NO_VALUE;
+}
+
+/* x > 0 ? x : x * slope */
+static uint32_t match_prelu(struct xnnd_builder *b, const uint32_t *in)
+{
+	static const enum xnnd_binary_fn tests[] = { XNND_GREATER, XNND_GREATER_EQUAL, XNND_LESS, XNND_LESS_EQUAL };
+
+	for (size_t i = 0; i < XNND_COUNT(tests) && xnnd_build_dtype(b, in[1]) == XNND_F32; i++) {
+		const uint32_t *test = xnnd_match_binary(b, in[0], tests[i]);
+		uint32_t x = in[i < 2 ? 1 : 2], slope = match_cofactor(b, in[i < 2 ? 2 : 1], x);
+
+		if (test && slope && test[0] == x && is_scalar(b, test[1], 0) &&
+		    xnnd_build_rank(b, test[1]) <= xnnd_build_rank(b, x))
+			return xnnd_build_binary(b, XNND_PRELU, x, slope);
+	}
+	return XNND_NO_VALUE;
+}
+
+/* x * (clamp(x / 6 + 1 / 2)) */
+static uint32_t match_hard_swish(struct xnnd_builder *b, const uint32_t *in)
+{
+	for (int i = 0; i < 2; i++) {
+		if (xnnd_match_unary(b, in[i], XNND_HARD_SIGMOID) != in[1 - i])
+			continue;
+
+		const struct xnnd_unary_params *p = xnnd_build_value(b, in[i])->producer->params;
+
+		if (p->alpha == 1.0f / 6 && p->beta == 0.5f)
+			return xnnd_build_unary(b, XNND_HARD_SWISH, in[1 - i]);
+	}
+	return XNND_NO_VALUE;
+}
+
+/* The input, if @value is its mean over the axes from *axis on. */
+static uint32_t match_trailing_mean(const struct xnnd_builder *b, uint32_t value, int *axis)
+{
+	const struct xnnd_node *node = xnnd_build_producer(b, value, &xnnd_op_reduce);
+	const struct xnnd_reduce_params *p = node ? node->params : NULL;
+
+	if (!p || p->fn != XNND_REDUCE_MEAN || !p->axes)
+		return XNND_NO_VALUE;
+	*axis = __builtin_ctz(p->axes);
+	return xnnd_shape_span(xnnd_build_shape(b, value), *axis, xnnd_build_rank(b, value)) == 1 ? node->inputs[0]
+												  : XNND_NO_VALUE;
+}
+
+/* @centred / sqrt(@variance + epsilon), where the variance is that of what was centred, or its mean square. */
+static uint32_t match_normalisation(struct xnnd_builder *b, uint32_t centred, uint32_t padded_variance)
+{
+	const uint32_t *sum = xnnd_match_binary(b, padded_variance, XNND_ADD);
+	const uint32_t *difference = xnnd_match_binary(b, centred, XNND_SUB);
+	struct xnnd_layer_norm_params p = { 0 };
+	int mean_axis = -1;
+	double epsilon;
+
+	if (!sum || !xnnd_build_match_scalar(b, sum[1], &epsilon) ||
+	    xnnd_build_rank(b, sum[1]) > xnnd_build_rank(b, centred))
+		return XNND_NO_VALUE;
+
+	uint32_t squares = match_trailing_mean(b, sum[0], &p.axis);
+	const uint32_t *squared = xnnd_match_binary(b, squares, XNND_SQUARED_DIFFERENCE);
+
+	p.epsilon = (float)epsilon;
+	p.rms = !difference || match_trailing_mean(b, difference[1], &mean_axis) != difference[0] ||
+		mean_axis != p.axis;
+	if (xnnd_match_unary(b, squares, XNND_SQUARE) != centred &&
+	    (p.rms || !squared || squared[0] != difference[0] || squared[1] != difference[1]))
+		return XNND_NO_VALUE;
+	return xnnd_build_layer_norm(b, p.rms ? centred : difference[0], &p, XNND_NO_VALUE, XNND_NO_VALUE);
+}
+
+static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn fn, const uint32_t *in)
+{
+	uint32_t found = XNND_NO_VALUE;
+
+	if (xnnd_build_dtype(b, in[0]) != XNND_F32)
+		return found;
+	if (fn == XNND_DIV)
+		return match_normalisation(b, in[0], xnnd_match_unary(b, in[1], XNND_SQRT));
+	for (int i = 0; fn == XNND_MUL && !found && i < 2; i++) {
+		uint32_t root = xnnd_match_unary(b, in[i], XNND_RECIPROCAL);
+
+		found = match_normalisation(b, in[1 - i],
+					    root ? xnnd_match_unary(b, root, XNND_SQRT)
+						 : xnnd_match_unary(b, in[i], XNND_RSQRT));
+	}
+	return found || fn != XNND_MUL ? found : match_hard_swish(b, in);
+}
+
+/* True if @value is the constant 0, 1, 2... along its last axis. */
+static bool is_counting(struct xnnd_builder *b, uint32_t value, int64_t length)
+{
+	const struct xnnd_value *v = xnnd_build_value(b, value);
+	bool fits = v->is_constant && v->shape.rank && v->shape.dims[v->shape.rank - 1] == length &&
+		    xnnd_shape_count(&v->shape) == (size_t)length && (v->dtype == XNND_I32 || v->dtype == XNND_I64);
+	const void *data = fits ? xnnd_build_data(b, value) : NULL;
+
+	for (int64_t i = 0; data && i < length; i++)
+		if (xnnd_element_get_int(v->dtype, data, (size_t)i) != i)
+			return false;
+	return data;
+}
+
+/* A one-hot matrix times the weights picks rows of them. An index out of range picks an added row of zeros. */
+static uint32_t match_embedding(struct xnnd_builder *b, const uint32_t *in, const struct xnnd_shape *result)
+{
+	const struct xnnd_node *cast = xnnd_build_producer(b, xnnd_match_unshaped(b, in[0]), &xnnd_op_cast);
+	uint32_t hot = cast ? xnnd_match_unshaped(b, cast->inputs[0]) : XNND_NO_VALUE;
+	const uint32_t *equal = xnnd_match_binary(b, hot, XNND_EQUAL);
+	const int64_t *dims = xnnd_build_shape(b, in[1])->dims;
+
+	for (int i = 0; equal && xnnd_build_is_constant(b, in[1]) && i < 2; i++) {
+		uint32_t index = equal[i];
+
+		if (xnnd_build_count(b, index) * (size_t)dims[1] != xnnd_build_count(b, hot) ||
+		    !is_counting(b, equal[1 - i], dims[1]))
+			continue;
+
+		uint32_t rows[] = { xnnd_build_move_axis(b, in[1], 0, 1),
+				    xnnd_build_full(b, XNND_F32, &XNND_SHAPE(1, dims[0]), 0) };
+		uint32_t table = xnnd_build_concat(b, rows, 2, 0);
+
+		if (in[2])
+			table = xnnd_build_binary(b, XNND_ADD, table, in[2]);
+		/* Both -1 and the depth name the last row. */
+		index = xnnd_build_binary_scalar(b, XNND_MINIMUM, xnnd_build_binary_scalar(b, XNND_MAXIMUM, index, -1),
+						 (double)dims[1]);
+		return xnnd_build_reshape(
+			b, xnnd_build_gather(b, table, xnnd_build_reshape(b, index, &XNND_SHAPE(XNND_DIM_OPEN)), 0, 0),
+			result);
+	}
+	return XNND_NO_VALUE;
+}
+
+static bool find_idiom(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
+{
+	const struct xnnd_value *result = rewrite->old->values[node->outputs[0]];
+
+	if (result->is_constant)
+		return false;
+	if (node->op == &xnnd_op_select)
+		*out = match_prelu(rewrite->b, in);
+	else if (node->op == &xnnd_op_binary)
+		*out = match_binary_idiom(rewrite->b, ((const struct xnnd_binary_params *)node->params)->fn, in);
+	else if (node->op == &xnnd_op_linear)
+		*out = match_embedding(rewrite->b, in, &result->shape);
+	return *out;
+}
+
+void xnnd_pass_idioms(struct xnnd_builder *b, const struct xnnd_graph *old)
+{
+	xnnd_rewrite_graph(b, old, find_idiom, NULL);
+}
