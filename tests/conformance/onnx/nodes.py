@@ -1,0 +1,62 @@
+"""Runs the onnx package's node tests through the daemon. Each must pass or be refused with a reason."""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from serving import Crashed, Refused, Server, difference, serve, wire
+
+TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
+TARGET = 900
+
+wire.DTYPES[wire.DTYPES.index("float16") + 1] = "bfloat16"  # numpy knows it once onnx is imported
+
+
+def tensors(folder: Path, stem: str) -> list[Any]:
+    paths = sorted(folder.glob(f"{stem}_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+def check(server: Server, test: Path) -> str | None:
+    """What is wrong with the daemon's answers, if anything."""
+    server.load(test / "model.onnx")
+    names = [port.name for port in onnx.load(test / "model.onnx").graph.input]
+    absolute = 1e-3 if re.match("test_(dft|stft)", test.name) else 1e-5
+    steps = 1 if re.search("quantizelinear|qlinear", test.name) else 0
+    for data in test.glob("test_data_set_*"):
+        outputs = server.infer(dict(zip(names, tensors(data, "input"), strict=True)))
+        for k, (got, want) in enumerate(zip(outputs, tensors(data, "output"), strict=True)):
+            if found := difference(got, np.asarray(want), 1e-3, absolute, steps):
+                return f"output {k}: {found}"
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the tests whose names match")
+    parser.add_argument("--refusals", action="store_true", help="print the reason for each refusal")
+    arguments = parser.parse_args()
+    counts: Counter[str] = Counter(passed=0, refused=0, wrong=0, crashed=0)
+    with serve() as server:
+        for test in sorted(path for path in TESTS.iterdir() if re.search(arguments.pattern, path.name)):
+            try:
+                detail = check(server, test)
+                outcome = "wrong" if detail else "passed"
+            except Refused as error:
+                outcome, detail = "refused" if str(error) else "wrong", str(error)
+            except Crashed as error:
+                outcome, detail = "crashed", str(error)
+            counts[outcome] += 1
+            if outcome != "passed" and (outcome != "refused" or arguments.refusals):
+                print(f"{outcome}: {test.name}: {detail}", flush=True)
+    print(f"{counts.total()} node tests:", ", ".join(f"{n} {outcome}" for outcome, n in counts.items()))
+    return bool(counts["wrong"] or counts["crashed"] or (not arguments.pattern and counts["passed"] < TARGET))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
