@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-MAX_ELEMENTS = 40_000
+MAX_ELEMENTS = 50_000  # more than any input has
 MAX_RANK = 7
 
 
