@@ -3,7 +3,7 @@
 
 #include "lib/kernels/vec.h"
 
-#define VEC_FOUR(f, n, i) f(i, n), f(i + 1, n), f(i + 2, n), f(i + 3, n)
+#define VEC_FOUR(f, n, i) f(i, n), f((i) + 1, n), f((i) + 2, n), f((i) + 3, n)
 #if VEC_LANES == 16
 #define VEC_EACH(f, n) VEC_FOUR(f, n, 0), VEC_FOUR(f, n, 4), VEC_FOUR(f, n, 8), VEC_FOUR(f, n, 12)
 #elif VEC_LANES == 8
@@ -22,13 +22,18 @@ VEC_INLINE vec vec_add(vec a, vec b)
 	return a + b;
 }
 
+VEC_INLINE ivec vec_is_number(vec x)
+{
+	return x == x; /* NOLINT(misc-redundant-expression): false for NaN */
+}
+
 /* A NaN in either operand wins. */
 VEC_INLINE vec vec_max_or_nan(vec a, vec b)
 {
 #ifdef VEC_NEON
 	return vec_max(a, b);
 #else
-	return vec_select(a == a, vec_max(a, b), a);
+	return vec_select(vec_is_number(a), vec_max(a, b), a);
 #endif
 }
 
@@ -37,7 +42,7 @@ VEC_INLINE vec vec_min_or_nan(vec a, vec b)
 #ifdef VEC_NEON
 	return vec_min(a, b);
 #else
-	return vec_select(a == a, vec_min(a, b), a);
+	return vec_select(vec_is_number(a), vec_min(a, b), a);
 #endif
 }
 

@@ -430,8 +430,9 @@ static bool find_box(struct xnnd_builder *b, const struct xnnd_call *call, const
 		for (size_t axis = 0; axis < depth; axis++)
 			if (position_of(call, indices, i + axis, x->dims[axis]) != start[axis] + at[axis])
 				return false;
-		for (size_t axis = depth; axis-- && ++at[axis] == box->dims[axis];)
-			at[axis] = 0;
+		for (size_t axis = depth; axis--; at[axis] = 0)
+			if (++at[axis] < box->dims[axis])
+				break;
 	}
 	return true;
 }
