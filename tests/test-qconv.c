@@ -36,7 +36,11 @@ static uint32_t build_weights(struct xnnd_builder *b, const struct layer *l)
 	if (l->kind == ONE_SCALE)
 		return test_dequantize(b, weights, &l->weight);
 	if (l->block) {
-		params = (struct xnnd_quant_params){ params.dtype, 1, (int32_t)l->block, 0, 0 };
+		params = (struct xnnd_quant_params){ params.dtype, 1, (int32_t)l->block, 0, 15 };
+		if (params.dtype == XNND_I8) {
+ params.min = -8;
+ params.max = 7;
+ }
 		outputs = XNND_SHAPE(l->weights.dims[0], XNND_DIV_UP(l->weights.dims[1], l->block));
 		weights = xnnd_build_binary_scalar(b, XNND_FLOOR_DIV, weights, 16);
 	}
@@ -117,7 +121,7 @@ static int check_layer(uint64_t *seed, struct layer *l, const char *absent)
 	l->out = test_random_affine(seed, 0.04 * sqrt(terms));
 	if (l->options.dynamic || l->has_float_output)
 		expect.tolerance = l->options.dynamic ? 0.03 : 1e-4;
-	l->has_clamp &= !l->options.dynamic || !l->block;
+	
 	graph.inputs[0] = test_random_tensor(seed, l->options.dynamic ? XNND_F32 : l->in.dtype, &l->x);
 	return test_assert_quantized(&graph, &expect);
 }
@@ -224,7 +228,7 @@ START_TEST(grouped_four_bit_layers_agree_with_floats)
 		l.x = XNND_SHAPE(i % 5 ? test_between(&seed, 1, 20) : 1, l.block * test_between(&seed, 2, 5));
 		l.weights = XNND_SHAPE(test_between(&seed, 1, 100), l.x.dims[1]);
 		l.options.dynamic = true;
-		check_layer(&seed, &l, NULL);
+		check_layer(&seed, &l, l.block % 32 ? NULL : "linear");
 	}
 }
 END_TEST

@@ -12,6 +12,7 @@ lib_libcore_la_SOURCES += \
 	%D%/pooling.h \
 	%D%/qdepthwise.h \
 	%D%/qgemm.h \
+	%D%/qnibble.h \
 	%D%/quantize.h \
 	%D%/reduce.h \
 	%D%/resample.h \
@@ -34,6 +35,7 @@ vector_sources = \
 	%D%/pooling.c \
 	%D%/qdepthwise.c \
 	%D%/qgemm.c \
+	%D%/qnibble.c \
 	%D%/quantize.c \
 	%D%/reduce.c \
 	%D%/resample.c \

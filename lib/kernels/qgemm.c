@@ -41,23 +41,16 @@ static void round_floats(int16_t *to, const float *from, size_t n, float factor)
 	}
 }
 
-/* As integers, magnitudes keep their order, and NaN is the greatest. */
 static float magnitude(const float *from, size_t n)
 {
 	ivec best = { 0 };
-	int32_t bits = 0;
-	float result;
 	size_t i = 0;
 
 	for (; i + VEC_LANES <= n; i += VEC_LANES)
 		best = ivec_max(best, ivec_load(from + i) & INT32_MAX);
 	if (i < n)
 		best = ivec_max(best, ivec_load(from + i) & INT32_MAX & vec_first(n - i));
-	VEC_UNROLL
-	for (int lane = 0; lane < VEC_LANES; lane++)
-		bits = XNND_MAX(bits, best[lane]);
-	memcpy(&result, &bits, sizeof(result));
-	return result;
+	return ivec_largest_float(best);
 }
 
 static void sum(uint32_t *sums, const struct xnnd_qgemm *gemm, size_t run)
@@ -77,14 +70,6 @@ static void sum(uint32_t *sums, const struct xnnd_qgemm *gemm, size_t run)
 		}
 		sums[pixel] = uvec_sum(total);
 	}
-}
-
-VEC_INLINE svec load_pair(const int16_t *from)
-{
-	int32_t pair;
-
-	memcpy(&pair, from, sizeof(pair));
-	return (svec)ivec_splat(pair);
 }
 
 /*
@@ -155,7 +140,7 @@ VEC_INLINE void accumulate(uvec sums[][2], const int16_t *const from[], size_t r
 			VEC_PIN(high);
 		VEC_UNROLL
 		for (size_t row = 0; row < rows; row++) {
-			svec x = load_pair(from[row] + offset);
+			svec x = (svec)ivec_load_splat(from[row] + offset);
 
 			sums[row][0] = uvec_add_products(sums[row][0], x, low);
 			if (form != WIDE_HALF)
@@ -218,12 +203,13 @@ VEC_INLINE void multiply_pixel(const struct xnnd_qgemm *gemm, const struct vec_n
 	for (size_t i = 0; i < n_panels; i++)
 		panels[i] = (const void *)(gemm->panels + (column / COLUMNS + i) * gemm->panel_bytes);
 	for (size_t pair = 0; pair < gemm->n_pairs; pair++) {
-		svec x = load_pair(from + gemm->pairs[pair]);
+		svec x = (svec)ivec_load_splat(from + gemm->pairs[pair]);
 
 		VEC_UNROLL
 		for (size_t i = 0; i < n_panels; i++) {
 			svec low = panels[i]->weights[form == NARROW ? pair : 2 * pair];
 
+			VEC_PIN(low);
 			sums[i][0] = uvec_add_products(sums[i][0], x, low);
 			sums[i][1] = uvec_add_products(sums[i][1], x,
 						       form == NARROW ? low >> 8 : panels[i]->weights[2 * pair + 1]);

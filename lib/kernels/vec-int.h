@@ -40,6 +40,15 @@ VEC_INLINE ivec ivec_splat(int32_t x)
 	return x - (ivec){ 0 };
 }
 
+/* Four bytes in every lane. */
+VEC_INLINE ivec ivec_load_splat(const void *from)
+{
+	int32_t word;
+
+	memcpy(&word, from, sizeof(word));
+	return ivec_splat(word);
+}
+
 VEC_INLINE ivec ivec_max(ivec a, ivec b)
 {
 #if defined(VEC_AVX2) || defined(VEC_AVX512)
@@ -47,6 +56,19 @@ VEC_INLINE ivec ivec_max(ivec a, ivec b)
 #else
 	return a ^ ((a ^ b) & (b > a));
 #endif
+}
+
+/* The greatest of the magnitudes whose bits these are. As integers they keep their order, and NaN is the greatest. */
+VEC_INLINE float ivec_largest_float(ivec bits)
+{
+	int32_t best = 0;
+	float result;
+
+	VEC_UNROLL
+	for (int i = 0; i < VEC_LANES; i++)
+		best = bits[i] > best ? bits[i] : best;
+	memcpy(&result, &best, sizeof(result));
+	return result;
 }
 
 VEC_INLINE vec vec_from_ints(ivec x)
@@ -125,6 +147,21 @@ VEC_INLINE uvec uvec_add_products(uvec sum, svec a, svec b)
 	for (int i = 0; i < VEC_LANES; i++)
 		sum[i] += (uint32_t)(a[2 * i] * b[2 * i]) + (uint32_t)(a[2 * i + 1] * b[2 * i + 1]);
 #endif
+	return sum;
+}
+
+/* The same for neighbouring bytes, unsigned in @a and signed in @b. The sums must fit. */
+VEC_INLINE svec svec_add_products(svec sum, bvec a, bvec b)
+{
+#if defined(VEC_AVX2) || defined(VEC_AVX512)
+	sum += (svec)VEC_X86_BINARY(maddubs_epi16, a, b);
+#else
+	typedef uint16_t halves __attribute__((vector_size(VEC_BYTES)));
+
+	sum += (svec)((halves)a & UINT8_MAX) * ((svec)((halves)b << 8) >> 8);
+	sum += (svec)((halves)a >> 8) * ((svec)b >> 8);
+#endif
+	VEC_PIN(sum);
 	return sum;
 }
 

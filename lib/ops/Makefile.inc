@@ -50,6 +50,8 @@ lib_libcore_la_SOURCES += \
 	%D%/qconv.h \
 	%D%/qelementwise.c \
 	%D%/qelementwise.h \
+	%D%/qnibble.c \
+	%D%/qnibble.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
 	%D%/recurrent-tune.c \

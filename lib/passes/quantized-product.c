@@ -7,6 +7,7 @@
 #include "lib/ops/pooling.h"
 #include "lib/ops/qconv.h"
 #include "lib/ops/qelementwise.h"
+#include "lib/ops/qnibble.h"
 #include "lib/ops/quantize.h"
 #include "lib/ops/reduce.h"
 #include "lib/passes/quantized.h"
@@ -141,7 +142,10 @@ static uint32_t fuse_conv(struct xnnd_builder *b, const struct xnnd_node *node, 
 static uint32_t fuse_linear(struct xnnd_builder *b, const struct xnnd_matmul_params *params, const uint32_t *in)
 {
 	struct product p = pointwise_product();
+	uint32_t y = params->dynamic ? xnnd_build_nibble_linear(b, params, in) : XNND_NO_VALUE;
 
+	if (y)
+		return y;
 	p.params.conv.min = params->min;
 	p.params.conv.max = params->max;
 	return match_operands(b, in, params->dynamic, &p) ? build_linear(b, &p, *xnnd_build_shape(b, in[0]))
