@@ -3,7 +3,9 @@
 
 #include <inttypes.h>
 
-#include "lib/import/tflite/operator.h"
+#include "lib/import/tflite/scope.h"
+#include "lib/ops/elementwise.h"
+#include "lib/ops/index.h"
 #include "lib/ops/pad.h"
 
 #define MAX_SLICE_ENTRIES (2 * XNND_MAX_RANK)
@@ -80,20 +82,61 @@ static void expand_unpack(const struct tfl_call *c)
 		c->out[k] = xnnd_build_squeeze(c->b, c->out[k], axis);
 }
 
+/* For a start that is only known at run time. A position outside the axis is a fault in the data. */
+static uint32_t slice_anywhere(const struct tfl_call *c, const struct xnnd_shape *shape, const int64_t *sizes)
+{
+	struct xnnd_builder *b = c->b;
+	uint32_t x = c->in[0], starts = xnnd_build_reshape(b, c->in[1], &XNND_SHAPE(shape->rank));
+
+	starts = xnnd_build_cast(b, starts, XNND_I64);
+	for (int axis = 0; axis < shape->rank; axis++) {
+		if (sizes[axis] == shape->dims[axis])
+			continue;
+
+		uint32_t start = xnnd_build_narrow(b, starts, 0, axis, 1);
+		uint32_t is_negative = xnnd_build_binary_scalar(b, XNND_LESS, start, 0);
+
+		start = xnnd_build_select(b, is_negative, xnnd_build_scalar(b, XNND_I64, XNND_MAX_ELEMENTS), start);
+		x = xnnd_build_gather(
+			b, x, xnnd_build_binary(b, XNND_ADD, xnnd_build_iota(b, XNND_I64, sizes[axis], 0, 1), start),
+			axis, 0);
+	}
+	return x;
+}
+
 static void expand_slice(const struct tfl_call *c)
 {
 	const struct xnnd_shape *shape = xnnd_build_shape(c->b, c->in[0]);
 	struct xnnd_slice_params slice = { 0 };
 
-	if (!xnnd_tfl_read_exactly(c, 1, slice.start, shape->rank) ||
-	    !xnnd_tfl_read_exactly(c, 2, slice.count, shape->rank))
+	if (!xnnd_tfl_read_exactly(c, 2, slice.count, shape->rank))
 		return;
+	if (!xnnd_build_is_constant(c->b, c->in[1])) {
+		c->out[0] = slice_anywhere(c, shape, slice.count);
+		return;
+	}
+	xnnd_tfl_read_exactly(c, 1, slice.start, shape->rank);
 	for (int axis = 0; axis < shape->rank; axis++) {
 		slice.step[axis] = 1;
 		if (slice.count[axis] == -1)
 			slice.count[axis] = shape->dims[axis] - slice.start[axis];
 	}
 	c->out[0] = xnnd_build_slice(c->b, c->in[0], &slice);
+}
+
+/* If the file fixes every size, one plan serves all starts. */
+static int import_slice(struct tfl_scope *scope, struct tfl_step *step)
+{
+	const struct tfl_tensor *sizes = step->node->inputs[2];
+	size_t n = xnnd_shape_count(&sizes->default_shape);
+	struct xnnd_reader r = xnnd_reader_of(sizes->data, n * sizeof(int32_t));
+	bool is_fixed = sizes->data && sizes->dtype == XNND_I32 && n <= XNND_MAX_RANK;
+
+	while (is_fixed && xnnd_reader_left(&r))
+		is_fixed = xnnd_reader_i32(&r) >= 0;
+	if (is_fixed)
+		step->uses[1] = XNND_USE_DATA;
+	return xnnd_tfl_add_node(scope, step);
 }
 
 /* The entries of x[...], as in Python. */
@@ -283,7 +326,7 @@ const struct tfl_operator xnnd_tfl_movement[] = {
 	  .layout = TFL_LAYOUT(35, TFL_INT(count)) },
 	{ MOVES("SPLIT_V", expand_split_v, 3, 3), .n_outputs = TFL_ANY, .steers = TFL_BIT(1) | TFL_BIT(2),
 	  .layout = TFL_LAYOUT(79, TFL_INT(count)) },
-	{ MOVES("SLICE", expand_slice, 3, 3), .steers = TFL_BIT(1) | TFL_BIT(2) },
+	{ MOVES("SLICE", expand_slice, 3, 3), .steers = TFL_BIT(1) | TFL_BIT(2), .import = import_slice },
 	{ MOVES("STRIDED_SLICE", expand_strided_slice, 4, 4), .steers = TFL_BIT(1) | TFL_BIT(2) | TFL_BIT(3),
 	  .layout = TFL_LAYOUT(32, TFL_INT(begin_mask), TFL_INT(end_mask), TFL_INT(ellipsis_mask),
 			       TFL_INT(new_axis_mask), TFL_INT(shrink_mask), TFL_BOOL(end_is_offset)) },

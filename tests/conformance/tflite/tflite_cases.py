@@ -52,7 +52,6 @@ def any_axis(g: Graph, rank: int) -> int:
 @case("f4 i1 u1 i2", "RELU", "RELU6")
 def unary(g: Graph, name: str) -> int:
     reach = 2 if name == "EXP" else 7
-    g.steps = 8 if (name, g.form) == ("EXP", "i2") else 1  # LiteRT interpolates in a table
     return g.op(name, [g.input(g.dims(), -reach, reach)], g.real(7))
 
 
@@ -229,7 +228,8 @@ def cutting(g: Graph) -> list[int]:
     g.add("UNPACK", [x], rows, "Unpack", num=shape[axis], axis=axis)
     begin = [g.number(0, n - 1) for n in shape]
     size = [g.pick(-1, g.number(1, n - start)) for n, start in zip(shape, begin, strict=True)]
-    return [*equal, *uneven, *rows, g.op("SLICE", [x, operand(g, begin), g.constant(size)])]
+    anywhere = g.op("SLICE", [x, g.feed(begin), g.constant(np.abs(size))])
+    return [*equal, *uneven, *rows, anywhere, g.op("SLICE", [x, operand(g, begin), g.constant(size)])]
 
 
 def one_strided_slice(g: Graph, x: int) -> int:

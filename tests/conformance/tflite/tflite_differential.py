@@ -47,7 +47,7 @@ def difference(graph: Graph, tensor: int, got: Array, want: Array) -> str | None
     if want.dtype.kind == "f":
         allowed = graph.tolerance * max(float(np.abs(want).max(initial=0)), 1)
     else:
-        allowed = graph.steps if graph.types[tensor].scale is not None else 0
+        allowed = 1 if graph.types[tensor].scale is not None else 0
     worst = np.abs(got.astype("f8") - want.astype("f8")).max(initial=0)
     return None if worst <= allowed else f"is off by {worst:g}, and {allowed:g} is allowed"
 

@@ -59,7 +59,6 @@ class Graph:
         self.values: list[Array] = []
         self.resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self.tolerance = 2e-5  # of the largest float in an output
-        self.steps = 1  # of a quantised output
         self.calls = 1  # above 1, a stream
         self.outside = False  # buffers follow the FlatBuffer
 
