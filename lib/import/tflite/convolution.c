@@ -88,9 +88,13 @@ static void transpose_conv(const struct tfl_call *c, uint32_t x, uint32_t bias, 
 	*window = make_window(c->options, y->rank - 2, w->dims + 1, y->dims + 1);
 	if (!xnnd_window_is_valid(window, y->rank - 2))
 		xnnd_build_fail(c->b, -EINVAL, "its strides, dilations and sizes must be positive");
-	for (int axis = 0; xnnd_build_ok(c->b) && axis < y->rank - 2; axis++)
-		window->after[axis] = (in->dims[axis + 1] - 1) * window->stride[axis] +
-				      xnnd_window_extent(window, axis) - window->before[axis] - y->dims[axis + 1];
+	for (int axis = 0; xnnd_build_ok(c->b) && axis < y->rank - 2; axis++) {
+		int64_t reached = (in->dims[axis + 1] - 1) * window->stride[axis] + xnnd_window_extent(window, axis);
+		int64_t excess = reached - window->before[axis] - y->dims[axis + 1];
+
+		window->after[axis] = XNND_MAX(excess, 0);
+		options.output_padding[axis] = XNND_MAX(-excess, 0);
+	}
 
 	uint32_t input = xnnd_tfl_dequantize(c->b, c->node->inputs[x], c->in[x]);
 

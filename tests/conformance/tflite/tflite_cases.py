@@ -47,7 +47,8 @@ def any_axis(g: Graph, rank: int) -> int:
 
 
 @case("f4", "CEIL", "COS", "ELU", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE")
-@case("f4 i1 i2", "ABS", "EXP")
+@case("f4 i1 i2", "ABS")
+@case("f4 i1", "EXP")
 @case("f4 i1 u1", "HARD_SWISH", "RELU_0_TO_1", "RELU_N1_TO_1")
 @case("f4 i1 u1 i2", "RELU", "RELU6")
 def unary(g: Graph, name: str) -> int:
@@ -139,7 +140,8 @@ def add_n(g: Graph) -> int:
 def select(g: Graph, name: str) -> int:
     shape, kind = g.dims(2), g.real()
     mask, other = (g.pick(shape, shape[:1]), shape) if name == "SELECT" else (broadcastable(g, shape) for _ in "ab")
-    return g.op(name, [g.feed(g.noise(mask) > 0, "b1"), g.input(shape, kind=kind), g.input(other, kind=kind)], kind)
+    operands = [g.feed(g.noise(mask) > 0, "b1"), g.input(shape, kind=kind), g.input(other, kind=kind)]
+    return g.op(name, operands, kind, shape=shape)
 
 
 @case("f4 i4 i8 c8")

@@ -131,7 +131,7 @@ def blockwise(g: Graph) -> int:
 @case("f4 i1 i2 dynamic")
 def batch_matmul(g: Graph) -> int:
     is_dynamic, batch, (m, k, n) = g.form == "dynamic", g.dims(0, 2, 3), g.dims(3, 3, 9)
-    k += is_dynamic  # at a depth of 1, LiteRT's dynamic-range kernel disagrees with numpy
+    batch = batch[is_dynamic:]  # with two batch axes, LiteRT's dynamic-range kernel can disagree with numpy
     stored, flips = storage(g, "i1"), {"adjX": g.flip(), "adjY": g.flip()}
     left, right = [m, k][:: 1 - 2 * flips["adjX"]], [k, n][:: 1 - 2 * flips["adjY"]]
     x = g.input(broadcastable(g, batch) + left)
