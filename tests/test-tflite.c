@@ -19,23 +19,12 @@ struct fixture {
 
 /* Those with LiteRT's results. */
 static const char *const compared[] = {
-	"branch-f4",
-	"composite-f4",
-	"conv-u1",
-	"depthwise-i1",
-	"dilated",
-	"embedding-lookup-f4",
-	"fast-nms-u1",
-	"fourier-f4",
-	"integer-lstm-i1",
-	"loop-f4",
-	"matrices-f4",
-	"mediapipe-transposed-f4",
-	"regular-nms-u1",
-	"resources-i1",
-	"sparse-weights-f4",
-	"strided-slice-i1",
-	"unidirectional-sequence-lstm-f4",
+	"branch-f4",	     "composite-f4",	 "conv-u1",
+	"depthwise-i1",	     "dilated",		 "embedding-lookup-f4",
+	"fast-nms-u1",	     "fourier-f4",	 "integer-lstm-i1",
+	"loop-f4",	     "matrices-f4",	 "mediapipe-transposed-f4",
+	"narrow-transposed", "regular-nms-u1",	 "resources-i1",
+	"sparse-weights-f4", "strided-slice-i1", "unidirectional-sequence-lstm-f4",
 };
 
 static struct fixture fixture;

@@ -165,6 +165,9 @@ bool xnnd_conv_define(struct xnnd_lowering *l, const struct xnnd_conv_params *p,
 							       w->stride[1], w->dilation[0], w->dilation[1], p->groups,
 							       dims[3], dims[0] / p->groups, p->min, p->max, ids[0],
 							       ids[1], ids[2], ids[3], 0));
+	/* XNNPACK writes past its tables if the output is too short to hold every phase of the stride. */
+	if (l->call->out[0].shape.dims[1] < w->stride[0] || l->call->out[0].shape.dims[2] < w->stride[1])
+		return false;
 	return XNND_LOWER(l, xnn_define_deconvolution_2d(
 				     l->subgraph, w->before[0], XNND_MAX(w->after[1], 0), XNND_MAX(w->after[0], 0),
 				     w->before[1], XNND_MAX(-w->after[0], 0), XNND_MAX(-w->after[1], 0), w->size[0],

@@ -31,6 +31,13 @@ def dilated(g: Graph) -> int:
     return g.op("BATCH_TO_SPACE_ND", [g.op("ADD", [x, g.constant(0.5, "f4")]), block, edges])
 
 
+def narrow_transposed(g: Graph) -> int:
+    """A quantised transposed convolution whose output is narrower than its stride."""
+    g.form = "i1"
+    operands = [g.constant([1, 9, 1, 2]), g.weights([2, 3, 4, 5], 0, "channel"), g.input([1, 5, 1, 5])]
+    return g.op("TRANSPOSE_CONV", operands, g.real(4), "TransposeConv", strideW=3, strideH=2)
+
+
 def signatures(g: Graph) -> int:
     """Two methods whose batch is open."""
     for graph, key, name in ((g, "negate", "NEG"), (g.child(), "square", "SQUARE")):
@@ -79,8 +86,8 @@ def main() -> None:
     for case in CASES:
         if (name := f"{case.name}-{case.form}") in COMPARED.split():
             write(case, name, True)
-    for make in (dilated, signatures, unsupported, endless, recursive):
-        write(Case(make.__name__, "f4", make), make.__name__, make is dilated)
+    for make in (dilated, narrow_transposed, signatures, unsupported, endless, recursive):
+        write(Case(make.__name__, "f4", make), make.__name__, make in (dilated, narrow_transposed))
 
 
 if __name__ == "__main__":

@@ -280,6 +280,7 @@ def bidirectional(g: Graph, name: str) -> list[int]:
         operands += [g.variable([batch, n]) for n in (width, 5, width, 5)] + [ABSENT] * 9
     else:
         operands = rnn_operands(g, batch, depth, "f4") + rnn_operands(g, batch, depth, "f4") + [ABSENT] * 3
+    merge &= fields["timeMajor"] or cell == "RNN"  # otherwise LiteRT leaves some of the output unwritten
     results, options = [g.tensor("f4") for _ in range(2 - merge)], f"BidirectionalSequence{cell}"
     g.add(name, [x, *operands], results, options, mergeOutputs=merge, **fields)
     return results
