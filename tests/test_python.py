@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import subprocess
 import sys
 import unittest
 import wave
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from support.daemon import SOURCE, Daemon
+from support.daemon import BUILD, SOURCE, Daemon
 from support.examples import code_blocks, digits_daemon, run_as_user
 from support.onnx_writer import affine, identity, model, node
 
@@ -87,6 +88,26 @@ class Package(unittest.TestCase):
             sums = [stream.step(x=[[1, 2]])["y"][0, 1] for stream in (a, a, b, a)]
         self.assertEqual(sums, [2, 4, 2, 6])
         self.assertRaises(xnnd.Unavailable, a.step, [[1, 2]])
+
+    def test_top_counts_a_streams_blocks_once(self):
+        command = [
+            BUILD / "xnnctl",
+            "--socket",
+            self.daemon.socket,
+            "--json",
+            "top",
+            "--interval",
+            "0.01",
+            "--count",
+            "6000",
+        ]
+        with self.client.stream("total") as stream, subprocess.Popen(command, stdout=subprocess.PIPE) as top:
+            rates = (json.loads(line)["models"]["total"]["per_second"] for line in top.stdout)
+            self.assertEqual(next(rates), 0)
+            stream.step([[1, 2]])
+            self.assertTrue(any(rates))
+            self.assertEqual(next(rates), 0)
+            top.kill()
 
     def test_threads_that_share_a_client_get_their_own_answers(self):
         with ThreadPoolExecutor(4) as pool:

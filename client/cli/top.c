@@ -35,17 +35,33 @@ static double mean_us(struct pair model, const char *key)
 	return ratio(growth(member(model, key), "sum"), growth(member(model, key), "count"));
 }
 
+/* Summed over the streams that are open now. */
+static double stream_growth(struct pair model, const char *key)
+{
+	struct pair streams = member(model, "streams"), stream;
+	double total = 0;
+
+	cJSON_ArrayForEach(stream.now, streams.now) {
+		cJSON_ArrayForEach(stream.before, streams.before)
+			if (json_number(stream.before, "id") == json_number(stream.now, "id"))
+				break;
+		total += growth(stream, key);
+	}
+	return total;
+}
+
 static void add_model(cJSON *view, struct pair model, double seconds)
 {
 	cJSON *row = cJSON_AddObjectToObject(view, model.now->string);
 
-	cJSON_AddNumberToObject(row, "per_second", ratio(growth(model, "requests") + growth(model, "blocks"), seconds));
+	cJSON_AddNumberToObject(row, "per_second",
+				ratio(growth(model, "requests") + stream_growth(model, "blocks"), seconds));
 	cJSON_AddNumberToObject(row, "errors", growth(model, "errors"));
 	cJSON_AddNumberToObject(row, "queued", json_number(model.now, "queued"));
 	cJSON_AddNumberToObject(row, "queue_us", mean_us(model, "queue_us"));
 	cJSON_AddNumberToObject(row, "lock_wait_us", mean_us(model, "lock_wait_us"));
 	cJSON_AddNumberToObject(row, "compute_us", mean_us(model, "compute_us"));
-	cJSON_AddNumberToObject(row, "misses", growth(model, "misses"));
+	cJSON_AddNumberToObject(row, "misses", stream_growth(model, "misses"));
 }
 
 static cJSON *compare(struct pair stats)
