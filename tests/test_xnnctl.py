@@ -15,6 +15,12 @@ from support.examples import code_blocks, digits_daemon, run_as_user, run_shell_
 
 needs_pictures = unittest.skipUnless("#define HAVE_STB" in (BUILD / "config.h").read_text(), "built without stb")
 PAIR = ("float32", [2])
+FILTER = onnx.model(
+    [onnx.node("Conv", ["x", "w"], ["y"])],
+    {"x": ("float32", [1, 1, "n"])},
+    {"y": ("float32", [1, 1, "m"])},
+    {"w": np.ones((1, 1, 5), "f4")},
+)
 
 
 def with_external_weights(location):
@@ -32,6 +38,8 @@ class Commands(unittest.TestCase):
         files = {"two": onnx.identity(PAIR, PAIR), "one": onnx.affine(), "timed": onnx.affine(), "broken": b"nonsense"}
         models = {name: {"path": name} for name in files}
         models["timed"]["sharing"] = "per_model"
+        files["filter"] = FILTER
+        models |= {"open": {"path": "filter"}, "filter": {"path": "filter", "audio": {"block": 4, "history": 4}}}
         cls.daemon = cls.enterClassContext(digits_daemon(models, files))
         cls.a, cls.b = cls.daemon.write("a=1.json", b"[1, 2]"), cls.daemon.write("b.json", b"[3, 4]")
 
@@ -94,6 +102,10 @@ class Commands(unittest.TestCase):
         self.assertTrue(0 < result["compute_p50_us"] < result["p50_us"] <= result["p99_us"] <= result["max_us"], result)
         self.assertLessEqual(result["per_second"], 3 * 2e6 / result["p50_us"])
         self.assertRegex(self.daemon.ctl("stats"), r"timed +per_model +101 +0 ")
+
+    def test_bench_makes_noise_as_long_as_an_audio_window(self):
+        self.assertEqual(self.daemon.json("bench", "filter", "--requests", 2)["errors"], 0)
+        self.assertIn("give input files", self.daemon.refusal("bench", "open", "--requests", 2))
 
     def test_top_shows_what_happens_between_two_looks(self):
         command = [BUILD / "xnnctl", "--socket", self.daemon.socket, "--json", "top", "--interval", "0.02"]

@@ -140,7 +140,8 @@ static int report(struct cli *cli, struct bench *bench)
 	size_t n_errors = bench->n_errors, n_good = bench->n_requests - n_errors;
 
 	if (!n_good)
-		return xnnd_error_set(&cli->err, -EIO, "every request failed: %s", bench->first_error.message);
+		return xnnd_error_set(&cli->err, -EIO, "every request failed: %s%s", bench->first_error.message,
+				      cli->n_args > 1 ? "" : "; if noise does not suit this model, give input files");
 	if (n_errors)
 		cli_warn("%zu of %zu requests failed; the first: %s", n_errors, bench->n_requests,
 			 bench->first_error.message);

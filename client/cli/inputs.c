@@ -176,6 +176,19 @@ int inputs_load(struct inputs *inputs, struct cli *cli, size_t request)
 	return 0;
 }
 
+static struct xnnd_shape noise_shape(const cJSON *info, const struct xnnd_tensor_info *input)
+{
+	struct xnnd_shape shape = prepared_shape(info, input);
+	const cJSON *audio = json_item(info, "audio");
+	bool is_signal = audio && json_number(audio, "input") == input->position;
+	int64_t window = (int64_t)(json_number(audio, "history") + json_number(audio, "block"));
+
+	for (int axis = 0; axis < shape.rank; axis++)
+		if (shape.dims[axis] == XNND_DIM_OPEN)
+			shape.dims[axis] = is_signal && json_number(audio, "axis") == axis ? window : 1;
+	return shape;
+}
+
 int inputs_add_noise(struct inputs *inputs, struct cli *cli)
 {
 	for (size_t i = 0; i < inputs->count; i++) {
@@ -188,10 +201,8 @@ int inputs_add_noise(struct inputs *inputs, struct cli *cli)
 		if ((rc = inputs_info(inputs, cli, &info)) < 0)
 			return rc;
 
-		struct xnnd_shape shape = prepared_shape(info, input);
+		struct xnnd_shape shape = noise_shape(info, input);
 
-		for (int axis = 0; axis < shape.rank; axis++)
-			shape.dims[axis] = shape.dims[axis] == XNND_DIM_OPEN ? 1 : shape.dims[axis];
 		if ((rc = array_init(&inputs->arrays[i], input->tensor.dtype, &shape, &cli->err)) < 0)
 			return xnnd_error_prefix(&cli->err, rc, "input \"%s\" needs a file", input->name);
 		array_fill_noise(&inputs->arrays[i], i);

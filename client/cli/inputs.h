@@ -33,5 +33,5 @@ int inputs_info(struct inputs *inputs, struct cli *cli, const cJSON **out);
 int inputs_load_one(struct inputs *inputs, struct cli *cli, size_t position, const struct xnnd_tensor_info *want);
 /* Reads the files of request number @request, and lists them. */
 int inputs_load(struct inputs *inputs, struct cli *cli, size_t request);
-/* Gives noise to each free input that has no array, and lists all. Open axes are as the config prepares them, or 1. */
+/* Gives noise to each free input that has no array, and lists all. Open axes are as the config has them, or 1. */
 int inputs_add_noise(struct inputs *inputs, struct cli *cli);
