@@ -12,7 +12,7 @@ EXTRA_DIST += \
 	%D%/time-model \
 	$(NULL)
 
-EXTRA_DIST += %D%/serving.py
+EXTRA_DIST += %D%/serving.py %D%/soak.py
 noinst_PROGRAMS += bench/socket-echo
 bench_socket_echo_SOURCES = %D%/socket-echo.c
 bench_socket_echo_LDADD =
