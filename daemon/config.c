@@ -1,6 +1,7 @@
 /* The keys at the top level. */
 #include <stdlib.h>
 #include <string.h>
+#include <uv.h>
 
 #include "daemon/config-keys.h"
 
@@ -32,6 +33,7 @@ static const struct xnnd_config defaults = {
 		.stall_ms = 30000,
 		.request_bytes = (size_t)256 << 20,
 		.queued_bytes_per_user = (size_t)1 << 30,
+		.plan_bytes = (size_t)XNND_MIN(UINT64_C(8) << 30, SIZE_MAX / 4),
 	},
 };
 
@@ -143,9 +145,15 @@ static const struct xnnd_key top_keys[] = {
 static struct xnnd_config *config_new(void)
 {
 	struct xnnd_config *config = malloc(sizeof(*config));
+	uint64_t memory = uv_get_total_memory(), allowed = uv_get_constrained_memory();
 
-	if (config)
-		*config = defaults;
+	if (!config)
+		return NULL;
+	*config = defaults;
+	if (allowed && allowed < memory)
+		memory = allowed;
+	if (memory)
+		config->limits.plan_bytes = (size_t)XNND_MIN(memory / 2, config->limits.plan_bytes);
 	return config;
 }
 

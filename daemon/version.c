@@ -158,33 +158,40 @@ const struct xnnd_seat *xnnd_version_seat(const struct xnnd_version *version, un
 	return index < version->n_seats ? &version->seats[index] : NULL;
 }
 
+/* Each seat needs the scratch. A stream takes only one. */
+static int check_plan(struct xnnd_version *version, const struct xnnd_plan_info *plan, size_t limit,
+		      struct xnnd_error *err)
+{
+	unsigned n_copies = plan->stream ? 1 : version->n_seats;
+
+	if (plan->scratch_bytes > limit / n_copies)
+		return xnnd_error_set(
+			err, -ENOSPC,
+			"%u workers would each need %s of scratch, and the limit for all is %s (plan_bytes)", n_copies,
+			xnnd_size_text(plan->scratch_bytes).text, xnnd_size_text(limit).text);
+	return xnnd_budget_check(&version->daemon->budget, xnnd_file_growth(version->file) + plan->own_bytes,
+				 "the plan", err);
+}
+
 int xnnd_version_make_plan(struct xnnd_version *version, const struct xnnd_plan_request *request,
 			   struct xnnd_plan **out, struct xnnd_error *err)
 {
 	struct xnnd_budget *budget = &version->daemon->budget;
 	struct xnnd_plan_request bounded = *request;
-	size_t room = xnnd_budget_room(budget);
+	size_t limit = version->daemon->plan_bytes, room = XNND_MIN(xnnd_budget_room(budget), limit);
 	struct xnnd_plan *plan;
 
-	bounded.max_bytes = version->daemon->plan_bytes;
-
 	/* The bound covers scratch too, and what the workspace has already is paid for. */
-	size_t allowed = room == SIZE_MAX ? room : room + xnnd_workspace_bytes(version->seats[0].workspace) + 1;
-	bool budget_binds = allowed < (bounded.max_bytes ? bounded.max_bytes : SIZE_MAX);
-
-	if (budget_binds)
-		bounded.max_bytes = allowed;
+	bounded.max_bytes = XNND_MIN(room + xnnd_workspace_bytes(version->seats[0].workspace) + 1, limit);
 
 	int r = xnnd_plan_new(version->model, &bounded, &plan, err);
 
-	if (r == -ENOSPC && budget_binds)
+	if (r == -ENOSPC && bounded.max_bytes < limit)
 		return xnnd_error_prefix(err, r, "only %s of the memory_limit of %s is left", xnnd_size_text(room).text,
 					 xnnd_size_text(budget->limit).text);
 	if (r < 0)
 		return r == -ENOSPC ? xnnd_error_prefix(err, r, "past a limit (plan_bytes)") : r;
-
-	r = xnnd_budget_check(budget, xnnd_file_growth(version->file) + xnnd_plan_info(plan)->own_bytes, "the plan",
-			      err);
+	r = check_plan(version, xnnd_plan_info(plan), limit, err);
 	if (r < 0) {
 		xnnd_plan_unref(plan);
 		return r;

@@ -9,7 +9,7 @@ import unittest
 import numpy as np
 from support import wire
 from support.daemon import Daemon, wait_until
-from support.onnx_writer import Layers, affine
+from support.onnx_writer import Layers, affine, scratch_hungry
 from support.probe import Probe
 from support.traffic import is_close, noise
 from support.wire import Wire, infer_frame
@@ -80,12 +80,21 @@ class Clients(unittest.TestCase):
         self.assertEqual(sorted(self.wire.receive().id for _ in range(200)), list(range(200)))
 
     def test_a_large_request_is_refused_by_name_and_the_connection_lives(self):
-        self.start(request_bytes="2M", queued_bytes_per_user="1536K", plan_bytes="64M")
+        self.start(request_bytes="2M", queued_bytes_per_user="1536K")
         for x, status, key in [(np.tile(LARGE, 3), "limit", "request_bytes"), (LARGE, "busy", "queued_bytes_per_user")]:
             reply = self.wire.ask("m", x)
             self.assertEqual(reply.status, status)
             self.assertIn(key, reply.text)
             self.assertEqual(self.wire.infer("m", X)[0, 0], 3)
+
+    def test_a_small_request_cannot_demand_unbounded_memory(self):
+        self.start(plan_bytes="6M")
+        self.daemon.ctl("load", "square", self.daemon.write("square", scratch_hungry("n")))
+        for side in (1000, 40000):  # too much for two workers, and for one
+            reply = self.wire.ask("square", noise(side, 2), noise(2, side))
+            self.assertEqual(reply.status, "limit")
+            self.assertIn("plan_bytes", reply.text)
+        self.assertEqual(self.wire.infer("square", noise(100, 2), noise(2, 100)).shape, (100, 2))
 
     def test_a_connection_past_the_limit_is_told_so(self):
         self.start(connections_per_user=3)

@@ -6,20 +6,12 @@ import unittest
 
 import numpy as np
 from support.daemon import POLICIES, Daemon, wait_until
-from support.onnx_writer import Layers, affine, model, node
+from support.onnx_writer import Layers, affine, scratch_hungry
 from support.probe import Probe
 from support.traffic import noise
 from support.wire import Wire
 
 MIB = 1 << 20
-
-
-def scratch_hungry(side):
-    """Small at both ends, with a square of that side in between."""
-    nodes = [node("MatMul", ["a", "b"], ["square"]), node("Softmax", ["square"], ["soft"])]
-    nodes.append(node("MatMul", ["soft", "a"], ["y"]))
-    column, row = ("float32", [side, 2]), ("float32", [2, side])
-    return model(nodes, {"a": column, "b": row}, {"y": column})
 
 
 class Sharing(unittest.TestCase):

@@ -76,6 +76,14 @@ def identity(*kinds: tuple[str, Sequence[int | str] | None]) -> bytes:
     return model(nodes, *({f"{letter}{i}": kind for i, kind in enumerate(kinds)} for letter in "xy"))
 
 
+def scratch_hungry(side: int | str) -> bytes:
+    """Small at both ends, with a square of that side in between."""
+    nodes = [node("MatMul", ["a", "b"], ["square"]), node("Softmax", ["square"], ["soft"])]
+    nodes.append(node("MatMul", ["soft", "a"], ["y"]))
+    column, row = ("float32", [side, 2]), ("float32", [2, side])
+    return model(nodes, {"a": column, "b": row}, {"y": column})
+
+
 class Layers:
     """`depth` dense tanh layers, all `width` by `width` and each with its own seeded weights. Calling it runs it."""
 
