@@ -12,3 +12,16 @@ EXTRA_DIST += \
 	%D%/digits/train.py \
 	%D%/digits/xnnd.json \
 	$(NULL)
+
+noinst_PROGRAMS += examples/overdrive/in-process examples/overdrive/via-daemon
+examples_overdrive_in_process_CPPFLAGS = -I$(top_srcdir)/include
+examples_overdrive_in_process_LDADD = lib/engine/libxnnd-engine.la
+examples_overdrive_via_daemon_CPPFLAGS = -I$(top_srcdir)/include
+examples_overdrive_via_daemon_LDADD = client/libxnnd.la
+
+EXTRA_DIST += \
+	%D%/overdrive/overdrive.onnx \
+	%D%/overdrive/strum.py \
+	%D%/overdrive/train.py \
+	%D%/overdrive/xnnd.json \
+	$(NULL)
