@@ -16,3 +16,7 @@ EXTRA_DIST += %D%/serving.py %D%/soak.py
 noinst_PROGRAMS += bench/socket-echo
 bench_socket_echo_SOURCES = %D%/socket-echo.c
 bench_socket_echo_LDADD =
+
+noinst_PROGRAMS += %D%/round-trip
+%C%_round_trip_LDADD = client/libclient.la lib/libbase.la
+EXTRA_DIST += %D%/streams
