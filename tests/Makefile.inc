@@ -32,6 +32,8 @@ python_suites = \
 	tests/test_input_files.py \
 	tests/test_pictures.py \
 	tests/test_python.py \
+	tests/test_stream_files.py \
+	tests/test_streams.py \
 	tests/test_xnnctl.py \
 	$(NULL)
 
@@ -73,6 +75,8 @@ EXTRA_DIST += \
 	tests/support/examples.py \
 	tests/support/onnx_writer.py \
 	tests/support/probe.py \
+	tests/support/stream_models.py \
+	tests/support/stream_wire.py \
 	tests/support/traffic.py \
 	tests/support/wire.py \
 	$(NULL)
@@ -85,3 +89,11 @@ EXTRA_DIST += \
 
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
+
+# test_streams.py runs it, among the models that it needs.
+if HAVE_CHECK
+check_PROGRAMS += tests/stream-suite
+tests_stream_suite_LDADD = tests/libsupport.la client/libclient.la lib/engine/libxnnd-engine.la lib/libbase.la $(CHECK_LIBS)
+endif
+
+include tests/realtime/Makefile.inc

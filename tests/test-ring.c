@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include "proto/ring.h"
@@ -123,10 +124,55 @@ START_TEST(ring_wait_gives_results_before_the_end)
 }
 END_TEST
 
+#define N_EXCHANGES 20000
+
+static void *answer_all(void *argument)
+{
+	uint64_t seed = 1;
+
+	for (int i = 0; i < N_EXCHANGES; i++) {
+		while (xnnd_ring_waiting(&daemon_end) == 0) {
+			atomic_store(&daemon_end.shared->daemon_sleeps, 1);
+			if (xnnd_ring_waiting(&daemon_end) == 0)
+				xnnd_futex_wait(&daemon_end.shared->pushed, daemon_end.done, XNND_FOREVER);
+		}
+		for (int pauses = test_between(&seed, 0, 30); pauses > 0; pauses--)
+			xnnd_spin_pause();
+		*payload(xnnd_ring_output(&daemon_end, daemon_end.done)) =
+			*payload(xnnd_ring_input(&daemon_end, daemon_end.done));
+		xnnd_ring_finish(&daemon_end);
+	}
+	return argument;
+}
+
+/* Neither side has a timeout, so a lost wake-up hangs. */
+START_TEST(ring_loses_no_wake_up_in_either_direction)
+{
+	pthread_t thread;
+
+	/* One mapping, since ThreadSanitizer knows memory by its address. */
+	ck_assert_int_eq(xnnd_ring_create(&daemon_end, 2, STRIDE, STRIDE, 0, &memfd), 0);
+	client_end = daemon_end;
+	ck_assert_int_eq(pthread_create(&thread, NULL, answer_all, NULL), 0);
+	for (uint64_t i = 0; i < N_EXCHANGES; i++) {
+		*payload(xnnd_ring_input(&client_end, client_end.pushed)) = i;
+		xnnd_ring_push(&client_end);
+		xnnd_ring_flush(&client_end);
+		if (xnnd_ring_wait(&client_end, XNND_FOREVER) < 0 ||
+		    *payload(xnnd_ring_output(&client_end, client_end.pulled++)) != i)
+			ck_abort_msg("exchange %d went wrong", (int)i);
+	}
+	pthread_join(thread, NULL);
+	xnnd_ring_fini(&daemon_end);
+	close(memfd);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, ring_keeps_order_across_the_counters_wrap);
 	tcase_add_test(tests, ring_rejects_counters_out_of_range);
+	tcase_add_test(tests, ring_loses_no_wake_up_in_either_direction);
 	tcase_add_test(tests, ring_cannot_be_resized);
 	tcase_add_test(tests, ring_is_not_mapped_unless_sealed_and_as_described);
 	tcase_add_test(tests, ring_size_refuses_impossible_geometry);

@@ -59,6 +59,8 @@ static int take_option(struct cli *cli, char ***words)
 			value = &cli->values[i];
 	if (!value)
 		return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
+	if (*value && value != &cli->socket && value != &cli->timeout)
+		return xnnd_error_set(&cli->err, CLI_USAGE, "%.*s is given twice", (int)strcspn(word, "="), word);
 	*value = equals ? equals + 1 : *++*words;
 	return *value ? 0 : xnnd_error_set(&cli->err, CLI_USAGE, "%s needs a value", word);
 }

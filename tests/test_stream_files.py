@@ -1,0 +1,211 @@
+"""xnnctl stream and bench --via stream, on sound files and stacked arrays; and the overdrive example."""
+
+import json
+import os
+import pty
+import struct
+import subprocess
+import unittest
+from contextlib import ExitStack
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from support.daemon import BUILD, SOURCE, Daemon, run
+from support.onnx_writer import affine, model, node
+from support.stream_models import BLOCK, FILES, RATE, echo_config, echoed, read_wav, summed, sums_config
+
+# Multiples of 1/128, which every format holds exactly. It ends within a block.
+SIGNAL = np.random.default_rng(1).integers(-100, 100, (5 * BLOCK + 9, 2)).astype("float32") / 128
+MONO = SIGNAL[:, :1]
+ROWS = np.arange(48, dtype="float32").reshape(12, 1, 4)
+OVERDRIVE = SOURCE / "examples/overdrive"
+needs_sound = unittest.skipUnless("#define HAVE_SNDFILE" in (BUILD / "config.h").read_text(), "no libsndfile")
+
+
+def chunk(name, data, size=None):
+    return name + struct.pack("<I", len(data) if size is None else size) + data + bytes(len(data) % 2)
+
+
+def wav(signal, kind="f4", rate=RATE, extensible=False, extra=b"", size=None):
+    """`kind` is f4, f8, or i and the bytes of an integer."""
+    width, tag, n_channels = int(kind[1]), 3 if kind[0] == "f" else 1, signal.shape[1]
+    if tag == 3:
+        data = signal.astype(kind).tobytes()
+    else:
+        whole = (signal * 2.0**31).astype("<i4").reshape(-1, 1).view("uint8")[:, 4 - width :]
+        data = (whole ^ np.uint8(128 if width == 1 else 0)).tobytes()
+    frame = width * n_channels
+    head = struct.pack("<HHIIHH", 0xFFFE if extensible else tag, n_channels, rate, rate * frame, frame, 8 * width)
+    if extensible:
+        head += struct.pack("<HHII", 22, 8 * width, 0, tag) + bytes.fromhex("00001000800000aa00389b71")
+    body = b"WAVE" + extra + chunk(b"fmt ", head) + extra + chunk(b"data", data, size) + (b"" if size else extra)
+    return chunk(b"RIFF", body, size)
+
+
+def reference_overdrive(signal, drive):
+    """The example as plain requests on whole windows, which shares nothing with streams."""
+    with Daemon({"models": {"m": {"path": str(OVERDRIVE / "overdrive.onnx")}}}) as daemon:
+        return daemon.infer("m", np.pad(signal, (63, 0))[None, None], np.float32([drive]))[0].ravel()
+
+
+class Files(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        stack = ExitStack()
+        cls.addClassCleanup(stack.close)
+        peak = [node("ReduceMax", ["x"], ["y"], keepdims=0, axes=[1])]
+        pcm = [node("Neg", ["x"], ["y"])]
+        files = FILES | {
+            "peak.onnx": model(peak, {"x": ("float32", [1, BLOCK])}, {"y": ("float32", [1])}),
+            "pcm.onnx": model(pcm, {"x": ("int16", [1, BLOCK])}, {"y": ("int16", [1, BLOCK])}),
+            "interleaved.onnx": affine(shape=[1, "time", 2]),
+        }
+        models = {"mono": echo_config(), "stereo": echo_config(2), "sums": sums_config()}
+        for name in "peak", "pcm", "interleaved":
+            models[name] = {"path": f"{name}.onnx", "audio": {"rate": RATE, "block": BLOCK}}
+        cls.daemon = stack.enter_context(Daemon({"workers": 1, "models": models}, files))
+        cls.out = cls.daemon.dir / "out.wav"
+
+    def play(self, name, data, *words):
+        self.daemon.ctl("stream", name, self.daemon.write("in.wav", data), "--out", self.out, *words)
+        return read_wav(self.out)
+
+    def save(self, name, array):
+        np.save(self.daemon.dir / name, array)
+        return self.daemon.dir / name
+
+    @needs_sound
+    def test_every_form_of_wav_gives_the_same(self):
+        forms = {kind: wav(MONO, kind) for kind in ("i1", "i2", "i3", "i4", "f4", "f8")}
+        forms["extensible"] = wav(MONO, "i3", extensible=True)
+        forms["more chunks"] = wav(MONO, "i2", extra=chunk(b"JUNK", b"odd") + chunk(b"LIST", b"INFO"))
+        forms["from a pipe, with no size"] = wav(MONO, "i2", size=0xFFFFFFFF)
+        big_endian = (MONO * 32768).astype(">i2").tobytes()
+        forms["Sun audio"] = struct.pack(">4s5I", b".snd", 24, len(big_endian), 3, RATE, 1) + big_endian
+        for name, data in forms.items():
+            with self.subTest(name):
+                assert_allclose(self.play("mono", data), echoed(MONO), atol=1e-6)
+
+    @needs_sound
+    def test_any_length_comes_back_as_long(self):
+        for length in 0, 4, BLOCK, BLOCK + 1:
+            assert_allclose(self.play("mono", wav(MONO[:length])), echoed(MONO[:length]), atol=1e-6)
+
+    @needs_sound
+    def test_channels_have_their_own_state_and_mono_goes_to_all(self):
+        assert_allclose(self.play("stereo", wav(SIGNAL), "--set", "gain=3"), echoed(SIGNAL, 3), atol=1e-6)
+        assert_allclose(self.play("stereo", wav(MONO)), echoed(SIGNAL[:, [0, 0]]), atol=1e-6)
+        assert_allclose(self.play("interleaved", wav(SIGNAL)), 2 * SIGNAL + 1, atol=1e-6)
+
+    @needs_sound
+    def test_integer_samples_are_pcm(self):
+        assert_array_equal(self.play("pcm", wav(MONO)), -MONO)
+
+    @needs_sound
+    def test_a_sound_comes_from_standard_input_and_may_be_its_own_output(self):
+        path = self.daemon.write("out.wav", wav(MONO))
+        with open(path, "rb") as file:
+            self.daemon.ctl("stream", "mono", "-", "--out", self.out, stdin=file)
+        self.daemon.ctl("stream", "mono", self.out, "--out", self.out)
+        assert_allclose(read_wav(self.out), echoed(echoed(MONO)), atol=1e-5)
+
+    @needs_sound
+    def test_a_folder_gets_a_row_per_block(self):
+        folder = self.daemon.dir / "peaks"
+        self.daemon.ctl("stream", "peak", self.daemon.write("in.wav", wav(MONO)), "--out", folder)
+        assert_array_equal(np.load(folder / "0.npy"), np.pad(MONO.ravel(), (0, BLOCK - 9)).reshape(6, 1, -1).max(2))
+
+    @needs_sound
+    def test_refusals_name_the_fix_and_leave_the_output_alone(self):
+        short = self.save("short.npy", np.ones((2, 1), "float32"))
+        self.out.write_bytes(b"precious")
+        for name, data, words, message in [
+            ("mono", wav(MONO, rate=44100), [], "-r 48000 -c 1"),
+            ("mono", wav(SIGNAL), [], "-r 48000 -c 1"),
+            ("mono", wav(MONO)[:30], [], "in.wav: cannot read it as sound"),
+            ("mono", b"version https://git-lfs.github.com/spec/v1\n", [], "Git LFS"),
+            ("mono", b"", [], "empty"),
+            ("mono", wav(MONO), ["--set", "volume=1"], '"gain"'),
+            ("mono", wav(MONO), ["--set", "gain=loud"], "not a number"),
+            ("mono", wav(MONO), ["--set", "gain=0,5"], "2 values"),
+            ("mono", wav(MONO), [f"gain={short}"], "longer than the 2 rows"),
+            ("sums", wav(MONO), [], 'no "audio" settings'),
+            ("peak", wav(MONO), [], "give --out a folder"),
+        ]:
+            with self.subTest(message):
+                path = self.daemon.write("in.wav", data)
+                self.assertIn(message, self.daemon.refusal("stream", name, path, "--out", self.out, *words))
+        self.assertEqual(self.out.read_bytes(), b"precious")
+        self.assertEqual(list(self.daemon.dir.glob("*.part")), [])
+
+    def test_rows_come_in_any_form_and_outputs_keep_their_positions(self):
+        for rows in ROWS, ROWS[:, 0], ROWS.astype(">f8"), np.asfortranarray(ROWS):
+            assert_array_equal(self.daemon.infer("sums", rows, command="stream")[0], summed(ROWS))
+        folder = self.daemon.dir / "sums"
+        path = self.daemon.write("rows.json", json.dumps(ROWS.tolist()).encode())
+        self.assertEqual(self.daemon.json("stream", "sums", path, "--out", folder)["blocks"], 12)
+        self.assertEqual(os.listdir(folder), ["1.npy"])
+        self.assertEqual(self.daemon.infer("sums", ROWS[:0], command="stream")[0].shape, (0, 1, 4))
+
+    def test_a_control_is_one_value_or_a_row_per_block(self):
+        blocks = SIGNAL[: 5 * BLOCK].reshape(5, BLOCK, 2).transpose(0, 2, 1)[:, :, None, None]
+        for gain in np.float32([7]), np.arange(5, dtype="float32"):
+            (got,) = self.daemon.infer("stereo", blocks, gain=gain, command="stream")
+            want = echoed(SIGNAL[: 5 * BLOCK], np.repeat(np.resize(gain, 5), BLOCK)[:, None])
+            assert_allclose(got[:, :, 0, 0].transpose(0, 2, 1).reshape(-1, 2), want, atol=1e-5)
+
+    def test_wrong_arrays_are_refused(self):
+        rows, folder = self.save("rows.npy", ROWS), self.daemon.dir / "none"
+        self.assertIn("[?, 1, 1, 64]", self.daemon.refusal("stream", "mono", rows, "--out", folder))
+        self.assertIn("state", self.daemon.refusal("stream", "sums", rows, f"a={rows}", "--out", folder))
+        self.daemon.ctl("stream", "sums", rows, status=2)
+        self.daemon.ctl("stream", "sums", rows, "--out", self.daemon.dir / "out.flac", status=2)
+        self.daemon.ctl("stream", "mono", rows, "--out", folder, "--set", "gain=1", "--set", "gain=2", status=2)
+
+    def test_a_terminal_gets_a_progress_bar(self):
+        words = [
+            "--socket",
+            self.daemon.socket,
+            "stream",
+            "sums",
+            self.save("rows.npy", ROWS),
+            "--out",
+            self.daemon.dir,
+        ]
+        self.assertEqual(run("xnnctl", *words).stderr, "")
+        terminal, other_end = pty.openpty()
+        subprocess.run([BUILD / "xnnctl", *words], stderr=other_end, stdout=subprocess.DEVNULL, check=True)
+        self.assertIn(b"[###", os.read(terminal, 4096))
+        os.close(terminal)
+        os.close(other_end)
+
+    def test_bench_takes_noise_a_block_or_a_stack(self):
+        for words in ["stereo"], ["sums", self.save("row.npy", ROWS[0])], ["sums", self.save("rows.npy", ROWS)]:
+            result = self.daemon.json("bench", *words, "--via", "stream", "--requests", 50, "--clients", 2)
+            self.assertEqual((result["requests"], result["errors"]), (50, 0))
+            self.assertTrue(0 < result["compute_p50_us"] < result["max_us"])
+
+
+class Overdrive(unittest.TestCase):
+    def test_both_examples_give_the_offline_result_and_the_knob_adds_harmonics(self):
+        tone = (0.2 * np.sin(2 * np.pi * 500 * np.arange(4800) / RATE)).astype("float32")
+        clean, driven = (reference_overdrive(tone, drive) for drive in (0, 1))
+        third_harmonic = [(s := np.abs(np.fft.rfft(signal[960:])))[120] / s[40] for signal in (clean, driven)]
+        self.assertTrue(third_harmonic[0] < 0.03 and third_harmonic[1] > 0.15, third_harmonic)
+
+        def pipe(name, *words, **options):
+            command = [BUILD / "examples/overdrive" / name, *words]
+            done = subprocess.run(command, input=tone.tobytes(), capture_output=True, check=True, **options)
+            return np.frombuffer(done.stdout, "float32"), done.stderr
+
+        # The knob is turned from its starting value, which reaches the layers' pasts only as they fill again.
+        assert_allclose(pipe("in-process", OVERDRIVE / "overdrive.onnx", "1")[0][63:], driven[63:], atol=1e-5)
+        files = {"overdrive.onnx": (OVERDRIVE / "overdrive.onnx").read_bytes()}
+        with Daemon((OVERDRIVE / "xnnd.json").read_bytes(), files) as daemon:
+            got, message = pipe("via-daemon", "1", env=os.environ | {"XNND_SOCKET": str(daemon.socket)})
+        self.assertEqual(message, b"latency: 327 frames\n")
+        assert_allclose(got[327 + 63 :], driven[63:-327], atol=1e-5)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,333 @@
+"""Streams in the daemon: state, the socket's steps, real-time threads, and clients that misbehave."""
+
+import errno
+import json
+import os
+import resource
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+import unittest
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from support import stream_wire as wire
+from support.daemon import BUILD, POLICIES, Daemon, run, wait_until
+from support.onnx_writer import affine, model, node
+from support.probe import Probe
+from support.stream_models import BLOCK, FILES, echo_config, echoed, summed, sums_config
+from support.stream_wire import Shared, Stepped
+
+ROWS = np.arange(48, dtype="float32").reshape(12, 1, 4)
+
+
+def serve(config=None, options=None, **models):
+    return Daemon({"workers": 2, "models": models, **(config or {})}, FILES, **(options or {}))
+
+
+def streams(daemon, name):
+    return daemon.json("stats")["models"][name]["streams"]
+
+
+def n_rings(daemon):
+    return Path(f"/proc/{daemon.pid}/maps").read_text().count("xnnd-stream")
+
+
+def realtime_threads(daemon):
+    return [thread for thread, name in daemon.threads().items() if name.startswith("xnnd-rt-")]
+
+
+def becomes_idle(daemon):
+    """True if, for a moment, no thread of ours wakes up or runs."""
+
+    def activity():
+        ours = [thread for thread, name in daemon.threads().items() if name.startswith("xnnd-")]
+        return [Path(f"/proc/{daemon.pid}/task/{thread}/schedstat").read_text() for thread in ours]
+
+    before = activity()
+    time.sleep(0.1)
+    return activity() == before
+
+
+class State(unittest.TestCase):
+    def test_each_stream_has_its_own_under_every_policy(self):
+        models = {policy: sums_config(sharing=policy) for policy in POLICIES} | {"rt": sums_config(realtime={})}
+        with serve({"workers": 1}, **models) as daemon, ExitStack() as stack:
+            opened = [stack.enter_context(Shared(daemon.socket, name)) for name in models for _ in range(2)]
+            results = [[stream.run(row + i) for i, stream in enumerate(opened)] for row in ROWS]
+            for i in range(len(opened)):
+                assert_array_equal([row[i] for row in results], summed(ROWS + i))
+            locks = {name: stats["lock_acquisitions"] for name, stats in daemon.json("stats")["models"].items()}
+            self.assertEqual(locks, {"disabled": 0, "per_model": 24, "global": 24, "per_worker": 0, "rt": 0})
+
+    def test_nan_of_an_abandoned_stream_reaches_no_other(self):
+        with serve(a=sums_config(sharing="global"), b=sums_config(realtime={})) as daemon:
+            for name in "ab":
+                with ExitStack() as stack:
+                    for stream in [stack.enter_context(Shared(daemon.socket, name)) for _ in range(4)]:
+                        stream.run(ROWS[0] * np.nan)
+                        self.assertTrue(np.isnan(stream.run(ROWS[0])).all())
+                assert_array_equal(daemon.infer(name, ROWS, command="stream")[0], summed(ROWS))
+
+
+class Socket(unittest.TestCase):
+    def test_steps_and_resets_run_in_order(self):
+        with serve(a=sums_config(), b=sums_config(realtime={})) as daemon:
+            for name in "ab":
+                with Stepped(daemon.socket, name) as stream:
+                    steps = b"".join(stream.request(wire.STEP, row) for row in ROWS)
+                    stream.send(steps + stream.request(wire.RESET) + steps + stream.request(wire.CLOSE))
+                    for _ in range(2):
+                        assert_array_equal([stream.receive().outputs[0] for _ in ROWS], summed(ROWS))
+                        self.assertEqual(stream.receive().status, "ok")
+                    self.assertEqual(stream.step(ROWS[0]).status, "not_found")
+            self.assertEqual(n_rings(daemon), 0)
+
+    def test_a_wrong_step_changes_nothing(self):
+        blocks = np.linspace(-1, 1, 3 * BLOCK, dtype="float32").reshape(3, 1, 1, BLOCK)
+        nine = np.float32([9])
+        with serve(m=echo_config()) as daemon, Stepped(daemon.socket, "m") as stream:
+            got = [stream.step(blocks[0]).outputs[0], stream.step(blocks[1], gain=np.float32([3])).outputs[0]]
+            for arrays, named, words in [
+                ([blocks[2, ..., 1:]], {"gain": nine}, "float32[1, 1, 64]"),
+                ([], {"gain": nine}, '"x" is missing'),
+                ([blocks[2], blocks[2]], {}, "more tensors"),
+                ([blocks[2]], {"volume": nine}, "volume"),
+                ([], {"x": blocks[2], "0": blocks[2]}, "twice"),
+            ]:
+                reply = stream.step(*arrays, **named)
+                self.assertEqual(reply.status, "invalid")
+                self.assertIn(words, reply.text)
+            got.append(stream.step(blocks[2]).outputs[0])
+            assert_allclose(np.ravel(got), echoed(blocks.ravel(), np.repeat([2, 3, 3], BLOCK)), atol=1e-6)
+
+    def test_a_bad_index_fails_its_block_alone(self):
+        with serve(m={"path": "lookup.onnx"}) as daemon, Stepped(daemon.socket, "m") as stream:
+            self.assertEqual(stream.step(np.int64([8])).status, "invalid")
+            assert_array_equal(stream.step(np.int64([7])).outputs[0], [70])
+            self.assertEqual([(s["blocks"], s["errors"]) for s in streams(daemon, "m")], [(2, 1)])
+
+    def test_a_stream_answers_only_its_own_connection(self):
+        with serve(m=sums_config()) as daemon, Stepped(daemon.socket, "m") as mine, Shared(daemon.socket, "m") as other:
+            self.assertEqual(other.call(mine.request(wire.STEP, ROWS[0])).status, "not_found")
+            self.assertIn("through its memory", other.step(ROWS[0]).text)
+
+    def test_open_dimensions_come_from_the_request_or_the_config(self):
+        shaped = {"path": "open.onnx", "shapes": [{"x": [2, 3]}]}
+        models = {"open": {"path": "open.onnx"}, "shaped": shaped, "strict": shaped | {"strict_shapes": True}}
+        with Daemon({"models": models}, {"open.onnx": affine(shape=["n", "m"])}) as daemon:
+            for name, given, shape in [("open", 0, (1, 1)), ("open", 1, (5, 2)), ("shaped", 0, (2, 3))]:
+                x = np.ones(shape, "float32")
+                with Stepped(daemon.socket, name, **({"x": x} if given else {})) as stream:
+                    assert_array_equal(stream.step(x).outputs[0], 3 * x)
+            with Stepped(daemon.socket, "strict", x=ROWS[0]) as stream:
+                self.assertIn("strict_shapes", stream.opened.text)
+
+    def test_a_value_that_steers_must_stay(self):
+        inputs = {"x": ("float32", [1, 4]), "shape": ("int64", [2])}
+        file = model([node("Reshape", ["x", "shape"], ["y"])], inputs, {"y": ("float32", None)})
+        with Daemon({"models": {"m": {"path": "m.onnx"}}}, {"m.onnx": file}) as daemon:
+            with Stepped(daemon.socket, "m") as stream:
+                self.assertIn('depends on input "shape"', stream.opened.text)
+            with Stepped(daemon.socket, "m", shape=np.int64([2, 2])) as stream:
+                self.assertIn("differs", stream.step(ROWS[0], np.int64([4, 1])).text)
+                assert_array_equal(stream.step(ROWS[0], np.int64([2, 2])).outputs[0], ROWS[0].reshape(2, 2))
+
+    def test_limits_are_named(self):
+        with serve({"limits": {"streams": 2, "request_bytes": 65536}}, m=sums_config()) as daemon:
+            for n_slots, words in [(5000, "at most 4096"), (4096, "request_bytes")]:
+                with Stepped(daemon.socket, "m", wire.SHARED, n_slots) as stream:
+                    self.assertIn(words, stream.opened.text)
+            with Shared(daemon.socket, "m"), Shared(daemon.socket, "m"), Stepped(daemon.socket, "m") as third:
+                self.assertEqual(third.opened.status, "limit")
+                self.assertIn('"streams"', third.opened.text)
+
+
+class Realtime(unittest.TestCase):
+    def test_the_thread_is_pinned_and_info_tells_the_truth(self):
+        cpu = max(os.sched_getaffinity(0))
+        with serve(m=echo_config(realtime={"priority": 10, "cpu": cpu})) as daemon:
+            (thread,) = realtime_threads(daemon)
+            info = daemon.json("info", "m")
+            self.assertEqual(os.sched_getaffinity(thread), {cpu})
+            self.assertTrue(info["realtime_safe"])
+            self.assertIn("incremental", info["audio"])
+            self.assertEqual(info["realtime"]["priority_granted"], os.sched_getscheduler(thread) == os.SCHED_FIFO)
+            if not daemon.is_sanitized():
+                self.assertEqual(info["realtime"]["memory_locked"], daemon.status("VmLck") > 0)
+
+    def test_it_runs_without_privileges_and_says_how_to_get_them(self):
+        def deny():
+            for limit in resource.RLIMIT_RTPRIO, resource.RLIMIT_MEMLOCK:
+                resource.setrlimit(limit, (0, 0))
+            for capability in 14, 23:  # CAP_IPC_LOCK and CAP_SYS_NICE leave the bounding set, if we are root
+                wire.libc.prctl(24, capability, 0, 0, 0)
+
+        with serve(options={"preexec_fn": deny}, m=sums_config(realtime={"priority": 70})) as daemon:
+            realtime = daemon.json("info", "m")["realtime"]
+            self.assertFalse(realtime["priority_granted"])
+            self.assertIn("LimitRTPRIO=70", realtime["advice"])
+            self.assertIn("LimitRTPRIO=70", daemon.log())
+            self.assertTrue(daemon.is_sanitized() or "LimitMEMLOCK" in realtime["advice"])
+            assert_array_equal(daemon.infer("m", ROWS, command="stream")[0], summed(ROWS))
+
+    def test_what_cannot_be_real_time_is_refused(self):
+        for more, words in [
+            ({"realtime": {"cpu": 1000}}, "cpu 1000"),
+            ({"realtime": {}, "sharing": "global"}, "lock"),
+            ({"realtime": {}, "threads": 2}, "lock"),
+        ]:
+            with serve(m=sums_config()) as daemon:
+                config = daemon.write("wrong.json", json.dumps({"models": {"m": sums_config(**more)}}).encode())
+                done = run("xnnd", "--config", config, "--check", status=1)
+            self.assertIn(words, done.stdout + done.stderr)
+
+    def test_neither_end_locks_or_allocates_in_100000_blocks(self):
+        models = {"fx": echo_config(2, realtime={}), "sums": sums_config(realtime={})}
+        with (
+            Probe() as probe,
+            serve(options={"env": probe.env}, locked=sums_config(sharing="global"), **models) as daemon,
+        ):
+
+            def calls_of(*words):
+                """Until the host ends; the real-time threads and the host's callback count together."""
+                before = probe.counts()
+                run("tests/realtime/host", daemon.socket, *words, env=os.environ | probe.env)
+                return tuple(np.subtract(probe.counts(), before))
+
+            self.assertEqual(calls_of("fx", 100_000), (0, 0))
+            self.assertEqual(calls_of("sums", 2000), (0, 0))
+            self.assertEqual(calls_of("fx", 1000, "allocate"), (0, 2))
+            self.assertGreaterEqual(calls_of("locked", 100)[0], 100)
+
+    def test_stats_give_the_share_of_the_deadline(self):
+        with serve(m=echo_config(realtime={})) as daemon, Shared(daemon.socket, "m") as stream:
+            for _ in range(5):
+                stream.run(np.zeros(BLOCK, "float32"))
+            (stats,) = streams(daemon, "m")
+            self.assertEqual((stats["blocks"], stats["misses"], stats["pid"]), (5, 0, os.getpid()))
+            self.assertAlmostEqual(stats["deadline_us"], 1333.333, 2)
+            self.assertTrue(0 < stats["mean_us"] <= stats["worst_us"])
+            self.assertAlmostEqual(stats["worst_share"], stats["worst_us"] / stats["deadline_us"])
+
+    def test_a_reload_leaves_streams_on_their_version(self):
+        with serve(m={"path": "affine.onnx", "realtime": {}}) as daemon:
+            with Shared(daemon.socket, "m") as old:
+                self.assertEqual(old.words[wire.IS_STALE], 0)
+                daemon.write("affine.onnx", affine(5))
+                daemon.ctl("reload")
+                self.assertEqual(old.words[wire.IS_STALE], 1)
+                with Shared(daemon.socket, "m") as new:
+                    assert_array_equal(new.run(ROWS[0]), 5 * ROWS[0] + 1)
+                daemon.ctl("unload", "m")
+                assert_array_equal(old.run(ROWS[0]), 2 * ROWS[0] + 1)
+            wait_until(lambda: daemon.json("stats")["workspace_bytes"] == 0 and not n_rings(daemon), "the freeing")
+            wait_until(lambda: not realtime_threads(daemon), "the threads to end")
+
+    def test_unloading_in_a_loop_loses_no_block(self):
+        with serve(m={"path": "affine.onnx"}) as daemon:
+
+            def churn():
+                for _ in range(10):
+                    daemon.ctl("unload", "m")
+                    daemon.ctl("load", "m", daemon.dir / "affine.onnx")
+
+            thread = threading.Thread(target=churn)
+            thread.start()
+            while thread.is_alive():
+                with Stepped(daemon.socket, "m") as stream:
+                    self.assertIn(stream.opened.status, ("ok", "not_found"))
+                    for row in ROWS if stream.opened.status == "ok" else ():
+                        assert_array_equal(stream.step(row).outputs[0], 2 * row + 1)
+
+    def test_stopping_the_daemon_ends_its_streams(self):
+        with serve(m=sums_config(realtime={})) as daemon, Shared(daemon.socket, "m") as stream:
+            self.assertEqual(daemon.stop(), 0)
+            self.assertEqual(stream.ended(), errno.ESHUTDOWN)
+
+
+class Clients(unittest.TestCase):
+    """Beside each misbehaving client, a good one goes on; and afterwards nothing is left."""
+
+    options = {}
+
+    def setUp(self):
+        stack = ExitStack()
+        self.addCleanup(stack.close)
+        models = {"rt": sums_config(realtime={"poll_us": 200}), "worker": sums_config()}
+        self.daemon = daemon = stack.enter_context(serve({"workers": 1}, self.options, **models))
+        self.good = [stack.enter_context(Shared(daemon.socket, name)) for name in models]
+        for stream in self.good:
+            stream.run(ROWS[0])
+        wait_until(lambda: becomes_idle(daemon), "the daemon to rest")
+        self.baseline = self.holdings()
+
+    def holdings(self):
+        return self.daemon.n_descriptors(), n_rings(self.daemon), self.daemon.status("Threads")
+
+    def tearDown(self):
+        wait_until(lambda: self.holdings() == self.baseline, "descriptors, mappings and threads to be given back")
+        for stream in self.good:
+            assert_array_equal(stream.run(ROWS[1]), summed(ROWS)[1])
+        wait_until(lambda: becomes_idle(self.daemon), "the daemon to rest")
+
+    def test_scribbling_ends_only_that_stream(self):
+        random = np.random.default_rng(1)
+        for name in ["rt", "worker"] * 5:
+            with Shared(self.daemon.socket, name) as stream:
+                stream.push(ROWS[0])
+                stream.words[:] = random.integers(1, 2**31, stream.words.size)
+                stream.wake()
+                wait_until(lambda: len(streams(self.daemon, name)) == 1, "the stream to end")  # noqa: B023
+        self.assertIn("misused its ring", self.daemon.log())
+
+    def test_waking_for_nothing_ends_only_that_stream(self):
+        for name in "rt", "worker":
+            with Shared(self.daemon.socket, name) as stream:
+                deadline = time.monotonic() + 60
+                while not stream.ended() and time.monotonic() < deadline:
+                    stream.wake()
+                self.assertEqual(stream.ended(), errno.EPROTO)
+
+    def test_a_client_is_stopped_and_killed_in_full_flow(self):
+        for name in "rt", "worker":
+            words = ["--socket", self.daemon.socket, "bench", name, "--via", "stream", "--requests", "50000000"]
+            with subprocess.Popen([BUILD / "xnnctl", *words]) as client:
+                try:
+                    wait_until(lambda: any(s["blocks"] > 10 for s in streams(self.daemon, name)), "blocks")  # noqa: B023
+                    client.send_signal(signal.SIGSTOP)
+                    wait_until(lambda: becomes_idle(self.daemon), "the daemon to rest")
+                    assert_array_equal(self.daemon.infer(name, ROWS, command="stream")[0], summed(ROWS))
+                    client.send_signal(signal.SIGCONT)
+                finally:
+                    client.kill()
+
+    def test_more_streams_than_one_sleep_can_watch(self):
+        with ExitStack() as stack:
+            opened = [stack.enter_context(Shared(self.daemon.socket, "rt")) for _ in range(132)]
+            self.assertIn("xnnd-relay", self.daemon.threads().values())
+            for stream in opened:
+                assert_array_equal(stream.run(ROWS[2]), ROWS[2])
+
+
+class ClientsOnAnOldKernel(Clients):
+    options = {"preexec_fn": wire.hide_futex_waitv}
+
+
+class Libraries(unittest.TestCase):
+    def test_the_suite_in_c(self):
+        if not (BUILD / "tests/stream-suite").exists():
+            self.skipTest("built without Check")
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in FILES.items():
+                Path(folder, name).write_bytes(data)
+            done = run("tests/stream-suite", cwd=folder, env=os.environ | {"XNND_BUILD": str(BUILD)}, status=None)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
