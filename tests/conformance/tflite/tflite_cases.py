@@ -26,7 +26,7 @@ def case(forms: str, *names: str) -> Callable[[Make], Make]:
     """Registers a function for each form. With names, it is also given each of them."""
 
     def register(make: Make) -> Make:
-        makers = {name: partial(make, name=name) for name in names} or {make.__name__: make}
+        makers: dict[str, Make] = {name: partial(make, name=name) for name in names} or {make.__name__: make}
         CASES.extend(Case(name, form, maker) for name, maker in makers.items() for form in forms.split())
         return make
 
@@ -61,7 +61,8 @@ def positive_unary(g: Graph, name: str) -> int:
     return g.op(name, [g.input(g.dims(), 0.3, 4)], g.real())
 
 
-@case("f4 i1 u1", "LOGISTIC", "TANH")
+@case("f4 i1 u1 i2", "LOGISTIC")
+@case("f4 i1 u1", "TANH")
 def squashing(g: Graph, name: str) -> int:
     return g.op(name, [g.input(g.dims(), -5, 5)], g.fixed(1 / 128, 0) if name == "TANH" else g.fixed(1 / 256, -128))
 
@@ -235,7 +236,8 @@ def cutting(g: Graph) -> list[int]:
 
 
 def one_strided_slice(g: Graph, x: int) -> int:
-    shape, entries = g.shape(x), []
+    shape = g.shape(x)
+    entries: list[tuple[int, int, int]] = []
     masks = dict.fromkeys(("beginMask", "endMask", "ellipsisMask", "newAxisMask", "shrinkAxisMask"), 0)
     skipped = g.pick(None, None, g.number(0, len(shape) - 1))
     for axis, n in enumerate(shape):

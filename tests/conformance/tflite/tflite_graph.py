@@ -150,7 +150,7 @@ class Graph:
         if storage == "u1":
             return self.stored(Type("u1", scale, self.number(110, 140)), shape, (data + 128).astype("u1"))
         if storage == "int4":
-            return self.stored(Type("INT4", scale, 0, axis), shape, pack_nibbles(data))
+            return self.stored(Type("INT4", scale, 0, axis), shape, pack_bits(data, 4))
         return self.stored(Type("i1", scale, 0, axis), shape, data.astype("i1"))
 
     def bias(self, count: int, x: int, weights: int) -> int:
@@ -181,7 +181,7 @@ class Graph:
         inputs: Sequence[int],
         kind: Type | str | None = None,
         options: str = "",
-        shape: Shape | None = None,
+        shape: Any = None,
         **fields: Any,
     ) -> int:
         """An operator with one result, by default of its first input's type."""
@@ -230,9 +230,8 @@ class Graph:
         return rows[0] if self.calls == 1 else [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def pack_nibbles(data: Array) -> Array:
-    flat = np.append(data.ravel(), [0] * (data.size % 2)).astype("i1").view("u1") & 15
-    return flat[0::2] | flat[1::2] << 4
+def pack_bits(data: Array, bits: int) -> Array:
+    return np.packbits((data.reshape(-1, 1) >> np.arange(bits) & 1).astype("u1"), bitorder="little")
 
 
 def sparse(g: Graph, dense: Array, code: str, block: Sequence[int], order: Sequence[int]) -> int:

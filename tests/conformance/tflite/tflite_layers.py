@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 from tflite_cases import broadcastable, case
-from tflite_graph import ABSENT, SAME, VALID, Graph, Type, pack_nibbles, sparse, table
+from tflite_graph import ABSENT, SAME, VALID, Graph, Type, pack_bits, sparse, table
 
 DYNAMIC_TOLERANCE = 0.04  # each runtime rounds the activations to 8 bits in its own way, or not at all
 TANH = 4
@@ -115,6 +115,13 @@ def fully_connected(g: Graph) -> int:
     return g.op("FULLY_CONNECTED", [x, weights, bias], g.real(4), "FullyConnected", **fields)
 
 
+@case("i1")
+def two_bits(g: Graph) -> int:
+    data = g.rng.integers(-2, 2, [g.number(1, 9), 4 * g.number(1, 9)])
+    x, weights = g.input([3, data.shape[1]]), g.stored(Type("INT2", 0.1), data.shape, pack_bits(data, 2))
+    return g.op("FULLY_CONNECTED", [x, weights, g.bias(len(data), x, weights)], g.real(4), "FullyConnected")
+
+
 @case("f4")
 def blockwise(g: Graph) -> int:
     count, n_blocks = g.number(2, 9), g.number(2, 3)
@@ -122,7 +129,7 @@ def blockwise(g: Graph) -> int:
     scales = g.constant(2.0 ** g.rng.integers(-6, -2, [count, n_blocks]), "f2")
     details = table("BlockwiseQuantization", scales=scales, zeroPoints=ABSENT, blockSize=32)
     quantisation = table("QuantizationParameters", detailsType=2, details=details)
-    weights = g.stored("INT4", data.shape, pack_nibbles(data), quantization=quantisation)
+    weights = g.stored("INT4", data.shape, pack_bits(data, 4), quantization=quantisation)
     g.tolerance, g.resolver = DYNAMIC_TOLERANCE, g.resolver.BUILTIN
     x = g.input([3, 32 * n_blocks])
     return g.op("FULLY_CONNECTED", [x, weights, g.bias(count, x, weights)], "f4", "FullyConnected", shape=[3, count])
