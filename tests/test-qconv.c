@@ -38,9 +38,9 @@ static uint32_t build_weights(struct xnnd_builder *b, const struct layer *l)
 	if (l->block) {
 		params = (struct xnnd_quant_params){ params.dtype, 1, (int32_t)l->block, 0, 15 };
 		if (params.dtype == XNND_I8) {
- params.min = -8;
- params.max = 7;
- }
+			params.min = -8;
+			params.max = 7;
+		}
 		outputs = XNND_SHAPE(l->weights.dims[0], XNND_DIV_UP(l->weights.dims[1], l->block));
 		weights = xnnd_build_binary_scalar(b, XNND_FLOOR_DIV, weights, 16);
 	}
@@ -121,7 +121,7 @@ static int check_layer(uint64_t *seed, struct layer *l, const char *absent)
 	l->out = test_random_affine(seed, 0.04 * sqrt(terms));
 	if (l->options.dynamic || l->has_float_output)
 		expect.tolerance = l->options.dynamic ? 0.03 : 1e-4;
-	
+
 	graph.inputs[0] = test_random_tensor(seed, l->options.dynamic ? XNND_F32 : l->in.dtype, &l->x);
 	return test_assert_quantized(&graph, &expect);
 }
@@ -176,6 +176,27 @@ START_TEST(depthwise_convolutions_agree_with_floats)
 		l.options.window.stride[0] = l.options.window.stride[i % 4 != 0];
 		l.has_pad = i % 7 == 0;
 		check_layer(&seed, &l, l.has_float_output || l.kind == ASYMMETRIC ? NULL : "dequantize");
+	}
+}
+END_TEST
+
+START_TEST(windows_over_a_whole_column_agree_with_floats)
+{
+	uint64_t seed = 8;
+
+	for (int i = 0; i < 40; i++) {
+		struct layer l = random_layer(&seed);
+		int channels = test_between(&seed, 2, 70), height = test_between(&seed, 1, 12);
+
+		l.x = XNND_SHAPE(1, height + (i % 5 ? 0 : 3), 1, 0);
+		l.weights = XNND_SHAPE(0, height, 1, 0);
+		l.options.window.before[0] = i % 7 ? 0 : 1;
+		l.options.dynamic = i % 4 == 1;
+		if (i % 2)
+			choose_channels(&l, 1, channels, test_between(&seed, 1, 90));
+		else
+			choose_channels(&l, channels, 1, 1);
+		check_layer(&seed, &l, NULL);
 	}
 }
 END_TEST
@@ -298,6 +319,7 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, dense_convolutions_agree_with_floats);
 	tcase_add_test(tests, images_of_many_bands_agree_with_floats);
 	tcase_add_test(tests, depthwise_convolutions_agree_with_floats);
+	tcase_add_test(tests, windows_over_a_whole_column_agree_with_floats);
 	tcase_add_test(tests, transposed_convolutions_agree_with_floats);
 	tcase_add_test(tests, linear_layers_agree_with_floats);
 	tcase_add_test(tests, grouped_four_bit_layers_agree_with_floats);

@@ -197,6 +197,7 @@ VEC_INLINE void multiply_pixel(const struct xnnd_qgemm *gemm, const struct vec_n
 {
 	const int16_t *from = gemm->band + gemm->places[pixel];
 	const struct panel *panels[PANELS];
+	uintptr_t next = (uintptr_t)gemm->panels + (column / COLUMNS + PANELS) * gemm->panel_bytes;
 	uvec sums[PANELS][2] = { 0 };
 
 	VEC_UNROLL
@@ -205,6 +206,10 @@ VEC_INLINE void multiply_pixel(const struct xnnd_qgemm *gemm, const struct vec_n
 	for (size_t pair = 0; pair < gemm->n_pairs; pair++) {
 		svec x = (svec)ivec_load_splat(from + gemm->pairs[pair]);
 
+		/* Each weight is read once, and the core does not foresee the jump to the next panels. */
+		VEC_UNROLL
+		for (size_t line = 0; n_panels == PANELS && line < PANELS * VEC_BYTES; line += XNND_CACHE_LINE)
+			__builtin_prefetch((const void *)(next + pair * PANELS * VEC_BYTES + line));
 		VEC_UNROLL
 		for (size_t i = 0; i < n_panels; i++) {
 			svec low = panels[i]->weights[form == NARROW ? pair : 2 * pair];
@@ -247,9 +252,12 @@ static void multiply(const struct xnnd_qgemm *gemm)
 
 	if (gemm->affine)
 		narrowing = vec_narrowing_for(gemm->affine);
-	if (gemm->n_pixels == 1 && gemm->sums)
+	if (gemm->n_pixels == 1 && gemm->sums) {
 		for (; column + (PANELS - 1) * COLUMNS < gemm->n_columns; column += PANELS * COLUMNS)
 			multiply_pixel(gemm, &narrowing, column, 0, PANELS, NARROW);
+		for (; column + COLUMNS < gemm->n_columns; column += 2 * COLUMNS)
+			multiply_pixel(gemm, &narrowing, column, 0, 2, NARROW);
+	}
 	for (; column < gemm->n_columns; column += COLUMNS) {
 		if (gemm->sums)
 			multiply_panel(gemm, &narrowing, column, NARROW);

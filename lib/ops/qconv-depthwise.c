@@ -84,27 +84,30 @@ static int prepare_depthwise(const struct xnnd_call *call, struct xnnd_prepared 
 	const struct xnnd_qconv_packed *packed = call->params;
 	const struct xnnd_window *w = &packed->params.conv.window;
 	const struct xnnd_shape *in = &call->in[0].shape, *out = &call->out->shape;
-	size_t blank_bytes = xnnd_shape_span(in, 2, 4) + XNND_TENSOR_TAIL;
+	/* The kernels are quickest along rows, so an image that is one column is laid down. */
+	int turn = in->dims[2] == 1 && out->dims[2] == 1 && w->size[1] == 1;
+	size_t blank_bytes = (size_t)(in->dims[2 - turn] * in->dims[3]) + XNND_TENSOR_TAIL;
 	struct setup *setup = xnnd_region_alloc(prepared->region, 1, sizeof(*setup));
 	uint8_t *blank = xnnd_region_alloc(prepared->region, blank_bytes, 1);
 
 	if (!setup || !blank)
 		return -ENOMEM;
-	setup->conv = (struct xnnd_qdepthwise){ .blank = memset(blank, packed->params.in.zero, blank_bytes),
+	setup->conv = (struct xnnd_qdepthwise){ .weights = call->in[1].data,
+						.blank = memset(blank, packed->params.in.zero, blank_bytes),
 						.channels = (size_t)packed->outputs,
-						.out_width = (size_t)out->dims[2],
+						.out_width = (size_t)out->dims[2 - turn],
 						.in = packed->params.in,
 						.out = packed->params.out };
 	for (int axis = 0; axis < 2; axis++) {
-		setup->conv.extent[axis] = (size_t)in->dims[1 + axis];
-		setup->conv.size[axis] = (size_t)w->size[axis];
-		setup->conv.stride[axis] = (size_t)w->stride[axis];
-		setup->conv.dilation[axis] = (size_t)w->dilation[axis];
-		setup->conv.before[axis] = (size_t)w->before[axis];
+		setup->conv.extent[axis ^ turn] = (size_t)in->dims[1 + axis];
+		setup->conv.size[axis ^ turn] = (size_t)w->size[axis];
+		setup->conv.stride[axis ^ turn] = (size_t)w->stride[axis];
+		setup->conv.dilation[axis ^ turn] = (size_t)w->dilation[axis];
+		setup->conv.before[axis ^ turn] = (size_t)w->before[axis];
 	}
 	setup->rows = slides(packed) ? kernels->slide[w->size[0] == 5][w->stride[1] == 2] : kernels->any_window;
-	setup->out_height = (size_t)out->dims[1];
-	setup->n_rows = setup->rows_per_task = xnnd_shape_span(out, 0, 2);
+	setup->out_height = (size_t)out->dims[1 + turn];
+	setup->n_rows = setup->rows_per_task = (size_t)out->dims[0] * setup->out_height;
 	if (call->n_threads > 1 && xnnd_qconv_count_packed(call) >= 2 * TASK_FLOPS)
 		setup->rows_per_task = XNND_DIV_UP(setup->n_rows, call->n_threads);
 	prepared->setup = setup;
@@ -115,16 +118,15 @@ static void run_rows(const void *context, size_t thread XNND_UNUSED, size_t task
 {
 	const struct xnnd_call *call = context;
 	const struct setup *setup = call->setup;
-	struct xnnd_qdepthwise conv = setup->conv;
+	const struct xnnd_qdepthwise *conv = &setup->conv;
 	size_t row = task * setup->rows_per_task, end = XNND_MIN(row + setup->rows_per_task, setup->n_rows);
-	size_t image_bytes = conv.extent[0] * conv.extent[1] * conv.channels;
+	size_t image_bytes = conv->extent[0] * conv->extent[1] * conv->channels;
 
-	conv.weights = call->src[1];
 	while (row < end) {
 		size_t image = row / setup->out_height, y = row % setup->out_height;
 		size_t n = row + 1 < end && y + 1 < setup->out_height ? 2 : 1;
 
-		setup->rows(&conv, (uint8_t *)call->dst[0] + row * conv.out_width * conv.channels,
+		setup->rows(conv, (uint8_t *)call->dst[0] + row * conv->out_width * conv->channels,
 			    (const uint8_t *)call->src[0] + image * image_bytes, y, n);
 		row += n;
 	}
@@ -134,7 +136,10 @@ static const char *run_depthwise(const struct xnnd_call *call)
 {
 	const struct setup *setup = call->setup;
 
-	xnnd_call_tasks(call, run_rows, call, XNND_DIV_UP(setup->n_rows, setup->rows_per_task));
+	if (setup->n_rows == 1)
+		setup->rows(&setup->conv, call->dst[0], call->src[0], 0, 1);
+	else
+		xnnd_call_tasks(call, run_rows, call, XNND_DIV_UP(setup->n_rows, setup->rows_per_task));
 	return NULL;
 }
 

@@ -33,6 +33,7 @@ struct setup {
 	size_t sums_offset, scales_offset, thread_bytes;
 	float levels; /* the magnitude that floats are rounded to */
 	bool is_pointwise;
+	bool is_vector; /* one output pixel reads the whole input, as one run */
 };
 
 static size_t terms_of(const struct xnnd_qconv_packed *packed)
@@ -230,7 +231,8 @@ static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prep
 		.gemm = { .panel_bytes = panel_bytes(packed),
 			  .out_stride = (size_t)packed->outputs,
 			  .min = p->conv.min,
-			  .max = p->conv.max },
+			  .max = p->conv.max,
+			  .affine = p->out.dtype == XNND_F32 ? NULL : &p->out },
 		.group_columns = (size_t)(packed->outputs / p->conv.groups),
 		.group_panels = group_panels(packed),
 		.levels = (float)XNND_MIN(INT32_MAX / UINT8_MAX / terms_of(packed), INT16_MAX),
@@ -242,6 +244,10 @@ static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prep
 	size_t band_bytes = band_inputs(g, g->band_height) * g->padded_width * g->channels * sizeof(int16_t) + SLACK;
 	size_t table_bytes = XNND_ROUND_UP(g->band_height * g->out_width * sizeof(float), XNND_CACHE_LINE);
 
+	s->is_vector = s->n_shares == 1 && !call->in[2].dtype && xnnd_shape_span(&call->out->shape, 0, 3) == 1 &&
+		       terms_of(packed) == (size_t)packed->run &&
+		       xnnd_shape_count(&call->in->shape) == (size_t)packed->run && !g->window.before[0] &&
+		       !g->window.after[0] && g->padded_width == g->width;
 	s->n_bands = XNND_DIV_UP(g->out_height, g->band_height);
 	s->sums_offset = XNND_ROUND_UP(band_bytes, XNND_CACHE_LINE);
 	s->scales_offset = s->sums_offset + table_bytes;
@@ -346,7 +352,7 @@ static void run_band(const void *context, size_t thread, size_t task)
 	gemm.band = band;
 	gemm.n_pixels = rows * g->out_width;
 	gemm.scales = scales;
-	gemm.affine = p->out.dtype == XNND_F32 ? NULL : &p->out;
+
 	if (call->src[2])
 		source.affine.zero = (int32_t)xnnd_element_get_int(p->in.dtype, call->src[2], 0);
 	if (p->in.dtype == XNND_F32 && s->is_pointwise) {
@@ -365,11 +371,40 @@ static void run_band(const void *context, size_t thread, size_t task)
 		      (share + 1) * n_panels / s->n_shares);
 }
 
+/* Streaming models have many tiny layers, for which finding the band would be much of the work. */
+static void run_vector(const struct xnnd_call *call)
+{
+	const struct xnnd_qconv_packed *packed = call->params;
+	const struct setup *s = call->setup;
+	struct source source = { s->kernels, call->src[0], packed->params.in };
+	struct xnnd_qgemm gemm = s->gemm;
+	uint32_t sum;
+	float scale = 1;
+
+	if (source.affine.dtype == XNND_F32) {
+		measure(s, &source, 0, (size_t)packed->run);
+		scale = source.affine.scale;
+	}
+	fetch(&source, call->scratch, 0, (size_t)packed->run);
+	gemm.band = call->scratch;
+	gemm.panels = call->src[1];
+	gemm.out = call->dst[0];
+	gemm.n_pixels = 1;
+	gemm.n_columns = gemm.out_stride;
+	gemm.scales = &scale;
+	gemm.sums = &sum;
+	s->kernels->sum(&sum, &gemm, gemm.n_pairs);
+	s->kernels->multiply(&gemm);
+}
+
 static const char *run_gemm(const struct xnnd_call *call)
 {
 	const struct setup *s = call->setup;
 
-	xnnd_call_tasks(call, run_band, call, s->geometry.images * s->n_bands * s->n_shares);
+	if (s->is_vector)
+		run_vector(call);
+	else
+		xnnd_call_tasks(call, run_band, call, s->geometry.images * s->n_bands * s->n_shares);
 	return NULL;
 }
 

@@ -36,14 +36,16 @@ static size_t n_panels(const struct params *p)
 
 static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
 {
-	*out = (struct xnnd_tensor){ XNND_U8, XNND_SHAPE((int64_t)(n_panels(call->params) * panel_bytes(call->params))), NULL };
+	*out = (struct xnnd_tensor){ XNND_U8, XNND_SHAPE((int64_t)(n_panels(call->params) * panel_bytes(call->params))),
+				     NULL };
 	return 0;
 }
 
 static void pack_column(const struct xnnd_call *call, uint8_t *panel, size_t output)
 {
 	const struct params *p = call->params;
-	size_t columns = (size_t)p->columns, column = output % columns, terms = (size_t)p->terms, block = (size_t)p->block;
+	size_t columns = (size_t)p->columns, column = output % columns, terms = (size_t)p->terms,
+	       block = (size_t)p->block;
 	const uint8_t *weights = (const uint8_t *)call->src[WEIGHTS] + output * terms, *zeros = call->src[ZEROS];
 	uint8_t *chunk = panel + columns * sizeof(float), offset = (uint8_t)p->offset;
 	unsigned shift = column < columns / 2 ? 0 : 4;
@@ -55,7 +57,8 @@ static void pack_column(const struct xnnd_call *call, uint8_t *panel, size_t out
 		uint8_t *nibbles = chunk + columns * sizeof(float) + column % (columns / 2) * 4;
 
 		memcpy(chunk + column * sizeof(float), (const float *)call->src[SCALES] + index, sizeof(float));
-		chunk[columns * (XNND_NIBBLE_CHUNK_BYTES - 1) + column] = (uint8_t)((zeros ? zeros[index] : 0) + offset);
+		chunk[columns * (XNND_NIBBLE_CHUNK_BYTES - 1) + column] =
+			(uint8_t)((zeros ? zeros[index] : 0) + offset);
 		for (size_t i = 0; i < CHUNK; i += 4, nibbles += 2 * columns) {
 			uint32_t four, packed;
 
@@ -118,7 +121,8 @@ static int prepare_linear(const struct xnnd_call *call, struct xnnd_prepared *pr
 	s->rows = xnnd_shape_count(&call->in->shape) / (size_t)p->terms;
 	s->n_chunks = (size_t)p->terms / CHUNK;
 	s->n_shares = XNND_MAX(XNND_MIN(call->n_threads, count_linear(call) / TASK_FLOPS), 1);
-	prepared->scratch_bytes = XNND_MAX(call->n_threads, 1) * BAND_ROWS * s->n_chunks * sizeof(struct xnnd_rounded_chunk);
+	prepared->scratch_bytes =
+		XNND_MAX(call->n_threads, 1) * BAND_ROWS * s->n_chunks * sizeof(struct xnnd_rounded_chunk);
 	prepared->setup = s;
 	return 0;
 }
@@ -130,13 +134,18 @@ static void run_band(const void *context, size_t thread, size_t task)
 	const struct params *p = call->params;
 	const struct setup *s = call->setup;
 	size_t first = task / s->n_shares * BAND_ROWS, share = task % s->n_shares, outputs = (size_t)p->outputs;
-	struct xnnd_rounded_chunk *chunks = (struct xnnd_rounded_chunk *)call->scratch + thread * BAND_ROWS * s->n_chunks;
-	struct xnnd_qnibble product = { chunks, XNND_MIN(BAND_ROWS, s->rows - first), s->n_chunks, NULL, outputs, p->min, p->max };
+	struct xnnd_rounded_chunk *chunks =
+		(struct xnnd_rounded_chunk *)call->scratch + thread * BAND_ROWS * s->n_chunks;
+	struct xnnd_qnibble product = {
+		chunks, XNND_MIN(BAND_ROWS, s->rows - first), s->n_chunks, NULL, outputs, p->min, p->max
+	};
 
 	kernels->round(chunks, (const float *)call->src[0] + first * (size_t)p->terms, product.n_rows * s->n_chunks);
-	for (size_t i = share * n_panels(p) / s->n_shares, end = (share + 1) * n_panels(p) / s->n_shares; i < end; i++) {
+	for (size_t i = share * n_panels(p) / s->n_shares, end = (share + 1) * n_panels(p) / s->n_shares; i < end;
+	     i++) {
 		product.out = (float *)call->dst[0] + first * outputs + i * kernels->columns;
-		kernels->multiply(&product, (const uint8_t *)call->src[1] + i * panel_bytes(p), outputs - i * kernels->columns);
+		kernels->multiply(&product, (const uint8_t *)call->src[1] + i * panel_bytes(p),
+				  outputs - i * kernels->columns);
 	}
 }
 
@@ -191,13 +200,19 @@ uint32_t xnnd_build_nibble_linear(struct xnnd_builder *b, const struct xnnd_matm
 
 	const struct xnnd_quant_params *quant = weights->params;
 	const int64_t *dims = xnnd_build_shape(b, in[1])->dims;
-	struct params p = { dims[0], dims[1], (int64_t)xnnd_qnibble_kernels()->columns, block_of(b, weights),
-			    quant->min < 0 ? 8 : 0, params->min, params->max };
+	struct params p = { dims[0],
+			    dims[1],
+			    (int64_t)xnnd_qnibble_kernels()->columns,
+			    block_of(b, weights),
+			    quant->min < 0 ? 8 : 0,
+			    params->min,
+			    params->max };
 
 	if (!xnnd_is_byte(quant->dtype) || quant->min == quant->max || quant->min < -8 || quant->max + p.offset > 15 ||
 	    !p.block || p.block % CHUNK || p.terms % CHUNK || n_panels(&p) * panel_bytes(&p) > XNND_MAX_ELEMENTS ||
 	    (weights->inputs[2] && !are_nibbles(b, weights->inputs[2], (uint8_t)p.offset)))
 		return XNND_NO_VALUE;
-	return XNND_BUILD(b, &linear_op, &p, in[0],
-			  XNND_BUILD(b, &pack_op, &p, weights->inputs[0], weights->inputs[1], weights->inputs[2], in[2]));
+	return XNND_BUILD(
+		b, &linear_op, &p, in[0],
+		XNND_BUILD(b, &pack_op, &p, weights->inputs[0], weights->inputs[1], weights->inputs[2], in[2]));
 }
