@@ -279,6 +279,32 @@ START_TEST(an_embedding_is_dequantised_after_the_gather)
 }
 END_TEST
 
+static void build_transpose(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
+{
+	*out = xnnd_build_move_axis(b, in[0], 1, 2);
+}
+
+START_TEST(bytes_are_transposed_at_every_size)
+{
+	static const int64_t lengths[] = { 2, 3, 4, 5, 8, 16, 21, 58 };
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < XNND_COUNT(lengths) * XNND_COUNT(lengths); i++) {
+		int64_t rows = lengths[i / XNND_COUNT(lengths)], columns = lengths[i % XNND_COUNT(lengths)];
+		struct test_graph graph = { .build = build_transpose,
+					    .inputs = { test_random_tensor(&seed, XNND_U8,
+									   &XNND_SHAPE(2, rows, columns)) } };
+		const uint8_t *x = graph.inputs[0].data;
+		uint8_t want[2 * 58 * 58];
+
+		for (int64_t k = 0; k < 2 * rows * columns; k++)
+			want[(k / columns / rows * columns + k % columns) * rows + k / columns % rows] = x[k];
+		assert_gives(&graph, &(struct xnnd_tensor){ XNND_U8, XNND_SHAPE(2, columns, rows), want });
+		free((void *)x);
+	}
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, quantize_rounds_to_even_and_saturates);
@@ -287,5 +313,6 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, dynamic_quantize_spans_the_data_and_zero);
 	tcase_add_test(tests, integer_convolution_is_exact_beyond_floats);
 	tcase_add_loop_test(tests, patterns_run_on_integers_and_agree_with_floats, 0, XNND_COUNT(patterns));
+	tcase_add_test(tests, bytes_are_transposed_at_every_size);
 	tcase_add_loop_test(tests, an_embedding_is_dequantised_after_the_gather, 0, 3);
 }

@@ -56,6 +56,95 @@ static void transpose_words(void *out_bytes, const void *from_bytes, size_t rows
 		interleave(out + whole, from + whole * from_step, rows, 3, out_step, from_step);
 }
 
+typedef uint8_t sixteen __attribute__((vector_size(16), aligned(1), may_alias));
+
+VEC_INLINE void zip(sixteen out[2], sixteen a, sixteen b)
+{
+	out[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+	out[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+
+/* Sixteen rows of @columns bytes, which is 2, 4 or 8. Each round of zips moves one bit of an index to its far end. */
+VEC_INLINE void zip_columns(sixteen *rows, const uint8_t *from, size_t columns, ptrdiff_t from_step)
+{
+	sixteen zipped[8];
+
+	VEC_UNROLL
+	for (size_t i = 0; i < columns; i++)
+		rows[i] = *(const sixteen *)(from + (ptrdiff_t)i * from_step);
+	VEC_UNROLL
+	for (size_t round = 1; round < columns; round *= 2) {
+		VEC_UNROLL
+		for (size_t i = 0; i < columns / 2; i++)
+			zip(zipped + 2 * i, rows[i], rows[i + columns / 2]);
+		VEC_UNROLL
+		for (size_t i = 0; i < columns; i++)
+			rows[i] = zipped[i];
+	}
+}
+
+/* Sixteen rows of three bytes. */
+VEC_INLINE void zip_colours(sixteen *rows, const uint8_t *from, ptrdiff_t from_step)
+{
+	sixteen two[2], third = *(const sixteen *)(from + 2 * from_step), middle;
+
+	zip_columns(two, from, 2, from_step);
+	middle =
+		__builtin_shufflevector(two[0], two[1], 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26);
+	rows[0] = __builtin_shufflevector(two[0], third, 0, 1, 16, 2, 3, 17, 4, 5, 18, 6, 7, 19, 8, 9, 20, 10);
+	rows[1] = __builtin_shufflevector(middle, third, 0, 21, 1, 2, 22, 3, 4, 23, 5, 6, 24, 7, 8, 25, 9, 10);
+	rows[2] = __builtin_shufflevector(two[1], third, 26, 6, 7, 27, 8, 9, 28, 10, 11, 29, 12, 13, 30, 14, 15, 31);
+}
+
+/* At least sixteen dense rows of two to four bytes. The last block overlaps the one before. */
+VEC_INLINE void interleave_bytes(uint8_t *out, const uint8_t *from, size_t rows, size_t columns, ptrdiff_t from_step)
+{
+	for (size_t next = 0; next < rows; next += 16) {
+		size_t row = XNND_MIN(next, rows - 16);
+		sixteen block[4];
+
+		if (columns == 3)
+			zip_colours(block, from + row, from_step);
+		else
+			zip_columns(block, from + row, columns, from_step);
+		VEC_UNROLL
+		for (size_t i = 0; i < columns; i++)
+			((sixteen *)(out + row * columns))[i] = block[i];
+	}
+}
+
+static void transpose_bytes(void *out_bytes, const void *from_bytes, size_t rows, size_t columns, ptrdiff_t out_step,
+			    ptrdiff_t from_step)
+{
+	const uint8_t *from = from_bytes;
+	uint8_t *out = out_bytes;
+	size_t dense_columns = rows >= 16 && out_step == (ptrdiff_t)columns ? columns : 0;
+
+	if (dense_columns == 2) {
+		interleave_bytes(out, from, rows, 2, from_step);
+	} else if (dense_columns == 3) {
+		interleave_bytes(out, from, rows, 3, from_step);
+	} else if (dense_columns == 4) {
+		interleave_bytes(out, from, rows, 4, from_step);
+	} else if (columns < 8) {
+		for (ptrdiff_t column = 0; column < (ptrdiff_t)columns; column++)
+			for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+				out[row * out_step + column] = from[column * from_step + row];
+	} else {
+		for (size_t row = 0; row < rows; row += 16) {
+			for (size_t next = 0; next < columns; next += 8) {
+				ptrdiff_t column = (ptrdiff_t)XNND_MIN(next, columns - 8);
+				sixteen block[8];
+
+				zip_columns(block, from + column * from_step + row, 8, from_step);
+				for (size_t i = 0; i < XNND_MIN(rows - row, 16); i++)
+					memcpy(out + (ptrdiff_t)(row + i) * out_step + column, (uint8_t *)block + 8 * i,
+					       8);
+			}
+		}
+	}
+}
+
 /* For runs of at least @piece bytes; the last piece overlaps the one before. */
 VEC_INLINE void copy_pieces(char *out, const char *from, size_t rows, size_t bytes, ptrdiff_t out_step,
 			    ptrdiff_t from_step, size_t piece)
@@ -94,4 +183,4 @@ static void copy_rows(void *out, const void *from, size_t rows, size_t bytes, pt
 		copy_pieces(out, from, rows, bytes, out_step, from_step, 2);
 }
 
-XNND_DEFINE_KERNELS(transpose) = { .words = transpose_words, .rows = copy_rows };
+XNND_DEFINE_KERNELS(transpose) = { .words = transpose_words, .bytes = transpose_bytes, .rows = copy_rows };

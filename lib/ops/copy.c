@@ -11,7 +11,7 @@ enum {
 
 enum copy_kind {
 	COPY_ROWS,	/* the innermost axis is dense on both sides */
-	COPY_TRANSPOSE, /* four-byte elements, whose second axis is dense in the source */
+	COPY_TRANSPOSE, /* elements of four bytes or one, whose second axis is dense in the source */
 	COPY_ELEMENTS,
 };
 
@@ -65,7 +65,8 @@ static void plan_copy(struct copy *copy, const struct xnnd_piece *piece, size_t 
 	if (copy->kind == COPY_ROWS && walk->axes[1].length == 1)
 		copy->flat_bytes = (size_t)inner->length * element_size;
 	for (int axis = 1; copy->kind == COPY_ELEMENTS && axis < walk->rank; axis++) {
-		if (element_size == 4 && inner->strides[TO] == 1 && walk->axes[axis].strides[FROM] == 1) {
+		if ((element_size == 4 || element_size == 1) && inner->strides[TO] == 1 &&
+		    walk->axes[axis].strides[FROM] == 1) {
 			swap_axes(walk, 1, axis);
 			copy->kind = COPY_TRANSPOSE;
 		}
@@ -104,7 +105,8 @@ static void copy_plane(const struct copy_setup *s, const struct copy *copy, char
 		s->kernels->rows(to, from, rows, columns * s->element_size, down->strides[TO] * size,
 				 down->strides[FROM] * size);
 	else if (copy->kind == COPY_TRANSPOSE)
-		s->kernels->words(to, from, rows, columns, down->strides[TO], across->strides[FROM]);
+		(size == 1 ? s->kernels->bytes : s->kernels->words)(to, from, rows, columns, down->strides[TO],
+								    across->strides[FROM]);
 	else
 		for (int64_t row = 0; row < down->length; row++)
 			s->kernels->rows(to + row * down->strides[TO] * size, from + row * down->strides[FROM] * size,

@@ -9,6 +9,7 @@
 #include "lib/ops/qconv.h"
 #include "lib/ops/qelementwise.h"
 #include "lib/ops/quantize.h"
+#include "lib/ops/reduce.h"
 
 #define MAX_STEPS 256 /* that one quantize looks back over */
 #define MIN_ROW 256   /* a constant that repeats sooner is written out, so that the kernel has long rows */
@@ -164,6 +165,9 @@ static uint32_t replace(struct pass *pass, const struct xnnd_node *node, const u
 	pass->steps = 0;
 	if (node->op == &xnnd_op_quantize)
 		return xnnd_match_affine(pass->b, node->params, in, &out) ? pull(pass, in[0], &out) : XNND_NO_VALUE;
+	/* Only floats have a vector kernel for this, and they hold bytes exactly. */
+	if (node->op == &xnnd_op_arg_best && xnnd_is_byte(xnnd_build_dtype(pass->b, in[0])))
+		return XNND_BUILD(pass->b, node->op, node->params, xnnd_build_dequantize_fixed(pass->b, in[0], 1, 0));
 	if ((y = xnnd_sink_dequantize(pass->b, node, in)) || (y = xnnd_fuse_quantized_product(pass->b, node, in)))
 		return y;
 	return extend_conv(pass, node, in);
