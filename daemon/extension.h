@@ -1,9 +1,8 @@
 /* extension.h: how a part that the core does not know, such as a front end, joins the daemon's life. */
 #pragma once
 
-#include <cJSON.h>
-
 #include "daemon/daemon.h"
+#include "daemon/json.h"
 
 /* Every function is optional, and runs on the loop unless it says otherwise. */
 struct xnnd_extension {
@@ -20,8 +19,8 @@ struct xnnd_extension {
 	/* Thread: planner. The first step of freeing a version, also if check_version() failed or never ran. */
 	void (*free_version)(struct xnnd_version *version);
 	/* These add keys to a reply. */
-	void (*add_info)(struct xnnd_version *version, cJSON *info);
-	void (*add_stats)(const struct xnnd_peer *peer, cJSON *stats);
+	void (*add_info)(struct xnnd_version *version, struct xnnd_json *info);
+	void (*add_stats)(const struct xnnd_peer *peer, struct xnnd_json *stats);
 };
 
 /* In extensions.c; ends with NULL. */

@@ -150,13 +150,13 @@ void xnnd_realtime_stop(struct xnnd_realtime *realtime)
 	realtime->config = NULL;
 }
 
-void xnnd_realtime_report(const struct xnnd_realtime *realtime, cJSON *object)
+void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object)
 {
 	struct xnnd_error advice;
 
-	cJSON_AddStringToObject(object, "thread", realtime->name);
-	cJSON_AddBoolToObject(object, "priority_granted", realtime->config->priority && !realtime->priority_error);
-	cJSON_AddBoolToObject(object, "memory_locked", atomic_load(&realtime->memory_error) == 0);
+	xnnd_json_string(json, object, "thread", realtime->name);
+	xnnd_json_bool(json, object, "priority_granted", realtime->config->priority && !realtime->priority_error);
+	xnnd_json_bool(json, object, "memory_locked", atomic_load(&realtime->memory_error) == 0);
 	if (advise(realtime, &advice))
-		cJSON_AddStringToObject(object, "advice", advice.message);
+		xnnd_json_string(json, object, "advice", advice.message);
 }

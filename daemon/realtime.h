@@ -1,9 +1,8 @@
 /* realtime.h: the thread that a real-time model's streams have to themselves. */
 #pragma once
 
-#include <cJSON.h>
-
 #include "daemon/config.h"
+#include "daemon/json.h"
 #include "daemon/stream-host.h"
 
 /* Zeroed is not running. */
@@ -28,4 +27,4 @@ int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_
 /* Waits for the thread to end. It must have no streams. */
 void xnnd_realtime_stop(struct xnnd_realtime *realtime);
 /* Adds what was granted, and how to grant the rest, to the object `realtime` of docs/json.md. Thread: loop. */
-void xnnd_realtime_report(const struct xnnd_realtime *realtime, cJSON *object);
+void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object);

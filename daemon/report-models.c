@@ -169,7 +169,7 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 		add_realtime(&json, &config->realtime);
 	XNND_FOR_EACH_EXTENSION(extension)
 		if (extension->add_info && !json.failed)
-			extension->add_info(version, json.root);
+			extension->add_info(version, &json);
 	return xnnd_json_finish(&json);
 }
 

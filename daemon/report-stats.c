@@ -108,6 +108,6 @@ cJSON *xnnd_report_stats(const struct xnnd_peer *peer)
 	}
 	XNND_FOR_EACH_EXTENSION(extension)
 		if (extension->add_stats && !json.failed)
-			extension->add_stats(peer, json.root);
+			extension->add_stats(peer, &json);
 	return xnnd_json_finish(&json);
 }

@@ -81,7 +81,31 @@ static int place_inputs(const struct xnnd_stream *stream, const struct xnnd_requ
 	return 0;
 }
 
-/* Changes nothing unless the whole request is right. */
+/* With a NULL @slot, the data is left out. */
+static struct xnnd_message step_reply(struct xnnd_stream *stream, const struct xnnd_request *request,
+				      struct xnnd_ring_slot *slot)
+{
+	const struct xnnd_runner_side *out = &stream->tenant.runner.out;
+
+	for (uint32_t i = 0; i < out->n_ports; i++) {
+		out->described[i].has_data = true;
+		out->described[i].tensor.data = slot ? (char *)slot + out->ports[i].offset : NULL;
+	}
+	return (struct xnnd_message){
+		.header = {
+			.type = XNND_FRAME_STREAM_STEP,
+			.id = request->frame.header.id,
+			.time_ns = slot ? slot->compute_ns : 0,
+			.stream = stream->id,
+			.flags = stream->version->retired ? XNND_FLAG_STALE : 0,
+			.n_outputs = (uint16_t)out->n_ports,
+		},
+		.outputs = out->described,
+	};
+}
+
+/* Changes nothing unless the whole request is right and there is memory for its reply, so a refused step may be
+ * repeated. */
 static int push(struct xnnd_stream *stream, const struct xnnd_request *request, struct xnnd_error *err)
 {
 	struct xnnd_runner *runner = &stream->tenant.runner;
@@ -94,23 +118,29 @@ static int push(struct xnnd_stream *stream, const struct xnnd_request *request, 
 	for (uint32_t i = 0; i < runner->in.n_ports; i++)
 		if (!data[i] && runner->in.described[i].role == XNND_ROLE_FREE)
 			return xnnd_error_set(err, -EINVAL, "input \"%s\" is missing", runner->in.described[i].name);
+
+	struct xnnd_message reply = step_reply(stream, request, NULL);
+	int status = xnnd_request_encode(request, &reply, &stream->reply, err);
+
+	if (status < 0)
+		return status;
 	for (uint32_t i = 0; i < runner->in.n_ports; i++)
 		if (data[i])
 			memcpy((char *)slot + runner->in.ports[i].offset, data[i], runner->in.ports[i].size);
 	slot->flags = stream->wants_reset ? XNND_RING_RESET : 0;
 	stream->wants_reset = false;
-	stream->stepping = true;
 	xnnd_ring_push(&runner->ring);
 	xnnd_worker_wake(stream->tenant.host->worker);
 	return 0;
 }
 
-/* A reply may close the connection, or bring its next request here. */
+/* A reply may close the connection. */
 static void advance(struct xnnd_stream *stream)
 {
-	while (stream->connection && !stream->stepping && !xnnd_chain_is_empty(&stream->turns)) {
+	while (stream->connection && !stream->reply && !xnnd_chain_is_empty(&stream->turns)) {
 		unsigned type = first_request(stream)->frame.header.type;
 		struct xnnd_error err;
+		int status;
 
 		if (type == XNND_FRAME_STREAM_CLOSE) {
 			xnnd_stream_end(stream, -EPIPE);
@@ -120,8 +150,8 @@ static void advance(struct xnnd_stream *stream)
 		} else if (type == XNND_FRAME_STREAM_RESET) {
 			stream->wants_reset = true;
 			xnnd_request_reply(take_first_request(stream), NULL, -1);
-		} else if (push(stream, first_request(stream), &err) < 0) {
-			xnnd_request_fail(take_first_request(stream), -EINVAL, &err);
+		} else if ((status = push(stream, first_request(stream), &err)) < 0) {
+			xnnd_request_fail(take_first_request(stream), status, &err);
 		}
 	}
 }
@@ -132,34 +162,28 @@ void xnnd_stream_stepped(struct xnnd_letter *letter)
 	struct xnnd_runner *runner = &stream->tenant.runner;
 	struct xnnd_ring_slot *slot = xnnd_ring_output(&runner->ring, runner->ring.pulled++);
 	struct xnnd_request *request = take_first_request(stream);
-	struct xnnd_message message = {
-		.header = {
-			.time_ns = slot->compute_ns,
-			.stream = stream->id,
-			.flags = stream->version->retired ? XNND_FLAG_STALE : 0,
-			.n_outputs = (uint16_t)runner->out.n_ports,
-		},
-		.outputs = runner->out.described,
-	};
+	struct xnnd_message message = step_reply(stream, request, slot);
+	struct xnnd_buffer *reply = stream->reply;
 	const char *fault = runner->fault;
 	struct xnnd_error err;
 
-	for (uint32_t i = 0; i < runner->out.n_ports; i++) {
-		message.outputs[i].has_data = true;
-		message.outputs[i].tensor.data = (char *)slot + runner->out.ports[i].offset;
+	stream->reply = NULL;
+	if (slot->status == 0) {
+		xnnd_message_measure(&message);
+		xnnd_message_write(&message, reply->data);
+		xnnd_connection_send(request->connection, reply, message.header.size, -1);
+		xnnd_request_finish(request);
+	} else {
+		xnnd_buffer_free(reply);
+		xnnd_error_set(&err, 0, "%s", fault ? fault : strerror(-slot->status));
+		xnnd_request_fail(request, slot->status, &err);
 	}
-	if (slot->status < 0)
-		xnnd_request_fail(request,
-				  xnnd_error_set(&err, slot->status, "%s", fault ? fault : strerror(-slot->status)),
-				  &err);
-	else
-		xnnd_request_reply(request, &message, -1);
-	stream->stepping = false;
 	advance(stream);
 }
 
 void xnnd_stream_flush_turns(struct xnnd_stream *stream)
 {
+	xnnd_buffer_free(stream->reply);
 	while (!xnnd_chain_is_empty(&stream->turns)) {
 		struct xnnd_request *request = take_first_request(stream);
 

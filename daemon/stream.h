@@ -27,9 +27,10 @@ struct xnnd_stream {
 	struct xnnd_connection *connection; /* NULL once the client has let go of it */
 	struct xnnd_waiter connection_closed, version_retired;
 
-	/* Steps, resets and a close, in order. The first is in the ring if @stepping. */
+	/* Steps, resets and a close, in order. The first is in the ring if it has a @reply. */
 	struct xnnd_chain turns;
-	bool stepping, wants_reset;
+	struct xnnd_buffer *reply; /* of the step in the ring */
+	bool wants_reset;
 };
 
 extern const struct xnnd_extension xnnd_stream_extension;
@@ -56,5 +57,5 @@ void xnnd_stream_stepped(struct xnnd_letter *letter);
 /* Answers the requests that still wait, once the stream is gone. */
 void xnnd_stream_flush_turns(struct xnnd_stream *stream);
 
-void xnnd_stream_add_info(struct xnnd_version *version, cJSON *info);
-void xnnd_stream_add_stats(const struct xnnd_peer *peer, cJSON *stats);
+void xnnd_stream_add_info(struct xnnd_version *version, struct xnnd_json *json);
+void xnnd_stream_add_stats(const struct xnnd_peer *peer, struct xnnd_json *json);

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from support.daemon import BUILD, SOURCE, Daemon, run
+from support.examples import code_blocks
 from support.onnx_writer import affine, model, node
 from support.stream_models import BLOCK, FILES, RATE, echo_config, echoed, read_wav, summed, sums_config
 
@@ -142,7 +143,7 @@ class Files(unittest.TestCase):
         for rows in ROWS, ROWS[:, 0], ROWS.astype(">f8"), np.asfortranarray(ROWS):
             assert_array_equal(self.daemon.infer("sums", rows, command="stream")[0], summed(ROWS))
         folder = self.daemon.dir / "sums"
-        path = self.daemon.write("rows.json", json.dumps(ROWS.tolist()).encode())
+        path = self.daemon.write("rows.json", json.dumps(ROWS.tolist()).encode("utf-16"))
         self.assertEqual(self.daemon.json("stream", "sums", path, "--out", folder)["blocks"], 12)
         self.assertEqual(os.listdir(folder), ["1.npy"])
         self.assertEqual(self.daemon.infer("sums", ROWS[:0], command="stream")[0].shape, (0, 1, 4))
@@ -201,6 +202,7 @@ class Overdrive(unittest.TestCase):
         # The knob is turned from its starting value, which reaches the layers' pasts only as they fill again.
         assert_allclose(pipe("in-process", OVERDRIVE / "overdrive.onnx", "1")[0][63:], driven[63:], atol=1e-5)
         files = {"overdrive.onnx": (OVERDRIVE / "overdrive.onnx").read_bytes()}
+        self.assertEqual(code_blocks("streams.md", "json")[0], (OVERDRIVE / "xnnd.json").read_text())
         with Daemon((OVERDRIVE / "xnnd.json").read_bytes(), files) as daemon:
             got, message = pipe("via-daemon", "1", env=os.environ | {"XNND_SOCKET": str(daemon.socket)})
         self.assertEqual(message, b"latency: 327 frames\n")

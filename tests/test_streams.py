@@ -17,7 +17,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from support import stream_wire as wire
 from support.daemon import BUILD, POLICIES, Daemon, run, wait_until
-from support.onnx_writer import affine, model, node
+from support.onnx_writer import Layers, affine, model, node
 from support.probe import Probe
 from support.stream_models import BLOCK, FILES, echo_config, echoed, summed, sums_config
 from support.stream_wire import Shared, Stepped
@@ -203,6 +203,18 @@ class Realtime(unittest.TestCase):
             self.assertEqual(calls_of("sums", 2000), (0, 0))
             self.assertEqual(calls_of("fx", 1000, "allocate"), (0, 2))
             self.assertGreaterEqual(calls_of("locked", 100)[0], 100)
+
+    def test_denormals_are_flushed_and_the_workspace_is_counted(self):
+        layers = Layers(64)
+        files = {"tiny.onnx": affine(1e-20, 0), "layers.onnx": layers.file}
+        models = {name: {"path": f"{name}.onnx", "realtime": {}} for name in ("tiny", "layers")}
+        with Daemon({"models": models}, files) as daemon, Shared(daemon.socket, "tiny") as tiny:
+            assert_array_equal(tiny.run(np.float32([1, 1e-20, -1e-20, 1e-40])), np.float32([1e-20, 0, 0, 0]))
+            before = daemon.json("stats")["workspace_bytes"]
+            with Shared(daemon.socket, "layers"):
+                stats = daemon.json("stats")
+            (own,) = (w for w in stats["workspaces"] if (w["sharing"], w["models"]) == ("realtime", ["layers"]))
+            self.assertTrue(0 < own["bytes"] == stats["workspace_bytes"] - before)
 
     def test_stats_give_the_share_of_the_deadline(self):
         with serve(m=echo_config(realtime={})) as daemon, Shared(daemon.socket, "m") as stream:

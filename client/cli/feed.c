@@ -64,7 +64,8 @@ static int try_sound(struct feed *feed, struct cli *cli, size_t position, struct
 	struct sound_format format;
 	struct sound *sound;
 
-	if (file_starts_with(file, NPY_MAGIC))
+	/* The byte-order mark of UTF-16 text passes for the start of an MPEG frame. */
+	if (file_starts_with(file, NPY_MAGIC) || file_starts_with(file, "\xff\xfe"))
 		return 0;
 	*kept = *file;
 

@@ -1,11 +1,15 @@
 # Only the script beside this file builds these, with clang.
 EXTRA_PROGRAMS = \
 	%D%/fuzz-files \
+	%D%/fuzz-ring \
 	%D%/fuzz-wire \
 	$(NULL)
 
 %C%_fuzz_files_LDADD = client/libcli.la lib/libbase.la
 %C%_fuzz_files_LDFLAGS = -fsanitize=fuzzer
+%C%_fuzz_ring_CPPFLAGS = $(AM_CPPFLAGS) -DOVERDRIVE='"$(abs_top_srcdir)/examples/overdrive/overdrive.onnx"'
+%C%_fuzz_ring_LDADD = $(xnnd_LDADD)
+%C%_fuzz_ring_LDFLAGS = -fsanitize=fuzzer
 %C%_fuzz_wire_LDADD = proto/libproto.la lib/libbase.la
 %C%_fuzz_wire_LDFLAGS = -fsanitize=fuzzer
 

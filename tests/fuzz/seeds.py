@@ -13,6 +13,11 @@ def wire_seeds():
     return [wire.infer_frame("model", X, named=np.int8([])), wire.frame(wire.LOAD, ["a", "b", ""], n_fds=1)]
 
 
+def ring_seeds():
+    push, reset, version = bytes([128, 0, 1]), bytes([128, 2, 1]), bytes([4, 0, 1])
+    return [push * 20, reset + push * 4 + version]
+
+
 def files_seeds():
     arrays = [npy(X), npy(np.asfortranarray(X.astype(">i2")), (2, 0)), npy(True)]
     texts = [b"[[1, 2.5e3, true], /* c */ [NaN, -4, 5],]", "[1]".encode("utf-16")]
