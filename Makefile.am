@@ -3,19 +3,20 @@ NULL =
 
 # Headers are included by their path from the top: "lib/base/error.h".
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_builddir) \
-	$(XNNPACK_CFLAGS) $(UV_CFLAGS) $(CJSON_CFLAGS) $(PROTOBUF_C_CFLAGS) $(CHECK_CFLAGS)
+	$(XNNPACK_CFLAGS) $(UV_CFLAGS) $(CJSON_CFLAGS) $(PROTOBUF_C_CFLAGS) $(SYSTEMD_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fno-math-errno $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
 
 # Each folder's fragment appends to these.
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE scripts
+EXTRA_DIST = LICENSE debian scripts
 TESTS =
 bin_PROGRAMS =
 check_LTLIBRARIES =
 check_PROGRAMS =
 dist_doc_DATA =
+dist_man_MANS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 noinst_PROGRAMS =

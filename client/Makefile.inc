@@ -77,6 +77,9 @@ bin_PROGRAMS += xnnctl
 xnnctl_SOURCES = client/cli/main.c
 xnnctl_LDADD = client/libcli.la lib/libbase.la
 
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = %D%/completion/xnnctl %D%/completion/xnnd
+
 EXTRA_DIST += \
 	%D%/python/pyproject.toml \
 	%D%/python/xnnd/__init__.py \

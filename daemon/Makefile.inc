@@ -85,6 +85,7 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/stream.h \
 	%D%/study.c \
 	%D%/study.h \
+	%D%/systemd.h \
 	%D%/text.c \
 	%D%/text.h \
 	%D%/version.c \
@@ -92,6 +93,11 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/workers.c \
 	%D%/workers.h \
 	$(NULL)
+
+if HAVE_SYSTEMD
+daemon_libdaemon_la_SOURCES += %D%/systemd.c
+daemon_libdaemon_la_LIBADD += $(SYSTEMD_LIBS)
+endif
 
 bin_PROGRAMS += xnnd
 xnnd_SOURCES = %D%/main.c

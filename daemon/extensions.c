@@ -1,7 +1,11 @@
 #include "daemon/extension.h"
 #include "daemon/stream.h"
+#include "daemon/systemd.h"
 
 const struct xnnd_extension *const xnnd_extensions[] = {
+#ifdef HAVE_SYSTEMD
+	&xnnd_systemd_extension,
+#endif
 	&xnnd_stream_extension,
 	NULL,
 };

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "daemon/log.h"
+#include "daemon/stats.h"
 #include "lib/base/clock.h"
 
 #define STACK_TO_FAULT_IN (256 * 1024)
@@ -76,6 +77,7 @@ static void *run(void *argument)
 	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	fault_stack_in();
 	for (;;) {
+		xnnd_count(&realtime->worker.turns, 1);
 		/* Only a computed block earns more polling, so no client can prolong it for free. */
 		if (guest->serve(guest)) {
 			poll_until_ns = poll_ns ? xnnd_clock_ns() + poll_ns : 0;

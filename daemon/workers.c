@@ -22,21 +22,6 @@ void xnnd_worker_set_guest(struct xnnd_worker *worker, struct xnnd_guest *guest)
 	xnnd_worker_wake(worker);
 }
 
-static uint64_t begin_work(struct xnnd_worker *worker)
-{
-	uint64_t now_ns = xnnd_clock_ns();
-
-	atomic_store_explicit(&worker->busy_since_ns, now_ns, memory_order_relaxed);
-	return now_ns;
-}
-
-static void end_work(struct xnnd_worker *worker, uint64_t began_ns, bool did_any)
-{
-	if (did_any)
-		xnnd_count(&worker->busy_ns, xnnd_clock_ns() - began_ns);
-	atomic_store_explicit(&worker->busy_since_ns, 0, memory_order_relaxed);
-}
-
 static bool serve_guest(struct xnnd_worker *worker)
 {
 	struct xnnd_guest *guest = worker->guest;
@@ -44,10 +29,11 @@ static bool serve_guest(struct xnnd_worker *worker)
 	if (!guest)
 		return false;
 
-	uint64_t began_ns = begin_work(worker);
+	uint64_t began_ns = xnnd_clock_ns();
 	bool did_any = guest->serve(guest);
 
-	end_work(worker, began_ns, did_any);
+	if (did_any)
+		xnnd_count(&worker->busy_ns, xnnd_clock_ns() - began_ns);
 	return did_any;
 }
 
@@ -60,10 +46,10 @@ static bool serve_job(struct xnnd_worker *worker)
 	if (claim.wants_refill)
 		xnnd_inbox_ring(&worker->daemon->inbox);
 
-	uint64_t began_ns = begin_work(worker);
+	uint64_t began_ns = xnnd_clock_ns();
 
 	xnnd_job_run(&claim, worker, began_ns);
-	end_work(worker, began_ns, true);
+	xnnd_count(&worker->busy_ns, xnnd_clock_ns() - began_ns);
 	return true;
 }
 
@@ -90,6 +76,7 @@ static void *work(void *data)
 	while (!worker->daemon->stopping) {
 		bool served_guest = serve_guest(worker);
 
+		xnnd_count(&worker->turns, 1);
 		if (!serve_job(worker) && !served_guest)
 			xnnd_worker_rest(worker);
 	}

@@ -25,9 +25,14 @@ struct xnnd_guest {
 struct xnnd_worker {
 	alignas(XNND_CACHE_LINE) _Atomic uint32_t state; /* the futex word */
 	_Atomic(struct xnnd_guest *) guest;
-	/* When its present piece of work began, by xnnd_clock_ns(); 0 while it is idle. For a watchdog. */
-	_Atomic uint64_t busy_since_ns;
+	_Atomic uint64_t turns; /* how often it has looked for work */
 	_Atomic uint64_t busy_ns, requests;
+
+	/* The loop's: what the watchdog saw last. */
+	struct {
+		uint64_t turns;
+		unsigned n_idle_looks;
+	} watch;
 
 	struct xnnd_daemon *daemon;
 	unsigned index;

@@ -1,3 +1,8 @@
+dist_man_MANS += %D%/man/xnnctl.1 %D%/man/xnnd.8 %D%/man/xnnd.json.5
+if HAVE_JACK
+dist_man_MANS += %D%/man/xnnd-jack.1
+endif
+
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/json.md

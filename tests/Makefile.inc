@@ -34,6 +34,7 @@ python_suites = \
 	tests/test_python.py \
 	tests/test_stream_files.py \
 	tests/test_streams.py \
+	tests/test_systemd.py \
 	tests/test_xnnctl.py \
 	$(NULL)
 
