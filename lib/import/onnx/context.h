@@ -24,7 +24,7 @@ struct onnx_symbol {
 	struct onnx_symbol *next;
 	const char *name;
 	uint32_t value;
-	enum onnx_kind kind;
+	struct onnx_traits traits;
 	const OnnxPb__Tensor *dense;
 	const OnnxPb__Sparse *sparse;
 	struct onnx_pending *producer;
@@ -103,7 +103,7 @@ void onnx_read_initializers(struct onnx_scope *scope, const OnnxPb__Graph *graph
 void onnx_read_nodes(struct onnx_scope *scope, const ProtobufCBinaryData *nodes, size_t n_nodes);
 /* Reads one node out of turn, after those that it needs. */
 void onnx_read_pending(struct onnx_scope *scope, struct onnx_pending *first);
-/* Reads a branch or a loop's body, whose inputs are of the kinds of @node's. Returns what it captures. */
+/* Reads a branch or a loop's body, whose inputs have the traits of @node's. Returns what it captures. */
 const struct onnx_capture *onnx_read_body(struct onnx_scope *outer, ProtobufCBinaryData bytes,
 					  const struct onnx_node *node, struct onnx_body *body);
 

@@ -68,7 +68,7 @@ static void bind(struct onnx_symbol *to, const struct onnx_symbol *from)
 {
 	if (to && from) {
 		to->value = from->value;
-		to->kind = from->kind;
+		to->traits = from->traits;
 	}
 }
 

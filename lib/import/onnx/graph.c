@@ -130,7 +130,8 @@ static void read_body_inputs(struct onnx_scope *scope, const OnnxPb__Graph *grap
 		if (!symbol) /* old files list initializers as inputs too */
 			continue;
 		symbol->value = xnnd_graph_add_value(scope->graph, XNND_DTYPE_NONE, NULL);
-		symbol->kind = position < node->n_operands ? node->kinds[position] : ONNX_PLAIN;
+		if (position < node->n_operands)
+			symbol->traits = node->operands[position];
 		xnnd_graph_add_input(scope->graph, symbol->value);
 	}
 }
@@ -159,7 +160,7 @@ const struct onnx_capture *onnx_read_body(struct onnx_scope *outer, ProtobufCBin
 		const struct onnx_symbol *symbol = onnx_scope_resolve(&scope, onnx_or_empty(graph->outputs[k]->name));
 
 		xnnd_graph_add_output(scope.graph, symbol ? symbol->value : XNND_NO_VALUE);
-		kinds[k] = (uint8_t)(symbol ? symbol->kind : ONNX_PLAIN);
+		kinds[k] = (uint8_t)(symbol ? symbol->traits.kind : ONNX_PLAIN);
 	}
 	if (scope.graph->status)
 		context->program->graph->status = scope.graph->status;

@@ -11,7 +11,8 @@ struct reader {
 	const OnnxPb__Node *from;
 	char title[160]; /* "Conv", or "com.microsoft::QGemm" */
 	struct onnx_node *node;
-	uint32_t *inputs, n_inputs; /* operands, then what bodies capture */
+	const struct onnx_symbol **inputs; /* operands, then what bodies capture; NULL for an absent one */
+	uint32_t n_inputs;
 };
 
 static const char *domain_of(const char *name)
@@ -38,8 +39,8 @@ static void choose_operator(struct reader *r)
 	xnnd_program_count(r->context->program, r->title);
 	if (!op) {
 		xnnd_program_refuse(r->context->program, "operator %s", r->title);
-	} else if (!*domain && opset <= 0) {
-		onnx_fail(r->context, -EBADMSG, "the model does not say which opset it uses");
+	} else if (opset <= 0) {
+		onnx_fail(r->context, -EBADMSG, "the model names no opset for it; the file may be cut short");
 	} else if (opset > (*domain ? 1 : ONNX_LAST_OPSET)) {
 		xnnd_program_refuse(r->context->program, "opset %" PRId64 "%s%s", opset, *domain ? " of " : "", domain);
 	} else if (opset < op->since) {
@@ -52,40 +53,36 @@ static void choose_operator(struct reader *r)
 
 static void read_operands(struct reader *r)
 {
-	size_t n = r->from->n_inputs;
+	struct onnx_traits *traits = onnx_keep(r->context, NULL, r->from->n_inputs, sizeof(*traits));
 
-	while (n && !*r->from->inputs[n - 1])
-		n--;
+	r->inputs = onnx_scratch(r->context, r->from->n_inputs, sizeof(void *));
+	r->node->operands = traits;
+	for (uint32_t i = 0; onnx_ok(r->context) && i < r->from->n_inputs; i++) {
+		const char *name = r->from->inputs[i];
+		const struct onnx_symbol *symbol = *name ? onnx_scope_resolve(r->scope, name) : NULL;
 
-	uint8_t *kinds = onnx_keep(r->context, NULL, n, 1);
-
-	r->inputs = onnx_scratch(r->context, n, sizeof(*r->inputs));
-	for (size_t i = 0; onnx_ok(r->context) && i < n; i++) {
-		const struct onnx_symbol *symbol =
-			*r->from->inputs[i] ? onnx_scope_resolve(r->scope, r->from->inputs[i]) : NULL;
-
-		r->inputs[i] = symbol ? symbol->value : XNND_NO_VALUE;
-		kinds[i] = (uint8_t)(symbol ? symbol->kind : ONNX_PLAIN);
+		/* A function may pass on an input that its caller left out. */
+		if (symbol && symbol->value) {
+			r->inputs[i] = symbol;
+			traits[i] = symbol->traits;
+			r->node->n_operands = r->n_inputs = i + 1;
+		}
 	}
-	/* A function may pass on inputs that its caller left out. */
-	while (onnx_ok(r->context) && n && !r->inputs[n - 1])
-		n--;
-	r->node->kinds = kinds;
-	r->node->n_operands = r->n_inputs = onnx_ok(r->context) ? (uint32_t)n : 0;
 }
 
 static void read_body(struct reader *r, ProtobufCBinaryData bytes, struct onnx_body *body)
 {
 	const struct onnx_capture *capture = onnx_read_body(r->scope, bytes, r->node, body);
-	uint32_t *inputs = onnx_scratch(r->context, (size_t)r->n_inputs + body->n_captures, sizeof(*inputs));
+	const struct onnx_symbol **inputs =
+		onnx_scratch(r->context, (size_t)r->n_inputs + body->n_captures, sizeof(void *));
 
 	if (!inputs)
 		return;
-	r->inputs = memcpy(inputs, r->inputs, r->n_inputs * sizeof(*inputs));
+	r->inputs = memcpy(inputs, r->inputs, r->n_inputs * sizeof(void *));
 	body->first_capture = r->n_inputs;
 	r->n_inputs += body->n_captures;
 	for (uint32_t i = r->n_inputs; capture; capture = capture->next)
-		inputs[--i] = capture->outer->value;
+		inputs[--i] = capture->outer;
 }
 
 static bool takes_kind(char letter, enum onnx_kind kind)
@@ -117,15 +114,15 @@ static void check_operands(const struct reader *r, uint8_t *uses)
 							   : XNND_USE_DATA;
 		if (r->inputs[i] && letter == 'x')
 			xnnd_program_refuse(r->context->program, "%s's input %u", r->title, i);
-		else if (r->inputs[i] && !takes_kind(letter, r->node->kinds[i]))
+		else if (r->inputs[i] && !takes_kind(letter, r->node->operands[i].kind))
 			xnnd_program_refuse(r->context->program, "%s on %s", r->title,
-					    onnx_kind_name(r->node->kinds[i]));
+					    onnx_kind_name(r->node->operands[i].kind));
 	}
 	if (!optional && *at && *at != '|' && *at != '*')
 		onnx_fail(r->context, -EBADMSG, "input %u is missing", r->node->n_operands);
 }
 
-static uint32_t *define_outputs(const struct reader *r)
+static uint32_t *define_outputs(const struct reader *r, bool is_signal)
 {
 	const struct onnx_operator *op = r->node->op;
 	uint32_t *outputs = onnx_scratch(r->context, r->from->n_outputs, sizeof(*outputs));
@@ -139,7 +136,8 @@ static uint32_t *define_outputs(const struct reader *r)
 		if (op && k >= XNND_MAX(op->n_outputs, 1))
 			xnnd_program_refuse(r->context->program, "%s's output %zu", r->title, k);
 		symbol->value = outputs[k] = xnnd_graph_add_value(r->scope->graph, XNND_DTYPE_NONE, NULL);
-		symbol->kind = op && op->kind ? op->kind(r->node, (uint32_t)k) : ONNX_PLAIN;
+		symbol->traits.is_signal = is_signal;
+		symbol->traits.kind = op && op->kind ? op->kind(r->node, (uint32_t)k) : ONNX_PLAIN;
 	}
 	return outputs;
 }
@@ -160,12 +158,20 @@ static void add_node(struct reader *r)
 			onnx_fail(r->context, rc, "%s", err.message);
 	}
 
-	uint32_t *outputs = define_outputs(r);
+	uint32_t *inputs = onnx_scratch(r->context, r->n_inputs, sizeof(*inputs));
+	bool is_signal = false;
+
+	for (uint32_t i = 0; inputs && i < r->n_inputs; i++) {
+		inputs[i] = r->inputs[i] ? r->inputs[i]->value : XNND_NO_VALUE;
+		is_signal |= r->inputs[i] && r->inputs[i]->traits.is_signal && uses[i] == XNND_USE_DATA;
+	}
+
+	uint32_t *outputs = define_outputs(r, is_signal);
 
 	if (onnx_ok(r->context) && op)
 		xnnd_graph_add_node(r->scope->graph, &(struct xnnd_node){ .op = &onnx_op,
 									  .params = r->node,
-									  .inputs = r->inputs,
+									  .inputs = inputs,
 									  .outputs = outputs,
 									  .n_inputs = r->n_inputs,
 									  .n_outputs = r->node->n_results,

@@ -35,7 +35,7 @@ struct onnx_node {
 	const struct onnx_operator *op;
 	int opset;
 	const struct onnx_attribute *attributes;
-	const uint8_t *kinds; /* an enum onnx_kind for each operand */
+	const struct onnx_traits *operands;
 	uint32_t n_attributes, n_operands, n_results;
 };
 

@@ -52,7 +52,7 @@ static struct onnx_symbol *capture(struct onnx_scope *scope, const char *name)
 	if (!outer->value) /* a function's input that its caller left out */
 		return symbol;
 	symbol->value = xnnd_graph_add_value(scope->graph, XNND_DTYPE_NONE, NULL);
-	symbol->kind = outer->kind;
+	symbol->traits = outer->traits;
 	xnnd_graph_add_input(scope->graph, symbol->value);
 	*entry = (struct onnx_capture){ scope->captures, outer };
 	scope->captures = entry;

@@ -262,7 +262,7 @@ void onnx_load_symbol(struct onnx_scope *scope, struct onnx_symbol *symbol)
 
 	if (symbol->sparse ? load_sparse(&l, symbol->sparse) : load_dense(&l, symbol->dense)) {
 		symbol->value = add_constant(&l);
-		symbol->kind = l.type->kind;
+		symbol->traits.kind = l.type->kind;
 	} else {
 		symbol->value = xnnd_graph_add_value(scope->graph, XNND_DTYPE_NONE, NULL);
 	}

@@ -13,6 +13,13 @@ enum onnx_kind {
 	ONNX_SEQUENCE, /* see sequence.c */
 };
 
+/* What the importer knows of a value. */
+struct onnx_traits {
+	enum onnx_kind kind;
+	bool is_signal; /* it follows from an input that is data, not a flag or a size, so it changes with each request
+			 */
+};
+
 struct onnx_type {
 	const char *name;
 	enum xnnd_dtype dtype; /* XNND_DTYPE_NONE if it is unsupported */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/import/onnx/operator.h"
+#include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 
 #define MAX_TURNS 10000
@@ -102,6 +103,9 @@ static int check_if(const struct onnx_node *node, uint8_t *uses, struct xnnd_err
 			return mismatch(err);
 		rc = find_uses(node, branches[i], 0, 0, uses, err);
 	}
+	/* Both branches then run, which is cheaper than a plan for each request. Sequences cannot be selected. */
+	if (node->operands[0].is_signal && !memchr(branches[0]->kinds, ONNX_SEQUENCE, node->n_results))
+		uses[0] = XNND_USE_DATA;
 	return rc;
 }
 
@@ -115,8 +119,31 @@ static enum onnx_kind if_kind(const struct onnx_node *node, uint32_t index)
 	return kind_of_output(body_of(node, "then_branch"), index);
 }
 
+static uint32_t select_between_branches(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	const struct onnx_body *if_true = body_of(c->node, "then_branch"), *if_false = body_of(c->node, "else_branch");
+	uint32_t condition = xnnd_build_reshape(b, c->in[0], &(struct xnnd_shape){ 0 });
+	uint32_t *others = xnnd_build_alloc(b, c->node->n_results, sizeof(*others));
+
+	if (!others)
+		return XNND_NO_VALUE;
+	xnnd_build_inline(b, if_true->graph, c->in + if_true->first_capture, c->out);
+	xnnd_build_inline(b, if_false->graph, c->in + if_false->first_capture, others);
+	for (uint32_t k = 0; k < c->node->n_results; k++) {
+		if (if_true->kinds[k] == ONNX_SEQUENCE ||
+		    !xnnd_shape_equal(xnnd_build_shape(b, c->out[k]), xnnd_build_shape(b, others[k])))
+			return xnnd_build_fail(b, -ENOTSUP,
+					       "its condition depends on the data, and its branches differ in shape");
+		c->out[k] = xnnd_build_select(b, condition, c->out[k], others[k]);
+	}
+	return c->out[0];
+}
+
 static uint32_t branch(struct xnnd_builder *b, const struct onnx_call *c)
 {
+	if (!xnnd_build_is_constant(b, c->in[0]))
+		return select_between_branches(b, c);
+
 	const struct onnx_body *taken =
 		body_of(c->node, xnnd_build_read_int(b, c->in[0]) ? "then_branch" : "else_branch");
 
@@ -184,7 +211,7 @@ static int check_loop(const struct onnx_node *node, uint8_t *uses, struct xnnd_e
 	if (n_declared(body) != n_in || n_out < n_in - 1 || node->n_results > n_out - 1)
 		return mismatch(err);
 	for (uint32_t k = 0; k < n_out; k++)
-		if (body->kinds[k] != (k && k + 1 < n_in ? node->kinds[k + 1] : ONNX_PLAIN))
+		if (body->kinds[k] != (k && k + 1 < n_in ? node->operands[k + 1].kind : ONNX_PLAIN))
 			return mismatch(err);
 	return find_uses(node, body, 1, n_in - 1, uses, err);
 }

@@ -25,7 +25,7 @@ static enum onnx_kind quantized_kind(const struct onnx_node *node, uint32_t inde
 {
 	const struct onnx_attribute *type = onnx_attribute(node, "output_dtype");
 
-	return node->n_operands > 2 ? node->kinds[2] : onnx_type_of(type ? type->integer : 0)->kind;
+	return node->n_operands > 2 ? node->operands[2].kind : onnx_type_of(type ? type->integer : 0)->kind;
 }
 
 static uint32_t quantize_linear(struct xnnd_builder *b, const struct onnx_call *c)

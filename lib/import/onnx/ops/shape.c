@@ -6,7 +6,7 @@
 
 enum onnx_kind onnx_same_kind(const struct onnx_node *node, uint32_t index XNND_UNUSED)
 {
-	return node->n_operands ? node->kinds[0] : ONNX_PLAIN;
+	return node->n_operands ? node->operands[0].kind : ONNX_PLAIN;
 }
 
 static uint32_t identity(struct xnnd_builder *b XNND_UNUSED, const struct onnx_call *c)

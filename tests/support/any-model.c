@@ -1,0 +1,115 @@
+#include "tests/support/any-model.h"
+
+#include <stdlib.h>
+
+#include "lib/runtime/instance.h"
+
+#define MAX_BYTES (1 << 22)
+#define MAX_FLOPS 20000000
+
+static int fill_with_zeros(struct xnnd_tensor *tensor, struct xnnd_error *err)
+{
+	if (!xnnd_shape_is_valid(&tensor->shape) || xnnd_tensor_bytes(tensor->dtype, &tensor->shape) > MAX_BYTES)
+		return xnnd_error_set(err, -ENOSPC, "a tensor is too large for a test");
+	tensor->data = calloc(xnnd_tensor_bytes(tensor->dtype, &tensor->shape) + XNND_TENSOR_TAIL, 1);
+	return tensor->data ? 0 : xnnd_error_no_memory(err);
+}
+
+static int make_inputs(const struct xnnd_model_info *info, struct xnnd_tensor *inputs, struct xnnd_error *err)
+{
+	int rc = 0;
+
+	if (info->n_inputs > TEST_ANY_MAX_PORTS || info->n_outputs > TEST_ANY_MAX_PORTS)
+		return xnnd_error_set(err, -ENOSPC, "it has too many ports for a test");
+	for (uint32_t i = 0; !rc && i < info->n_inputs; i++) {
+		inputs[i].dtype = info->inputs[i].dtype;
+		for (; inputs[i].shape.rank < info->inputs[i].shape.rank; inputs[i].shape.rank++)
+			inputs[i].shape.dims[inputs[i].shape.rank] = llabs(info->inputs[i].shape.dims[inputs[i].shape.rank]);
+		rc = fill_with_zeros(&inputs[i], err);
+	}
+	return rc;
+}
+
+static int make_outputs(const struct xnnd_plan *plan, struct test_any_result *result)
+{
+	const struct xnnd_plan_info *info = xnnd_plan_info(plan);
+	int rc = 0;
+
+	for (uint32_t i = 0; i < info->n_steps; i++)
+		if (xnnd_plan_step(plan, i)->flops > MAX_FLOPS)
+			return xnnd_error_set(&result->err, -ENOSPC, "a step is too slow for a test");
+	result->n_outputs = xnnd_model_info(xnnd_plan_model(plan))->n_outputs;
+	for (uint32_t k = 0; !rc && k < result->n_outputs; k++) {
+		result->outputs[k] = info->outputs[k];
+		rc = fill_with_zeros(&result->outputs[k], &result->err);
+	}
+	return rc;
+}
+
+static int run_plan(struct xnnd_plan *plan, const struct xnnd_tensor *inputs, struct test_any_result *result)
+{
+	const void *from[TEST_ANY_MAX_PORTS];
+	void *to[TEST_ANY_MAX_PORTS];
+	struct xnnd_run run = { .inputs = from, .outputs = to };
+	struct xnnd_workspace *workspace = NULL;
+	struct xnnd_instance *instance = NULL;
+	int rc = make_outputs(plan, result);
+
+	for (size_t i = 0; i < TEST_ANY_MAX_PORTS; i++) {
+		from[i] = inputs[i].data;
+		to[i] = (void *)result->outputs[i].data;
+	}
+	if (!rc && xnnd_workspace_new(false, &workspace))
+		rc = xnnd_error_no_memory(&result->err);
+	if (!rc)
+		rc = xnnd_instance_new(plan, workspace, NULL, &instance, &result->err);
+	if (!rc && (rc = xnnd_instance_run(instance, &run)))
+		xnnd_error_set(&result->err, rc, "%s", run.fault ? run.fault : "the run failed");
+	xnnd_instance_free(instance);
+	xnnd_workspace_unref(workspace);
+	return rc;
+}
+
+int test_any_run(struct xnnd_source *source, struct test_any_result *result)
+{
+	struct xnnd_tensor inputs[TEST_ANY_MAX_PORTS] = { 0 };
+	struct xnnd_plan_request request = { .inputs = inputs, .max_bytes = MAX_BYTES };
+	struct xnnd_model *model = NULL;
+	struct xnnd_plan *plan = NULL;
+
+	*result = (struct test_any_result){ 0 };
+
+	int rc = xnnd_model_new(source, &(struct xnnd_model_options){ 0 }, &model, &result->err);
+
+	if (!rc)
+		rc = make_inputs(xnnd_model_info(model), inputs, &result->err);
+	if (!rc)
+		rc = xnnd_plan_new(model, &request, &plan, &result->err);
+	if (!rc)
+		rc = run_plan(plan, inputs, result);
+	for (size_t i = 0; i < TEST_ANY_MAX_PORTS; i++)
+		free((void *)inputs[i].data);
+	xnnd_plan_unref(plan);
+	xnnd_model_unref(model);
+	return rc;
+}
+
+int test_any_run_bytes(const void *data, size_t size, struct test_any_result *result)
+{
+	struct xnnd_source *source = NULL;
+
+	*result = (struct test_any_result){ 0 };
+
+	int rc = xnnd_source_copy(data, size, &source, &result->err);
+
+	if (!rc)
+		rc = test_any_run(source, result);
+	xnnd_source_unref(source);
+	return rc;
+}
+
+void test_any_result_fini(struct test_any_result *result)
+{
+	for (size_t k = 0; k < TEST_ANY_MAX_PORTS; k++)
+		free((void *)result->outputs[k].data);
+}
