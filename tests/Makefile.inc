@@ -11,6 +11,8 @@ c_suites = \
 	tests/test-base \
 	tests/test-client \
 	tests/test-config \
+	tests/test-onnx \
+	tests/test-operator-table \
 	tests/test-ops-index \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
@@ -30,6 +32,7 @@ python_suites = \
 	tests/test_daemon_serving.py \
 	tests/test_daemon_sharing.py \
 	tests/test_input_files.py \
+	tests/test_onnx_files.py \
 	tests/test_pictures.py \
 	tests/test_python.py \
 	tests/test_stream_files.py \
@@ -51,6 +54,8 @@ tests_probe_la_SOURCES = tests/support/probe.c
 tests_probe_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
 tests_libsupport_la_SOURCES = \
+	tests/support/any-model.c \
+	tests/support/any-model.h \
 	tests/support/graphs.c \
 	tests/support/graphs.h \
 	tests/support/main.c \
@@ -88,6 +93,7 @@ EXTRA_DIST += \
 	tests/conformance/pictures.py \
 	$(NULL)
 
+include tests/conformance/onnx/Makefile.inc
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
 

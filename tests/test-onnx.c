@@ -10,7 +10,8 @@
 #define N_CORRUPTIONS 300
 
 static const char *const names[] = {
-	"branch_on_data", "branches", "decoder", "einsum", "encoder", "functions", "fused", "integer_products", "loops", "narrow", "old_forms", "old_resize", "qlinear", "recurrent", "sampling", "sequences",
+	"branch_on_data", "branches", "decoder",   "einsum",	 "encoder", "functions", "fused",    "integer_products",
+	"loops",	  "narrow",   "old_forms", "old_resize", "qlinear", "recurrent", "sampling", "sequences",
 };
 
 static struct xnnd_bytes read_fixture(const char *name)
@@ -26,7 +27,8 @@ static struct xnnd_bytes read_fixture(const char *name)
 }
 
 /* Bytes are quantised, and may be one step off. */
-static void assert_matches(const char *name, uint32_t output, const struct xnnd_tensor *got, const struct xnnd_tensor *want)
+static void assert_matches(const char *name, uint32_t output, const struct xnnd_tensor *got,
+			   const struct xnnd_tensor *want)
 {
 	ck_assert_msg(got->dtype == want->dtype && xnnd_shape_equal(&got->shape, &want->shape), "%s: output %u is %s%s",
 		      name, output, xnnd_dtype_name(got->dtype), xnnd_shape_text(&got->shape).text);
@@ -83,7 +85,8 @@ START_TEST(onnx_runs_or_explains_a_corrupt_file)
 
 		bytes[at] = (uint8_t)(round % 2 ? test_random(&seed) : test_random(&seed) % 9);
 		if (test_any_run_bytes(bytes, file.size, &result)) {
-			ck_assert_msg(result.err.message[0], "%s, with byte %zu changed, fails silently", names[_i], at);
+			ck_assert_msg(result.err.message[0], "%s, with byte %zu changed, fails silently", names[_i],
+				      at);
 			n_refused++;
 		}
 		test_any_result_fini(&result);

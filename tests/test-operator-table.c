@@ -11,8 +11,10 @@
 
 static const char introduction[] =
 	"# Operators\n\n"
-	"The operators that xnnd runs, as each format spells them. A model that holds another, or an attribute or a type that\n"
-	"is not supported, fails to load with all of them in one message. `xnnd --inspect FILE` shows that list too.\n\n"
+	"The operators that xnnd runs, as each format spells them. A model that holds another, or an attribute or a "
+	"type that\n"
+	"is not supported, fails to load with all of them in one message. `xnnd --inspect FILE` shows that list "
+	"too.\n\n"
 	"This page is made from the code: `XNND_WRITE_DOCS=1 build/tests/test-operator-table` writes it anew.\n";
 
 struct names {

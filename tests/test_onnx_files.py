@@ -86,7 +86,9 @@ class OnnxFiles(unittest.TestCase):
 
     def test_weights_load_at_any_alignment(self):
         for shift in range(4):
-            np.testing.assert_array_equal(self.result(returning(field(12, " " * shift) + tensor("w", WEIGHTS))), WEIGHTS)
+            np.testing.assert_array_equal(
+                self.result(returning(field(12, " " * shift) + tensor("w", WEIGHTS))), WEIGHTS
+            )
 
     def test_external_data_is_read_from_beside_the_model(self):
         files = {
@@ -102,6 +104,13 @@ class OnnxFiles(unittest.TestCase):
         for location in ("../outside.bin", "sub/../../outside.bin", outside, "link.bin"):
             with self.subTest(location=location):
                 self.assert_refused(external(location=location), "tensor 'w'")
+
+    def test_a_model_and_its_data_may_both_link_into_a_cache(self):
+        blobs = {"m.onnx": external(location="w.bin"), "w.bin": WEIGHTS.tobytes()}
+        (snapshot := self.daemon.dir / "snapshot").mkdir()
+        for name, data in blobs.items():
+            (snapshot / name).symlink_to(self.daemon.write(f"blobs/{len(data)}", data))
+        self.assertIn("2000", run("xnnd", "--inspect", snapshot / "m.onnx").stdout)
 
     def test_external_data_must_lie_within_its_file(self):
         self.daemon.write("models/w.bin", WEIGHTS.tobytes())
@@ -151,7 +160,9 @@ class OnnxFiles(unittest.TestCase):
 
     def test_nesting_and_unfolding_are_bounded(self):
         self.assert_refused(calling("F", function("F", node("F", ["x"], ["y"]))), "nest deeper")
-        doubling = [function(f"F{i}", node(f"F{i + 1}", ["x"], ["a"]), node(f"F{i + 1}", ["a"], ["y"])) for i in range(28)]
+        doubling = [
+            function(f"F{i}", node(f"F{i + 1}", ["x"], ["a"]), node(f"F{i + 1}", ["a"], ["y"])) for i in range(28)
+        ]
         self.assert_refused(calling("F0", *doubling), "more than")
         graph = b""
         for _ in range(100):

@@ -1,6 +1,9 @@
 #include "lib/runtime/file.h"
 
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -72,4 +75,23 @@ bool xnnd_file_name_is_confined(const char *name)
 		part += length;
 	}
 	return true;
+}
+
+static bool lies_under(const char *path, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
+}
+
+bool xnnd_file_escapes(const char *path, const char *model)
+{
+	char target[PATH_MAX], named[PATH_MAX], real[PATH_MAX];
+
+	if (!realpath(path, target))
+		return false; /* reading it says why */
+	snprintf(named, sizeof(named), "%s", model);
+	if (realpath(dirname(named), real) && lies_under(target, real))
+		return false;
+	return !realpath(model, real) || !lies_under(target, dirname(real));
 }

@@ -160,7 +160,9 @@ static int read_beside(const struct xnnd_source *source, const char *name, struc
 	if (asprintf(&path, "%.*s%s", (int)source->folder_length, source->path, name) < 0)
 		return xnnd_error_no_memory(err);
 
-	int rc = xnnd_file_read_path(path, out, err);
+	int rc = xnnd_file_escapes(path, source->path)
+			 ? xnnd_error_set(err, -EBADMSG, "\"%s\" links to a file that is not beside the model's", name)
+			 : xnnd_file_read_path(path, out, err);
 
 	free(path);
 	return rc;

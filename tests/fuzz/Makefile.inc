@@ -2,6 +2,7 @@
 EXTRA_PROGRAMS = \
 	%D%/fuzz-files \
 	%D%/fuzz-ring \
+	%D%/fuzz-model \
 	%D%/fuzz-wire \
 	$(NULL)
 
@@ -10,6 +11,8 @@ EXTRA_PROGRAMS = \
 %C%_fuzz_ring_CPPFLAGS = $(AM_CPPFLAGS) -DOVERDRIVE='"$(abs_top_srcdir)/examples/overdrive/overdrive.onnx"'
 %C%_fuzz_ring_LDADD = $(xnnd_LDADD)
 %C%_fuzz_ring_LDFLAGS = -fsanitize=fuzzer
+%C%_fuzz_model_LDADD = tests/support/any-model.lo lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)
+%C%_fuzz_model_LDFLAGS = -fsanitize=fuzzer
 %C%_fuzz_wire_LDADD = proto/libproto.la lib/libbase.la
 %C%_fuzz_wire_LDFLAGS = -fsanitize=fuzzer
 

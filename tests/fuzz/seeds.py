@@ -24,6 +24,11 @@ def files_seeds():
     return [*arrays, *texts, png(RGB, exif(6, "<")), jpeg(RGB[:1, :1, 0], exif(3, ">"))]
 
 
+def model_seeds():
+    files = sorted((Path(__file__).parents[1] / "data").glob("*/*"))
+    return [path.read_bytes() for path in files if path.suffix in (".onnx", ".pte", ".tflite")]
+
+
 if __name__ == "__main__":
     for index, seed in enumerate(globals()[f"{sys.argv[1]}_seeds"]()):
         Path(sys.argv[2], f"seed-{index}").write_bytes(seed)

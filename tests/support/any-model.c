@@ -24,7 +24,8 @@ static int make_inputs(const struct xnnd_model_info *info, struct xnnd_tensor *i
 	for (uint32_t i = 0; !rc && i < info->n_inputs; i++) {
 		inputs[i].dtype = info->inputs[i].dtype;
 		for (; inputs[i].shape.rank < info->inputs[i].shape.rank; inputs[i].shape.rank++)
-			inputs[i].shape.dims[inputs[i].shape.rank] = llabs(info->inputs[i].shape.dims[inputs[i].shape.rank]);
+			inputs[i].shape.dims[inputs[i].shape.rank] =
+				llabs(info->inputs[i].shape.dims[inputs[i].shape.rank]);
 		rc = fill_with_zeros(&inputs[i], err);
 	}
 	return rc;

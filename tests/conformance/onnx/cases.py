@@ -19,7 +19,9 @@ def seeded_value(port: onnx.ValueInfoProto, random: np.random.Generator) -> Any:
     dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
     shape = [dim.dim_value for dim in port.type.tensor_type.shape.dim]
     if dtype.kind == "f":
-        return np.asarray(random.uniform(0.02, 0.04, shape) if re.fullmatch(r"s\d?", port.name) else random.normal(size=shape), dtype)
+        return np.asarray(
+            random.uniform(0.02, 0.04, shape) if re.fullmatch(r"s\d?", port.name) else random.normal(size=shape), dtype
+        )
     # ONNX Runtime's sums saturate on some processors with the whole range of int8.
     low, high = {"uint8": (0, 256), "int8": (-63, 64)}.get(dtype.name, (0, 4))
     return np.asarray(random.integers(low, high, shape), dtype)

@@ -84,7 +84,11 @@ def quantised_layer(d: Draft, x: Tensor) -> Tensor:
     elif form == 6:
         other = d.input(d.numbers.integers(0, 256, [n if d.chance(0.8) else 1 for n in x.shape]).astype(dtype))
         other = d.add("DequantizeLinear", other, *quantisation(d, dtype, 0.02))
-        y = d.add("Concat", real, other, axis=0) if d.chance(0.2) else d.add(d.random.choice(["Add", "Mul", "Sub"]), real, other)
+        y = (
+            d.add("Concat", real, other, axis=0)
+            if d.chance(0.2)
+            else d.add(d.random.choice(["Add", "Mul", "Sub"]), real, other)
+        )
     else:
         choices = (layers.pool, layers.activation, layers.pad, layers.resize, layers.reduce, layers.normalise)
         y = grow(d, real, dict.fromkeys((*choices, layers.transpose), 1))

@@ -36,7 +36,9 @@ def fresh(d: Draft, shape: Any, scale: float = 1) -> Tensor:
 
 def partner(d: Draft, x: Tensor) -> Tensor:
     """Something that broadcasts with x: an earlier result if one does, or new data."""
-    earlier = [y for y in d.made if all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))]
+    earlier = [
+        y for y in d.made if all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
+    ]
     if earlier and d.chance():
         return d.random.choice(earlier)
     if x.rank > 2 and d.chance(0.3):
@@ -241,7 +243,9 @@ def convolution(d: Draft, x: Tensor, channels: Any = CHANNELS) -> Tensor:
 
 def deconvolution(d: Draft, x: Tensor) -> Tensor:
     attributes, shape = convolution_shape(d, x)
-    weights = d.constant(d.noise((x.shape[1], shape[0] // attributes["group"], *shape[2:]), math.prod(shape[1:]) ** -0.5))
+    weights = d.constant(
+        d.noise((x.shape[1], shape[0] // attributes["group"], *shape[2:]), math.prod(shape[1:]) ** -0.5)
+    )
     if "pads" in attributes:
         attributes["output_padding"] = [d.random.randrange(stride) for stride in attributes["strides"]]
     return d.add("ConvTranspose", x, weights, d.constant(d.noise(shape[:1])) if d.chance() else None, **attributes)
@@ -263,7 +267,12 @@ def resize(d: Draft, x: Tensor) -> Tensor:
     mode = d.random.choice(["nearest", "linear"])
     scales = d.constant([1, 1, *(d.random.choice([1, 2, 2, 4, 0.5]) for _ in range(2))], np.float32)
     if d.opset < 11:
-        return d.add("Upsample" if d.opset < 10 else "Resize", x, d.constant([1, 1, 2, 3] if d.opset < 10 else [1, 1, 2, 0.5], np.float32), mode=mode)
+        return d.add(
+            "Upsample" if d.opset < 10 else "Resize",
+            x,
+            d.constant([1, 1, 2, 3] if d.opset < 10 else [1, 1, 2, 0.5], np.float32),
+            mode=mode,
+        )
     grids = ["half_pixel", "asymmetric", "pytorch_half_pixel"] + ["align_corners"] * (mode == "linear")
     attributes = {"mode": mode, "coordinate_transformation_mode": d.random.choice(grids)}
     if mode == "nearest":
@@ -334,7 +343,9 @@ def recurrent(d: Draft, x: Tensor) -> Tensor:
     name, gates = d.random.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
     direction, units = d.random.choice(["forward", "reverse", "bidirectional"]), d.random.choice(CHANNELS[:9])
     n, batch = 1 + (direction == "bidirectional"), x.shape[1]
-    inputs: list[Tensor | None] = [d.constant(d.noise((n, gates * units, size), 0.5 * size**-0.5)) for size in (x.shape[2], units)]
+    inputs: list[Tensor | None] = [
+        d.constant(d.noise((n, gates * units, size), 0.5 * size**-0.5)) for size in (x.shape[2], units)
+    ]
     inputs.append(d.constant(d.noise((n, 2 * gates * units), 0.3)) if d.chance(0.7) else None)
     inputs.append(d.input(d.numbers.integers(1, x.shape[0] + 1, batch, np.int32)) if d.chance(0.2) else None)
     inputs += [fresh(d, (n, batch, units), 0.5) if d.chance() else None for _ in range(1 + (name == "LSTM"))]

@@ -11,8 +11,6 @@ import numpy as np
 from serving import Feeds, Refused, Server, disagreement, reference, serve
 
 TOLERANCE = 2e-4
-# Dynamic quantisation rounds each layer's input, so a tiny difference grows: see least_similarity().
-QUANTISED_SIMILARITY = 0.99
 SENTENCES = ((1, 1), (1, 8), (1, 128), (2, 33), (5, 17), (8, 64))
 
 
@@ -55,35 +53,54 @@ def sentences(batch: int, length: int) -> Feeds:
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
-def least_similarity(got: Any, want: Any) -> float:
-    """The lowest cosine between a token's two embeddings."""
-    return float(((got * want).sum(-1) / np.linalg.norm(got, axis=-1) / np.linalg.norm(want, axis=-1)).min())
+def report(path: Path, feeds: Feeds, passed: bool, detail: str) -> bool:
+    shape = list(next(iter(feeds.values())).shape)
+    print(f"{path.name} {shape}: {'agrees' if passed else 'DIFFERS'}: {detail}", flush=True)
+    return passed
 
 
-def check(server: Server, path: Path, requests: list[Feeds], is_quantised: bool = False) -> bool:
+def check(server: Server, path: Path, requests: list[Feeds]) -> bool:
     session, passed = reference(path), True
     server.load(path)
     for feeds in requests:
         got, want = server.infer(feeds), session.run(None, feeds)
-        fault = disagreement(got, want, np.inf if is_quantised else TOLERANCE)
-        if not fault and is_quantised and not least_similarity(got[0], want[0]) >= QUANTISED_SIMILARITY:
-            fault = f"a cosine of {least_similarity(got[0], want[0]):.5f}"
-        if not fault:
-            error = np.abs(got[0] - want[0]).max() / np.abs(want[0]).max()
-            verdict = f"agrees: error {error:.1e} of the largest value, cosine {least_similarity(got[0], want[0]):.5f}"
-        print(f"{path.name} {list(next(iter(feeds.values())).shape)}: {fault or verdict}", flush=True)
-        passed &= not fault
+        fault = disagreement(got, want, TOLERANCE)
+        detail = fault or f"within {np.abs(got[0] - want[0]).max() / np.abs(want[0]).max():.1e} of the largest value"
+        passed &= report(path, feeds, not fault, detail)
     return passed
 
 
-def check_all(server: Server, folder: Path) -> bool:
-    passed = True
-    for name in ("model", "model_quantized"):
-        if not (path := folder / f"minilm-{name}.onnx").exists():
-            from huggingface_hub import hf_hub_download
+def distance(a: Any, b: Any) -> float:
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
 
-            shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
-        passed &= check(server, path, [sentences(*size) for size in SENTENCES], name != "model")
+
+def check_quantised(server: Server, path: Path, original: Path, requests: list[Feeds]) -> bool:
+    """Each layer rounds its input, so a difference in the last bit can flip a step, and later layers spread that.
+
+    ONNX Runtime differs from itself in this way. The bound is therefore what quantising the model costs there.
+    """
+    sessions, passed = [reference(path), reference(path, optimised=True), reference(original)], True
+    server.load(path)
+    for feeds in requests:
+        (got,), (want, again, exact) = server.infer(feeds), (session.run(None, feeds)[0] for session in sessions)
+        apart, cost = distance(got, want), distance(want, exact)
+        detail = f"{apart:.1e} apart; ONNX Runtime is {distance(again, want):.1e} from itself and {cost:.1e} from float"
+        passed &= report(path, feeds, got.shape == want.shape and apart <= cost, detail)
+    return passed
+
+
+def minilm(folder: Path, name: str) -> Path:
+    if not (path := folder / f"minilm-{name}.onnx").exists():
+        from huggingface_hub import hf_hub_download
+
+        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
+    return path
+
+
+def check_all(server: Server, folder: Path) -> bool:
+    requests = [sentences(*size) for size in SENTENCES]
+    passed = check(server, minilm(folder, "model"), requests)
+    passed &= check_quantised(server, minilm(folder, "model_quantized"), minilm(folder, "model"), requests)
     for make, batches in ((resnet18, (1, 3)), (vit_tiny, (1, 2)), (whisper_encoder, (1,))):
         for exporter in ("script", "dynamo"):
             if not (path := folder / f"{make.__name__}-{exporter}.onnx").exists():

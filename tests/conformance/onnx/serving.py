@@ -68,12 +68,13 @@ def serve(optimised: bool = True) -> Iterator[Server]:
         yield Server(daemon)
 
 
-def reference(model: bytes | Path) -> Any:
-    """An ONNX Runtime session that runs each node as it is written."""
+def reference(model: bytes | Path, optimised: bool = False) -> Any:
+    """An ONNX Runtime session, which by default runs each node as it is written."""
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
