@@ -1,8 +1,8 @@
 # Only the script beside this file builds these, with clang.
 EXTRA_PROGRAMS = \
 	%D%/fuzz-files \
-	%D%/fuzz-ring \
 	%D%/fuzz-model \
+	%D%/fuzz-ring \
 	%D%/fuzz-wire \
 	$(NULL)
 
