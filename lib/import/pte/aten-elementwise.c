@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lib/import/pte/aten.h"
+#include "lib/import/pte/idioms.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 
@@ -197,7 +198,7 @@ static uint32_t where(const struct xnnd_aten *c)
 {
 	uint32_t condition = xnnd_aten_operand(c, 0, XNND_BOOL), x = xnnd_aten_operand(c, 1, c->results->dtype);
 
-	return xnnd_build_select(c->b, condition, x, xnnd_aten_operand(c, 2, c->results->dtype));
+	return xnnd_pte_build_where(c->b, condition, x, xnnd_aten_operand(c, 2, c->results->dtype));
 }
 
 static uint32_t masked_fill(const struct xnnd_aten *c)
@@ -217,6 +218,10 @@ static uint32_t size(const struct xnnd_aten *c)
 }
 
 const struct xnnd_aten_op xnnd_aten_elementwise[] = {
+	{ "aten::__lshift__.Scalar_out", "Tx", bitwise, XNND_SHIFT_LEFT },
+	{ "aten::__lshift__.Tensor_out", "TT", bitwise, XNND_SHIFT_LEFT },
+	{ "aten::__rshift__.Scalar_out", "Tx", bitwise, XNND_SHIFT_RIGHT },
+	{ "aten::__rshift__.Tensor_out", "TT", bitwise, XNND_SHIFT_RIGHT },
 	{ "aten::_local_scalar_dense", "T", convert, 0 },
 	{ "aten::abs.out", "T", unary, XNND_ABS },
 	{ "aten::acos.out", "T", unary, XNND_ACOS },

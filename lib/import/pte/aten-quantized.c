@@ -10,16 +10,16 @@
 #include "lib/ops/reduce.h"
 #include "lib/ops/unpack.h"
 
-/* The scale, the zero point and the range are the arguments from @first on, with an axis before the range if @axis. */
-static uint32_t convert(const struct xnnd_aten *c, uint32_t x, uint32_t first, bool has_axis)
+/* Either way. The arguments are x, the scale, the zero point, perhaps an axis, and the range. */
+static uint32_t convert(const struct xnnd_aten *c, uint32_t x, bool has_axis)
 {
 	bool quantizes = xnnd_dtype_is_float(xnnd_build_dtype(c->b, x));
 	struct xnnd_quant_params params = {
 		.dtype = quantizes ? c->results->dtype : xnnd_build_dtype(c->b, x),
-		.axis = has_axis ? xnnd_aten_axis(c, first + 2, x) : 0,
+		.axis = has_axis ? xnnd_aten_axis(c, 3, x) : 0,
 	};
-	uint32_t scale = xnnd_aten_operand(c, first, XNND_F32), zero = xnnd_aten_operand(c, first + 1, params.dtype);
-	int64_t min = xnnd_aten_int(c, first + 2 + has_axis, 0), max = xnnd_aten_int(c, first + 3 + has_axis, 0);
+	uint32_t scale = xnnd_aten_operand(c, 1, XNND_F32), zero = xnnd_aten_operand(c, 2, params.dtype);
+	int64_t min = xnnd_aten_int(c, 3 + has_axis, 0), max = xnnd_aten_int(c, 4 + has_axis, 0);
 	int64_t whole[2];
 
 	if (!quantizes)
@@ -33,28 +33,21 @@ static uint32_t convert(const struct xnnd_aten *c, uint32_t x, uint32_t first, b
 
 static uint32_t per_tensor(const struct xnnd_aten *c)
 {
-	return convert(c, xnnd_aten_tensor(c, 0), 1, false);
+	return convert(c, xnnd_aten_tensor(c, 0), false);
 }
 
 static uint32_t per_channel(const struct xnnd_aten *c)
 {
-	return convert(c, xnnd_aten_tensor(c, 0), 1, true);
+	return convert(c, xnnd_aten_tensor(c, 0), true);
 }
 
 static uint32_t per_token(const struct xnnd_aten *c)
 {
 	uint32_t x = xnnd_aten_tensor(c, 0);
 	int64_t n_tokens = (int64_t)xnnd_build_count(c->b, xnnd_aten_tensor(c, 1));
-	uint32_t y = convert(c, xnnd_build_reshape(c->b, x, &XNND_SHAPE(n_tokens, XNND_DIM_OPEN)), 1, false);
+	uint32_t y = convert(c, xnnd_build_reshape(c->b, x, &XNND_SHAPE(n_tokens, XNND_DIM_OPEN)), false);
 
 	return xnnd_build_reshape(c->b, y, xnnd_build_shape(c->b, x));
-}
-
-static uint32_t add(const struct xnnd_aten *c)
-{
-	uint32_t x = convert(c, xnnd_aten_tensor(c, 0), 1, false), y = convert(c, xnnd_aten_tensor(c, 5), 6, false);
-
-	return convert(c, xnnd_build_binary(c->b, XNND_ADD, x, y), 10, false);
 }
 
 /* The scale and zero point that span the values and zero: of the whole tensor, or with the variant of each token. */
@@ -111,7 +104,6 @@ static uint32_t embedding(const struct xnnd_aten *c)
 }
 
 const struct xnnd_aten_op xnnd_aten_quantized[] = {
-	{ "quantized_decomposed::add.out", "TxxnnTxxnnxxnn", add, 0 },
 	{ "quantized_decomposed::choose_qparams.Tensor_out", "Tnnn_", choose_parameters, false },
 	{ "quantized_decomposed::choose_qparams_per_token_asymmetric.out", "T_", choose_parameters, true },
 	{ "quantized_decomposed::dequantize_per_channel.out", "TTtnnn__", per_channel, 0 },
