@@ -6,6 +6,7 @@ endif
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
+dist_doc_DATA += %D%/executorch.md
 dist_doc_DATA += %D%/json.md
 dist_doc_DATA += %D%/limits.md
 dist_doc_DATA += %D%/onnx.md

@@ -17,6 +17,7 @@ c_suites = \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
 	tests/test-proto \
+	tests/test-pte \
 	tests/test-qconv \
 	tests/test-quantize \
 	tests/test-ring \
@@ -34,6 +35,7 @@ python_suites = \
 	tests/test_input_files.py \
 	tests/test_onnx_files.py \
 	tests/test_pictures.py \
+	tests/test_pte.py \
 	tests/test_python.py \
 	tests/test_stream_files.py \
 	tests/test_streams.py \
@@ -81,6 +83,7 @@ EXTRA_DIST += \
 	tests/support/examples.py \
 	tests/support/onnx_writer.py \
 	tests/support/probe.py \
+	tests/support/pte_cases.py \
 	tests/support/stream_models.py \
 	tests/support/stream_wire.py \
 	tests/support/traffic.py \
@@ -94,6 +97,7 @@ EXTRA_DIST += \
 	$(NULL)
 
 include tests/conformance/onnx/Makefile.inc
+include tests/conformance/pte/Makefile.inc
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
 

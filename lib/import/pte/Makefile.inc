@@ -1,10 +1,12 @@
 lib_libcore_la_SOURCES += \
+	%D%/aten-complex.c \
 	%D%/aten-elementwise.c \
 	%D%/aten-index.c \
 	%D%/aten-layers.c \
 	%D%/aten-movement.c \
 	%D%/aten-quantized.c \
 	%D%/aten-reduce.c \
+	%D%/aten-symbols.c \
 	%D%/aten-windows.c \
 	%D%/aten.c \
 	%D%/aten.h \

@@ -1,4 +1,4 @@
-/* aten-elementwise.c: operators on single elements, and on symbolic sizes, which are scalars by now. */
+/* aten-elementwise.c: operators on single elements. */
 #include <math.h>
 
 #include "lib/import/pte/aten.h"
@@ -25,13 +25,6 @@ static uint32_t times(struct xnnd_builder *b, uint32_t x, double factor)
 static uint32_t unary(const struct xnnd_aten *c)
 {
 	return xnnd_build_unary(c->b, c->variant, operand(c, 0));
-}
-
-static uint32_t unary_in_own_type(const struct xnnd_aten *c)
-{
-	uint32_t x = xnnd_aten_tensor(c, 0);
-
-	return xnnd_build_unary(c->b, c->variant, x ? x : xnnd_aten_operand(c, 0, XNND_F64));
 }
 
 static uint32_t classify(const struct xnnd_aten *c)
@@ -208,21 +201,11 @@ static uint32_t masked_fill(const struct xnnd_aten *c)
 	return xnnd_build_select(c->b, mask, xnnd_aten_operand(c, 2, c->results->dtype), xnnd_aten_tensor(c, 0));
 }
 
-static uint32_t size(const struct xnnd_aten *c)
-{
-	uint32_t x = xnnd_aten_tensor(c, 0);
-	const struct xnnd_shape *shape = xnnd_build_shape(c->b, x);
-	int64_t n = xnnd_aten_has(c, 1) ? shape->dims[xnnd_aten_axis(c, 1, x)] : (int64_t)xnnd_shape_count(shape);
-
-	return xnnd_build_scalar(c->b, XNND_I64, (double)n);
-}
-
 const struct xnnd_aten_op xnnd_aten_elementwise[] = {
 	{ "aten::__lshift__.Scalar_out", "Tx", bitwise, XNND_SHIFT_LEFT },
 	{ "aten::__lshift__.Tensor_out", "TT", bitwise, XNND_SHIFT_LEFT },
 	{ "aten::__rshift__.Scalar_out", "Tx", bitwise, XNND_SHIFT_RIGHT },
 	{ "aten::__rshift__.Tensor_out", "TT", bitwise, XNND_SHIFT_RIGHT },
-	{ "aten::_local_scalar_dense", "T", convert, 0 },
 	{ "aten::abs.out", "T", unary, XNND_ABS },
 	{ "aten::acos.out", "T", unary, XNND_ACOS },
 	{ "aten::acosh.out", "T", unary, XNND_ACOSH },
@@ -314,34 +297,9 @@ const struct xnnd_aten_op xnnd_aten_elementwise[] = {
 	{ "aten::sqrt.out", "T", unary, XNND_SQRT },
 	{ "aten::sub.Scalar_out", "Txn", binary, XNND_SUB },
 	{ "aten::sub.out", "Txn", binary, XNND_SUB },
-	{ "aten::sym_numel", "S", size, 0 },
-	{ "aten::sym_size.int", "Sn", size, 0 },
 	{ "aten::tan.out", "T", unary, XNND_TAN },
 	{ "aten::tanh.out", "T", unary, XNND_TANH },
 	{ "aten::trunc.out", "T", unary, XNND_TRUNC },
 	{ "aten::where.self_out", "TTT", where, 0 },
-	{ "executorch_prim::add.Scalar", "xx", binary, XNND_ADD },
-	{ "executorch_prim::ceil.Scalar", "x", unary_in_own_type, XNND_CEIL },
-	{ "executorch_prim::eq.Scalar", "xx", compare, XNND_EQUAL },
-	{ "executorch_prim::floordiv.Scalar", "xx", binary, XNND_FLOOR_DIV },
-	{ "executorch_prim::floordiv.int", "xx", binary, XNND_FLOOR_DIV },
-	{ "executorch_prim::ge.Scalar", "xx", compare, XNND_GREATER_EQUAL },
-	{ "executorch_prim::gt.Scalar", "xx", compare, XNND_GREATER },
-	{ "executorch_prim::le.Scalar", "xx", compare, XNND_LESS_EQUAL },
-	{ "executorch_prim::lt.Scalar", "xx", compare, XNND_LESS },
-	{ "executorch_prim::mod.Scalar", "xx", binary, XNND_MOD },
-	{ "executorch_prim::mod.int", "xx", binary, XNND_MOD },
-	{ "executorch_prim::mul.Scalar", "xx", binary, XNND_MUL },
-	{ "executorch_prim::neg.Scalar", "x", unary, XNND_NEG },
-	{ "executorch_prim::round.Scalar", "x", unary_in_own_type, XNND_ROUND },
-	{ "executorch_prim::sub.Scalar", "xx", binary, XNND_SUB },
-	{ "executorch_prim::sym_float.Scalar", "x", convert, 0 },
-	{ "executorch_prim::sym_int.Scalar", "x", convert, 0 },
-	{ "executorch_prim::sym_ite.Scalar", "xxx", where, 0 },
-	{ "executorch_prim::sym_max.Scalar", "xx", binary, XNND_MAXIMUM },
-	{ "executorch_prim::sym_min.Scalar", "xx", binary, XNND_MINIMUM },
-	{ "executorch_prim::sym_not.Scalar", "x", invert, 0 },
-	{ "executorch_prim::truediv.Scalar", "xx", divide, 0 },
-	{ "executorch_prim::trunc.Scalar", "x", unary_in_own_type, XNND_TRUNC },
 	{ 0 },
 };

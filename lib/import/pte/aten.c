@@ -3,9 +3,28 @@
 #include "lib/ops/elementwise.h"
 
 const struct xnnd_aten_op *const xnnd_aten_families[] = {
-	xnnd_aten_elementwise, xnnd_aten_index,	 xnnd_aten_layers,  xnnd_aten_movement,
-	xnnd_aten_quantized,   xnnd_aten_reduce, xnnd_aten_windows, NULL,
+	xnnd_aten_elementwise, xnnd_aten_index,	    xnnd_aten_layers,
+	xnnd_aten_movement,    xnnd_aten_quantized, xnnd_aten_reduce,
+	xnnd_aten_symbols,     xnnd_aten_windows,   NULL,
 };
+
+static const struct xnnd_aten_op *find_in(const struct xnnd_aten_op *family, const char *name)
+{
+	while (family->name && strcmp(family->name, name) != 0)
+		family++;
+	return family->name ? family : NULL;
+}
+
+const struct xnnd_aten_op *xnnd_aten_find(const char *name, bool on_complex)
+{
+	const struct xnnd_aten_op *op = NULL;
+
+	if (on_complex)
+		return find_in(xnnd_aten_complex, name);
+	for (size_t i = 0; !op && xnnd_aten_families[i]; i++)
+		op = find_in(xnnd_aten_families[i], name);
+	return op;
+}
 
 const struct xnnd_aten_arg *xnnd_aten_arg(const struct xnnd_aten *c, uint32_t index)
 {

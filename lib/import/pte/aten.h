@@ -29,9 +29,10 @@ struct xnnd_aten_arg {
 /* A call being expanded. */
 struct xnnd_aten {
 	struct xnnd_builder *b;
+	const char *name;
 	int variant;
 	const struct xnnd_aten_arg *args;
-	uint32_t n_args;
+	uint32_t n_args, n_in;
 	const uint32_t *in;
 	const struct xnnd_pte_type *results; /* at least one */
 	uint32_t *out, n_out;
@@ -55,8 +56,13 @@ struct xnnd_aten_op {
 
 /* Each family ends with a zeroed entry, and their list with NULL. */
 extern const struct xnnd_aten_op xnnd_aten_elementwise[], xnnd_aten_index[], xnnd_aten_layers[], xnnd_aten_movement[],
-	xnnd_aten_quantized[], xnnd_aten_reduce[], xnnd_aten_windows[];
+	xnnd_aten_quantized[], xnnd_aten_reduce[], xnnd_aten_symbols[], xnnd_aten_windows[];
 extern const struct xnnd_aten_op *const xnnd_aten_families[];
+/* For calls that have a complex argument or result. */
+extern const struct xnnd_aten_op xnnd_aten_complex[];
+
+/* NULL if there is no such operator. */
+const struct xnnd_aten_op *xnnd_aten_find(const char *name, bool on_complex);
 
 /* Arguments past the signature are None. */
 const struct xnnd_aten_arg *xnnd_aten_arg(const struct xnnd_aten *c, uint32_t index);

@@ -29,7 +29,8 @@ static uint32_t negated(struct xnnd_builder *b, uint32_t value)
 {
 	const struct xnnd_node *node = xnnd_build_producer(b, value, &xnnd_op_unary);
 
-	return node && ((const struct xnnd_unary_params *)node->params)->fn == XNND_NOT ? node->inputs[0] : XNND_NO_VALUE;
+	return node && ((const struct xnnd_unary_params *)node->params)->fn == XNND_NOT ? node->inputs[0]
+											: XNND_NO_VALUE;
 }
 
 static bool is_all(struct xnnd_builder *b, uint32_t value, double wanted)
@@ -46,16 +47,6 @@ static uint32_t compared(struct xnnd_builder *b, uint32_t condition, enum xnnd_b
 	const uint32_t *sides = binary_operands(b, condition, fn);
 
 	return is_all(b, sides[1], right) ? sides[0] : XNND_NO_VALUE;
-}
-
-/* x > 0 ? x : slope * x */
-static uint32_t match_prelu(struct xnnd_builder *b, uint32_t condition, uint32_t x, uint32_t y)
-{
-	const uint32_t *factors = binary_operands(b, y, XNND_MUL);
-
-	if (compared(b, condition, XNND_GREATER, 0) != x || (factors[0] != x && factors[1] != x))
-		return XNND_NO_VALUE;
-	return xnnd_build_binary(b, XNND_PRELU, x, factors[factors[0] == x]);
 }
 
 static bool is_product(struct xnnd_builder *b, uint32_t value)
@@ -106,11 +97,7 @@ static uint32_t match_safe_softmax(struct xnnd_builder *b, uint32_t condition, u
 
 uint32_t xnnd_pte_build_where(struct xnnd_builder *b, uint32_t condition, uint32_t x, uint32_t y)
 {
-	uint32_t found = XNND_NO_VALUE;
+	uint32_t found = xnnd_build_dtype(b, x) == XNND_F32 ? match_safe_softmax(b, condition, x, y) : XNND_NO_VALUE;
 
-	if (xnnd_build_dtype(b, x) == XNND_F32)
-		found = match_prelu(b, condition, x, y);
-	if (xnnd_build_dtype(b, x) == XNND_F32 && !found)
-		found = match_safe_softmax(b, condition, x, y);
 	return found ? found : xnnd_build_select(b, condition, x, y);
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "lib/import/pte/aten.h"
 #include "lib/import/pte/kernel-call.h"
 #include "lib/import/pte/payload.h"
 #include "lib/ops/elementwise.h"
@@ -106,7 +107,8 @@ static void import_kernel_call(struct chain *chain, uint32_t at, const struct in
 	if (backend_name(name))
 		refuse_backend(chain->pte, backend_name(name));
 	else
-		xnnd_program_refuse(chain->pte->program, "%s", name);
+		xnnd_program_refuse(chain->pte->program, "%s%s", name,
+				    xnnd_aten_find(name, false) ? " with these arguments" : "");
 	xnnd_pte_skip_call(chain->values, args);
 }
 
@@ -207,7 +209,7 @@ static uint32_t import_branches(struct chain *chain, uint32_t at, uint32_t end, 
 
 		if (in[1] && in[1] != in[2]) {
 			struct xnnd_pte_type type = xnnd_pte_slot_type(values, &values->slots[i]);
-			uint32_t merged = xnnd_pte_declare(chain->pte, &type);
+			uint32_t merged = xnnd_pte_declare_result(chain->pte, &type);
 			struct xnnd_node node = { &op_merge, NULL, in, &merged, 3, 1, .label = chain->pte->label };
 
 			xnnd_graph_add_node(chain->pte->program->graph, &node);

@@ -22,10 +22,12 @@ static void expand(struct xnnd_builder *b, const struct xnnd_node *node, const u
 	const struct params *params = node->params;
 	const struct xnnd_aten call = {
 		.b = b,
+		.name = params->op->name,
 		.variant = params->op->variant,
 		.args = params->args,
 		.n_args = (uint32_t)strlen(params->op->signature),
 		.in = in,
+		.n_in = node->n_inputs,
 		.results = params->results,
 		.out = out,
 		.n_out = node->n_outputs,
@@ -45,15 +47,6 @@ static const struct xnnd_op op_kernel_call = {
 	.n_outputs = XNND_VARIADIC,
 	.expand = expand,
 };
-
-static const struct xnnd_aten_op *find_op(const char *name)
-{
-	for (const struct xnnd_aten_op *const *family = xnnd_aten_families; *family; family++)
-		for (const struct xnnd_aten_op *op = *family; op->name; op++)
-			if (strcmp(op->name, name) == 0)
-				return op;
-	return NULL;
-}
 
 static bool is_list(enum xnnd_pte_kind kind)
 {
@@ -210,7 +203,7 @@ static void add_node(struct call *call, struct xnnd_fb_vector list, struct xnnd_
 		if (returned->kind == PTE_TENSOR_LIST)
 			slot = xnnd_pte_slot(call->values, xnnd_fb_i32_at(items_of(returned), k));
 		results[k] = xnnd_pte_slot_type(call->values, slot);
-		out[k] = xnnd_pte_declare(pte, &results[k]);
+		out[k] = xnnd_pte_declare_result(pte, &results[k]);
 		xnnd_pte_write(slot, out[k]);
 	}
 	if (call->op->signature[0] == 'W')
@@ -220,9 +213,20 @@ static void add_node(struct call *call, struct xnnd_fb_vector list, struct xnnd_
 						 call->uses, pte->label, 0 });
 }
 
+static bool has_complex_args(struct xnnd_pte_values *values, struct xnnd_fb_vector args)
+{
+	for (uint32_t i = 0; i < args.n && xnnd_pte_spend(values->pte, 1); i++) {
+		const struct xnnd_pte_slot *slot = xnnd_pte_slot(values, xnnd_fb_i32_at(args, i));
+
+		if (slot->kind == PTE_TENSOR && xnnd_pte_slot_type(values, slot).is_complex)
+			return true;
+	}
+	return false;
+}
+
 bool xnnd_pte_import_kernel_call(struct xnnd_pte_values *values, const char *name, struct xnnd_fb_vector args)
 {
-	struct call call = { .pte = values->pte, .values = values, .op = find_op(name) };
+	struct call call = { values->pte, values, .op = xnnd_aten_find(name, has_complex_args(values, args)) };
 
 	if (!call.op || !args.n)
 		return false;

@@ -165,6 +165,9 @@ static void list_operators(void (*visit)(const char *name, void *context), void 
 	for (const struct xnnd_aten_op *const *family = xnnd_aten_families; *family; family++)
 		for (const struct xnnd_aten_op *op = *family; op->name; op++)
 			visit(op->name, context);
+	for (const struct xnnd_aten_op *op = xnnd_aten_complex; op->name; op++)
+		if (!xnnd_aten_find(op->name, false))
+			visit(op->name, context);
 	for (unsigned number = 1; xnnd_xnn_kind(number); number++)
 		visit(xnnd_xnn_kind(number)->name, context);
 }

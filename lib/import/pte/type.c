@@ -3,19 +3,22 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 
+#define COMPLEX64 9
+
+/* By the schema's ScalarType. */
 static const struct {
 	enum xnnd_dtype dtype;
 	const char *name; /* of one that is not supported */
 } scalar_types[] = {
-	[0] = { XNND_U8, NULL },     [1] = { XNND_I8, NULL },	    [2] = { XNND_I16, NULL },
-	[3] = { XNND_I32, NULL },    [4] = { XNND_I64, NULL },	    [5] = { XNND_F16, NULL },
-	[6] = { XNND_F32, NULL },    [7] = { XNND_F64, NULL },	    [8] = { .name = "complex" },
-	[9] = { .name = "complex" }, [10] = { .name = "complex" },  [11] = { XNND_BOOL, NULL },
-	[12] = { .name = "qint8" },  [13] = { .name = "quint8" },   [14] = { .name = "qint32" },
-	[15] = { XNND_BF16, NULL },  [16] = { .name = "quint4x2" }, [17] = { .name = "quint2x4" },
-	[22] = { .name = "bits16" }, [23] = { .name = "float8" },   [24] = { .name = "float8" },
-	[25] = { .name = "float8" }, [26] = { .name = "float8" },   [27] = { XNND_U16, NULL },
-	[28] = { XNND_U32, NULL },   [29] = { XNND_U64, NULL },
+	[0] = { XNND_U8, NULL },	  [1] = { XNND_I8, NULL },	   [2] = { XNND_I16, NULL },
+	[3] = { XNND_I32, NULL },	  [4] = { XNND_I64, NULL },	   [5] = { XNND_F16, NULL },
+	[6] = { XNND_F32, NULL },	  [7] = { XNND_F64, NULL },	   [8] = { .name = "complex32" },
+	[COMPLEX64] = { XNND_F32, NULL }, [10] = { .name = "complex128" }, [11] = { XNND_BOOL, NULL },
+	[12] = { .name = "qint8" },	  [13] = { .name = "quint8" },	   [14] = { .name = "qint32" },
+	[15] = { XNND_BF16, NULL },	  [16] = { .name = "quint4x2" },   [17] = { .name = "quint2x4" },
+	[22] = { .name = "bits16" },	  [23] = { .name = "float8" },	   [24] = { .name = "float8" },
+	[25] = { .name = "float8" },	  [26] = { .name = "float8" },	   [27] = { XNND_U16, NULL },
+	[28] = { XNND_U32, NULL },	  [29] = { XNND_U64, NULL },
 };
 
 static bool read_shape(struct xnnd_pte *pte, struct xnnd_fb_table tensor, struct xnnd_pte_type *type)
@@ -24,7 +27,7 @@ static bool read_shape(struct xnnd_pte *pte, struct xnnd_fb_table tensor, struct
 	struct xnnd_fb_vector order = xnnd_fb_vector(tensor, PTE_TENSOR_DIM_ORDER, 1);
 	unsigned seen = 0;
 
-	if (sizes.n > XNND_MAX_RANK) {
+	if (sizes.n + type->is_complex > XNND_MAX_RANK) {
 		xnnd_program_refuse(pte->program, "tensors with more than %d dimensions", XNND_MAX_RANK);
 		return false;
 	}
@@ -34,6 +37,10 @@ static bool read_shape(struct xnnd_pte *pte, struct xnnd_fb_table tensor, struct
 		type->order[i] = order.n ? xnnd_fb_u8_at(order, i) : (uint8_t)i;
 		if (type->shape.dims[i] >= 0 && type->order[i] < sizes.n)
 			seen |= 1u << type->order[i];
+	}
+	if (type->is_complex) {
+		type->order[type->shape.rank] = (uint8_t)type->shape.rank;
+		type->shape.dims[type->shape.rank++] = 2;
 	}
 	if (seen == (1u << sizes.n) - 1 && (type->dynamism != PTE_STATIC || xnnd_shape_is_valid(&type->shape)))
 		return true;
@@ -48,6 +55,7 @@ struct xnnd_pte_type xnnd_pte_type_of(struct xnnd_pte *pte, struct xnnd_fb_table
 	struct xnnd_pte_type type = {
 		.dtype = is_listed ? scalar_types[code].dtype : XNND_DTYPE_NONE,
 		.dynamism = XNND_MIN(dynamism, PTE_UNBOUNDED),
+		.is_complex = code == COMPLEX64,
 	};
 
 	if (is_listed && scalar_types[code].name)
@@ -71,7 +79,7 @@ static uint32_t label_value(struct xnnd_pte *pte, uint32_t id, const struct xnnd
 
 	value->dtype = type->dtype;
 	value->shape = type->shape;
-	for (int i = 0; i < type->shape.rank; i++)
+	for (int i = 0; i < type->shape.rank - type->is_complex; i++)
 		if (type->dynamism == PTE_UNBOUNDED || (type->dynamism == PTE_BOUNDED && type->shape.dims[i] > 1))
 			value->shape.dims[i] = XNND_DIM_OPEN;
 	return id;
@@ -80,6 +88,11 @@ static uint32_t label_value(struct xnnd_pte *pte, uint32_t id, const struct xnnd
 uint32_t xnnd_pte_declare(struct xnnd_pte *pte, const struct xnnd_pte_type *type)
 {
 	return label_value(pte, xnnd_graph_add_value(pte->program->graph, type->dtype, NULL), type);
+}
+
+uint32_t xnnd_pte_declare_result(struct xnnd_pte *pte, const struct xnnd_pte_type *type)
+{
+	return xnnd_pte_declare(pte, type->is_number ? &(struct xnnd_pte_type){ 0 } : type);
 }
 
 struct xnnd_shape xnnd_pte_memory_shape(const struct xnnd_pte_type *type)
@@ -107,7 +120,7 @@ uint32_t xnnd_pte_conform(struct xnnd_builder *b, uint32_t value, const struct x
 		value = xnnd_build_reshape(b, value, &type->shape);
 	else if (type->dynamism ? shape->rank != type->shape.rank : !xnnd_shape_equal(shape, &type->shape))
 		return fail_shape(b, value, type);
-	return xnnd_build_cast(b, value, type->dtype);
+	return type->is_number ? value : xnnd_build_cast(b, value, type->dtype);
 }
 
 static uint32_t reorder(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type, bool to_memory)

@@ -30,12 +30,16 @@ struct xnnd_pte_type {
 	enum xnnd_pte_dynamism dynamism;
 	struct xnnd_shape shape;      /* logical; the bounds if it is dynamic */
 	uint8_t order[XNND_MAX_RANK]; /* the axes as they lie in memory, outermost first */
+	bool is_number;		      /* not a tensor; if an instruction makes it, that decides its type */
+	bool is_complex;	      /* then it is floats, and the shape and order end in an axis of 2 */
 };
 
 /* What is unsupported or corrupt is reported, and reads as a float32 scalar. */
 struct xnnd_pte_type xnnd_pte_type_of(struct xnnd_pte *pte, struct xnnd_fb_table tensor);
 /* A new value of the graph, with open dimensions where @type is dynamic. */
 uint32_t xnnd_pte_declare(struct xnnd_pte *pte, const struct xnnd_pte_type *type);
+/* The same for what an instruction makes. */
+uint32_t xnnd_pte_declare_result(struct xnnd_pte *pte, const struct xnnd_pte_type *type);
 struct xnnd_shape xnnd_pte_memory_shape(const struct xnnd_pte_type *type);
 
 /* These add a node. Values of the graph are in logical order; memory order is for delegates and stored data. */

@@ -50,6 +50,22 @@ static bool is_empty(struct xnnd_fb_table tensor)
 	return false;
 }
 
+static bool is_external(const struct xnnd_pte_slot *slot)
+{
+	return xnnd_fb_u8(xnnd_fb_table(slot->table, PTE_TENSOR_EXTRA), EXTRA_IS_EXTERNAL, 0) != 0;
+}
+
+static bool is_stored(const struct xnnd_pte_slot *slot)
+{
+	return xnnd_fb_u32(slot->table, PTE_TENSOR_DATA_INDEX, 0) || is_external(slot);
+}
+
+/* With alloc_mutable_buffers off, a buffer has a name instead of an address. */
+static bool is_unplanned_buffer(const struct xnnd_pte_slot *slot)
+{
+	return !is_stored(slot) && xnnd_fb_string(xnnd_fb_table(slot->table, PTE_TENSOR_EXTRA), EXTRA_NAME);
+}
+
 static void find_places(struct xnnd_pte_values *values)
 {
 	struct xnnd_pte_place *places = xnnd_pte_scratch(values->pte, values->n_slots, sizeof(*places));
@@ -58,17 +74,20 @@ static void find_places(struct xnnd_pte_values *values)
 	if (!places)
 		return;
 	for (struct xnnd_pte_slot *slot = values->slots; slot < values->slots + values->n_slots; slot++) {
-		if (slot->kind != PTE_TENSOR)
+		if (slot->kind != PTE_TENSOR || is_empty(slot->table))
 			continue;
 
 		struct xnnd_fb_table address = xnnd_fb_table(slot->table, PTE_TENSOR_ALLOCATION);
 
-		if (address.pos && !is_empty(slot->table))
+		if (address.pos)
 			places[n++] = (struct xnnd_pte_place){
 				.arena = xnnd_fb_u32(address, 0, 0),
 				.offset = xnnd_fb_u32(address, 1, 0) | (uint64_t)xnnd_fb_u32(address, 2, 0) << 32,
 				.first = slot,
 			};
+		else if (is_unplanned_buffer(slot))
+			places[n++] =
+				(struct xnnd_pte_place){ UINT32_MAX, (uint64_t)(slot - values->slots), .first = slot };
 	}
 	qsort(places, n, sizeof(*places), compare_places);
 	for (size_t i = 0, shared = 0; i < n; i++) {
@@ -112,18 +131,8 @@ struct xnnd_pte_type xnnd_pte_slot_type(struct xnnd_pte_values *values, const st
 	if (slot->kind != PTE_NULL && !xnnd_pte_is_number(slot->kind))
 		xnnd_pte_corrupt(values->pte, "a value is neither a tensor nor a number");
 	if (slot->kind == PTE_BOOL)
-		return (struct xnnd_pte_type){ .dtype = XNND_BOOL };
-	return (struct xnnd_pte_type){ .dtype = slot->kind == PTE_DOUBLE ? XNND_F64 : XNND_I64 };
-}
-
-static bool is_external(const struct xnnd_pte_slot *slot)
-{
-	return xnnd_fb_u8(xnnd_fb_table(slot->table, PTE_TENSOR_EXTRA), EXTRA_IS_EXTERNAL, 0) != 0;
-}
-
-static bool is_stored(const struct xnnd_pte_slot *slot)
-{
-	return xnnd_fb_u32(slot->table, PTE_TENSOR_DATA_INDEX, 0) || is_external(slot);
+		return (struct xnnd_pte_type){ .dtype = XNND_BOOL, .is_number = true };
+	return (struct xnnd_pte_type){ .dtype = slot->kind == PTE_DOUBLE ? XNND_F64 : XNND_I64, .is_number = true };
 }
 
 static struct xnnd_bytes stored_bytes(struct xnnd_pte *pte, const struct xnnd_pte_slot *slot, size_t size)

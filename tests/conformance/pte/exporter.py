@@ -10,14 +10,16 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import executorch.kernels.quantized  # noqa: F401 (registers the quantised operators' out variants)
 import numpy as np
 import torch
 from executorch import exir
+from executorch.backends.xnnpack import xnnpack_preprocess
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
@@ -52,10 +54,14 @@ class Case:
     methods: dict[str, "Case"] = field(default_factory=dict)  # beside forward
     getters: dict[str, Any] = field(default_factory=dict)  # methods that return a constant
     preserve: Sequence[Any] = ()  # operators that are not to be decomposed
+    # For an XNNPACK node that no partitioner asks for. The stand-in, which has the module's inputs and outputs, is
+    # exported, and the nodes of its delegate are replaced by node(*ids of its inputs, *ids of its outputs).
+    stand_in: Callable[..., Any] | None = None
+    node: Callable[..., Any] | None = None
 
 
 def trace(case: Case) -> Any:
-    module = copy.deepcopy(case.module).eval()
+    module = Function(case.stand_in) if case.stand_in else copy.deepcopy(case.module).eval()
 
     def export(module: torch.nn.Module) -> Any:
         shapes = (case.dynamic,) if case.dynamic and isinstance(module, Function) else case.dynamic
@@ -74,6 +80,18 @@ def trace(case: Case) -> Any:
         module = export(module).module()
         delegate_external_constants_pass_unlifted(module, lambda _: "weights")
     return export(module)
+
+
+def serializer(case: Case) -> Callable[..., Any]:
+    original = xnnpack_preprocess.serialize_xnnpack_binary
+
+    def serialize(graph: Any, *rest: Any) -> Any:
+        if case.node:
+            ports = sorted(graph.input_ids + graph.output_ids, key=lambda i: graph.xvalues[i].xvalue_union.external_id)
+            graph.xnodes = [replace(graph.xnodes[0], xnode_union=case.node(*ports))]
+        return original(graph, *rest)
+
+    return serialize
 
 
 def lower(case: Case) -> Any:
@@ -112,7 +130,8 @@ def save(folder: Path, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarra
 
 
 def write(case: Case, folder: Path) -> None:
-    program = lower(case)
+    with mock.patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", serializer(case)):
+        program = lower(case)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "model.pte").write_bytes(program.buffer)
     if case.external:

@@ -1,4 +1,4 @@
-"""Tiny programs, one or two for each feature of the format. pack.py turns them into tests/fixtures/pte."""
+"""Tiny programs, one or two for each feature of the format. pack.py turns them into tests/data/pte."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 import models
 import torch
+from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
 from exporter import Case, Function, stir
 from torch import Tensor, nn, randn
 from torch.export import Dim
@@ -106,7 +107,7 @@ def undecomposed() -> Case:
         aten.triu.default: (1,),
         aten.unbind_copy.int: (3,),
         aten.var_mean.correction: ([1, 2],),
-        aten._upsample_bilinear2d_aa.default: ([3, 1], False),
+        aten._upsample_bilinear2d_aa.default: ([3, 3], False),
         aten._upsample_bicubic2d_aa.default: ([2, 3], False),
     }
     others = (aten.stack, aten.linear, aten.t_copy, aten.select_scatter)
@@ -161,6 +162,32 @@ def attention(delegate: bool) -> Case:
 
     mask = torch.tensor([[1, 0, 1], [0, 0, 0], [1, 1, 1]]).bool()
     return Case(Function(function), [(randn(1, 2, 3, 4), mask)], delegate=delegate, eager=True)
+
+
+def attention_node() -> Case:
+    return Case(
+        Function(lambda q, k, v, scale, mask: F.scaled_dot_product_attention(q * scale, k, v, mask, scale=1)),
+        [(*(randn(1, 2, 4, 4) for _ in range(3)), randn(4), randn(4, 4))],
+        eager=True,
+        stand_in=lambda q, k, v, scale, mask: q + k + v + scale + mask,
+        node=lambda *ids: schema.XNNScaledDotProductAttention(*ids, flags=0),
+    )
+
+
+def arg_max_node() -> Case:
+    return Case(
+        Function(lambda x: [part.float() for part in x.max(1, keepdim=True)]),
+        [(randn(1, 4, 3, 2),)],
+        eager=True,
+        stand_in=lambda x: ((row := x[:, :1]).abs(), -row),
+        node=lambda *ids: schema.XNNArgMaxPooling2d(0, 0, 0, 0, 4, 1, *ids, flags=0),
+    )
+
+
+def spectrogram(x: Tensor) -> Any:
+    spectrum = torch.stft(x, 8, 2, window=torch.linspace(0.1, 1, 8), return_complex=True)
+    plane = torch.fft.rfft2(x.view(4, 5), norm="ortho")
+    return spectrum.abs(), torch.view_as_real(spectrum[:, 1:]), torch.fft.irfft2(plane[1:], (3, 5))
 
 
 def sizes(linear: Any, x: Tensor) -> Any:
@@ -254,6 +281,8 @@ FIXTURES: dict[str, Callable[[], Case]] = {
         plain, delegated_elementwise, partial(randn, 2, 5), partial(randn, 5), delegate=True
     ),
     "xnnpack-movement": partial(plain, delegated_movement, box, box, delegate=True),
+    "xnnpack-attention": attention_node,
+    "xnnpack-arg-max": arg_max_node,
     "xnnpack-windows": lambda: Case(windows(), [(randn(1, 2, 6, 5),)]),
     "portable-windows": lambda: Case(windows(), [(randn(1, 2, 6, 5),)], delegate=False, eager=True),
     "portable-arithmetic": partial(plain, portable_arithmetic, partial(randn, 6), lambda: torch.arange(-3, 3)),
@@ -263,6 +292,7 @@ FIXTURES: dict[str, Callable[[], Case]] = {
     "portable-rarities": partial(plain, portable_rarities, partial(randn, 6), lambda: torch.arange(-3, 3)),
     "portable-undecomposed": undecomposed,
     "portable-quantized": quantized_by_hand,
+    "spectrogram": partial(plain, spectrogram, partial(randn, 1, 20)),
     "symbols": symbols,
     "attention-xnnpack": partial(attention, True),
     "attention-portable": partial(attention, False),

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Copies the fixtures that export.py wrote under FOLDER into tests/fixtures/pte: a .pte and a .npz for each."""
+"""Copies the fixtures that export.py wrote under FOLDER into tests/data/pte: a .pte and a .npz for each."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     for summary in sorted(parser.parse_args().folder.glob("fixtures/*/case.json")):
-        case, target = Case.from_folder(summary.parent), TESTS / "fixtures" / "pte" / summary.parent.name
+        case, target = Case.from_folder(summary.parent), TESTS / "data" / "pte" / summary.parent.name
         target.parent.mkdir(parents=True, exist_ok=True)
         for file in summary.parent.glob("*.pt[ed]"):
             shutil.copyfile(file, target.with_suffix(file.suffix))
