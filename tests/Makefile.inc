@@ -11,11 +11,14 @@ c_suites = \
 	tests/test-base \
 	tests/test-client \
 	tests/test-config \
+	tests/test-conv \
+	tests/test-incremental \
 	tests/test-onnx \
 	tests/test-operator-table \
 	tests/test-ops-index \
 	tests/test-ops-reduce \
 	tests/test-ops-sample \
+	tests/test-passes \
 	tests/test-proto \
 	tests/test-pte \
 	tests/test-qconv \
@@ -23,6 +26,7 @@ c_suites = \
 	tests/test-ring \
 	tests/test-scheduler \
 	tests/test-tflite \
+	tests/test-workspace \
 	$(NULL)
 
 python_suites = \

@@ -31,6 +31,7 @@ struct xnnd_call {
 	const struct xnnd_tensor *in, *out;
 	uint32_t n_in, n_out;
 	uint32_t n_threads;
+	bool has_follower; /* in tune: the only reader is a sum or an activation, which a kernel might take in */
 };
 
 /* Runs tasks 0 to @n_tasks - 1, on the call's threads if it has any. */

@@ -22,6 +22,7 @@ lib_libcore_la_SOURCES += \
 	%D%/vec-lanes.h \
 	%D%/vec-math.h \
 	%D%/vec.h \
+	%D%/winograd.h \
 	$(NULL)
 
 # Compiled once for each instruction set.
@@ -40,6 +41,7 @@ vector_sources = \
 	%D%/reduce.c \
 	%D%/resample.c \
 	%D%/transpose.c \
+	%D%/winograd.c \
 	$(NULL)
 
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-trapping-math -Wno-psabi

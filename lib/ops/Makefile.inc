@@ -72,4 +72,5 @@ lib_libcore_la_SOURCES += \
 	%D%/walk.h \
 	%D%/window.c \
 	%D%/window.h \
+	%D%/winograd.c \
 	$(NULL)

@@ -1,6 +1,4 @@
 /* conv-tune.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
-#include <stdlib.h>
-
 #include "lib/kernels/gemm.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/copy.h"
@@ -8,6 +6,7 @@
 #include "lib/ops/pad.h"
 
 #define MAX_PIXELS_AT_ONCE 32
+#define MARGIN 1.25 /* by which a rewrite must promise to win */
 
 /* A convolution that is being rewritten. */
 struct conv {
@@ -92,12 +91,15 @@ static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
 			       c->bias);
 }
 
-/* With too few channels to fill the vectors, several neighbouring pixels can count as channels of one. How many? */
-static int64_t choose_pixels(const struct xnnd_builder *b, const struct conv *c)
+/*
+ * With too few channels to fill the vectors, several neighbouring pixels can count as channels of one.
+ * Returns how many, and lowers *row_cost if that is more than one.
+ */
+static int64_t choose_pixels(const struct xnnd_builder *b, const struct conv *c, double *row_cost)
 {
 	const struct xnnd_window *w = &c->p.window;
 	int64_t in_channels = dims_of(b, c->x)[3], n_channels = c->result.dims[3], width = c->result.dims[2], best = 1;
-	double least = 0.8 * xnnd_gemm_cost(w->size[0], w->size[1] * in_channels, n_channels) * (double)width;
+	double least = *row_cost / MARGIN;
 
 	if (!has_runs(&c->p) || w->size[1] <= w->stride[1] || !xnnd_build_is_constant(b, c->weights) ||
 	    n_channels > 2 * (int64_t)xnnd_gemm_kernels()->lanes)
@@ -109,7 +111,7 @@ static int64_t choose_pixels(const struct xnnd_builder *b, const struct conv *c)
 
 		cost += width % n ? (double)(width * n_channels) / 2 : 0; /* cutting the surplus off is a copy */
 		if (cost < least) {
-			least = cost;
+			*row_cost = least = cost;
 			best = n;
 		}
 	}
@@ -151,31 +153,78 @@ static uint32_t build_depthwise(struct xnnd_builder *b, const struct conv *c)
 	return XNND_BUILD(b, &xnnd_op_depthwise, &params, c->x, xnnd_build_move_axis(b, c->weights, 0, 3), c->bias);
 }
 
-/* Returns XNND_NO_VALUE to leave it to XNNPACK. */
-static uint32_t build_tuned(struct xnnd_builder *b, struct conv c)
+/* Returns XNND_NO_VALUE to leave it to XNNPACK. With @call, that is the default. */
+static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct xnnd_call *call)
 {
-	int64_t in_channels = dims_of(b, c.x)[3];
-	bool is_depthwise = c.p.groups > 1 && c.p.groups == in_channels;
+	const struct xnnd_window *w = &c.p.window;
+	int64_t in_channels = dims_of(b, c.x)[3], n_taps = w->size[0] * w->size[1];
+	int64_t n_rows = (int64_t)xnnd_shape_span(&c.result, 0, 3), depth = in_channels / c.p.groups,
+		n_channels = c.result.dims[3] / c.p.groups;
+	bool is_constant = xnnd_build_is_constant(b, c.weights) && (!c.bias || xnnd_build_is_constant(b, c.bias));
 
 	if (!xnnd_build_count(b, c.x) || !xnnd_build_ok(b))
 		return XNND_NO_VALUE;
-	if (is_depthwise && c.result.dims[3] == in_channels)
-		return getenv("XNND_NO_DW") ? XNND_NO_VALUE : build_depthwise(b, &c);
-	if ((is_depthwise && xnnd_build_is_constant(b, c.weights)) || getenv("XNND_NO_GEMM"))
-		return XNND_NO_VALUE;
-	for (int axis = 0; axis < 2; axis++)
+	if (c.p.groups > 1 && depth == 1 && (n_channels == 1 || is_constant))
+		return n_channels == 1 ? build_depthwise(b, &c) : XNND_NO_VALUE;
+	/* Our gemm reads a padded copy, which must not dwarf the input. */
+	for (int axis = 0; axis < 2; axis++) {
 		drop_idle_taps(b, &c, axis);
+		if (w->before[axis] + w->after[axis] > 8 * dims_of(b, c.x)[axis + 1] + 64)
+			return XNND_NO_VALUE;
+	}
 
-	int64_t n_pixels = choose_pixels(b, &c);
+	double cost = xnnd_gemm_cost(w->size[0], w->size[1] * depth, n_channels) * (double)c.result.dims[2];
+	int64_t n_pixels = choose_pixels(b, &c, &cost);
+	uint32_t fast = xnnd_build_winograd(b, &c.p, (uint32_t[]){ c.x, c.weights, c.bias }, &c.result,
+					    cost * (double)xnnd_shape_span(&c.result, 0, 2) / MARGIN);
 
-	return n_pixels > 1 ? build_banded(b, &c, n_pixels) : build_gemm(b, &c);
+	if (fast || n_pixels > 1)
+		return fast ? fast : build_banded(b, &c, n_pixels);
+	if (call && is_constant && n_taps == w->size[0] * w->size[1] &&
+	    !xnnd_gemm_wins(call, n_rows, n_taps * depth, n_channels))
+		return XNND_NO_VALUE;
+	return build_gemm(b, &c);
+}
+
+static uint32_t as_row(struct xnnd_builder *b, uint32_t column)
+{
+	const int64_t *dims = dims_of(b, column);
+
+	return xnnd_build_reshape(b, column, &XNND_SHAPE(dims[0], 1, dims[1], dims[3]));
+}
+
+/* The kernels slide along rows, so an image that is one column is taken as one row. */
+static void lay_column_down(struct xnnd_builder *b, struct conv *c)
+{
+	const struct xnnd_window *w = &c->p.window;
+
+	if (dims_of(b, c->x)[2] != 1 || w->size[1] != 1 || w->before[1] || w->after[1])
+		return;
+
+	struct xnnd_window row = { { 1, w->size[0], 1 },
+				   { 1, w->stride[0], 1 },
+				   { 1, w->dilation[0], 1 },
+				   { 0, w->before[0] },
+				   { 0, w->after[0] } };
+
+	c->p.window = row;
+	c->x = as_row(b, c->x);
+	c->weights = as_row(b, c->weights);
+	c->result.dims[2] = c->result.dims[1];
+	c->result.dims[1] = 1;
 }
 
 bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
 {
-	*out = build_tuned(b, (struct conv){ *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2],
-					     call->out[0].shape });
-	return *out;
+	struct conv c = { *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2], call->out[0].shape };
+
+	lay_column_down(b, &c);
+
+	uint32_t tuned = build_tuned(b, c, call);
+
+	if (tuned)
+		*out = xnnd_build_reshape(b, tuned, &call->out[0].shape);
+	return tuned;
 }
 
 /*
@@ -248,7 +297,7 @@ bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, cons
 					     &XNND_SHAPE(p->groups, stride[0] * stride[1], per_group)),
 			&XNND_SHAPE(XNND_DIM_OPEN));
 
-	uint32_t y = build_tuned(b, c);
+	uint32_t y = build_tuned(b, c, NULL);
 
 	if (!y)
 		return false;

@@ -201,6 +201,19 @@ double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 	return fmin(panel_cost(n_taps, depth, n_channels), dot_cost(n_taps, depth, n_channels));
 }
 
+bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth, int64_t n_channels)
+{
+	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, n_weights = depth * n_channels;
+	bool is_small = n_rows < 8 || (n_weights < 1 << 17 && n_rows * n_weights < 1 << 17);
+	bool fills_tiles =
+		XNND_ROUND_UP(n_channels, 2 * lanes) * 6 < XNND_ROUND_UP(n_channels, lanes) * 7 && n_channels > lanes;
+	bool outgrows_cache = n_weights * (int64_t)sizeof(float) > 2 * MIDDLE_BYTES && n_rows <= 64;
+
+	/* With AVX-512, XNNPACK's large product falls well behind the peak that wider tiles reach. */
+	return is_small || !fills_tiles || outgrows_cache || (call->has_follower && depth <= 128) ||
+	       (xnnd_isa() == XNND_ISA_AVX512 && depth >= 128 && n_channels >= 4 * lanes);
+}
+
 uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
 			 uint32_t bias)
 {

@@ -1,6 +1,4 @@
 /* matmul-tune.c: turns linear layers and batched products into the gemm node. */
-#include <stdlib.h>
-
 #include "lib/ops/copy.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/packed.h"
@@ -43,10 +41,15 @@ bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, cons
 				      .shape = xnnd_params_of_shape(&call->out[0].shape),
 				      .n_channels = call->in[1].shape.dims[0] };
 
-	if (!xnnd_shape_count(&call->in[0].shape) || getenv("XNND_NO_GEMM"))
+	if (!xnnd_shape_count(&call->in[0].shape))
 		return false;
 
 	uint32_t x = trace_rows(b, &p, in[0], 0);
+	bool saves_copy = xnnd_build_count(b, x) != xnnd_build_count(b, in[0]);
+
+	if (xnnd_build_is_constant(b, in[1]) && (!in[2] || xnnd_build_is_constant(b, in[2])) && !saves_copy &&
+	    !xnnd_gemm_wins(call, xnnd_grid_count(&p.rows), p.depth, p.n_channels))
+		return false;
 
 	*out = xnnd_build_gemm(b, &p, x, in[1], in[2]);
 	return true;

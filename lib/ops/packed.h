@@ -16,7 +16,7 @@ enum {
 	XNND_PACKED_N_INPUTS
 };
 
-/* The first member of both nodes' parameters. */
+/* The first member of each node's parameters. */
 struct xnnd_finish_params {
 	int32_t activation, unused;
 	float min, max;
@@ -43,7 +43,14 @@ struct xnnd_depthwise_params {
 	struct xnnd_window window;
 };
 
-extern const struct xnnd_op xnnd_op_gemm, xnnd_op_depthwise;
+/* Of the transforms on either side of Winograd's gemm. The second has a bias, and finishes. */
+struct xnnd_winograd_params {
+	struct xnnd_finish_params finish;
+	struct xnnd_shape_params shape; /* of the result */
+	int64_t before[2];		/* padding */
+};
+
+extern const struct xnnd_op xnnd_op_gemm, xnnd_op_depthwise, xnnd_op_winograd;
 
 struct xnnd_finish_params xnnd_finish_clamp(float min, float max);
 /* For a call whose result, or whose channels, start at @offset or @channel. */
@@ -72,6 +79,16 @@ double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels);
 /* Completes @params, whose shape and geometry are set, and packs @weights, [groups..., channels, taps * depth]. */
 uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
 			 uint32_t bias);
+
+/*
+ * XNNPACK is the default for a plain product with constant weights. True for the shapes on which our kernel measures
+ * at least 1.2 times as fast.
+ */
+bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth, int64_t n_channels);
+/* The convolution node of @p and @in, or XNND_NO_VALUE if it cannot be done so within the cost of @budget. */
+struct xnnd_conv_params;
+uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
+			     const struct xnnd_shape *result, double budget);
 
 /* The tune hooks. */
 bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);

@@ -2,6 +2,7 @@
 #include "lib/ops/scalar.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "lib/ops/walk.h"
 
@@ -270,13 +271,6 @@ static const char *binary_run(const struct xnnd_call *call, union number (*opera
 	return NULL;
 }
 
-static const char *select_run(const struct xnnd_call *call XNND_UNUSED, union number (*operands)[RUN], size_t n)
-{
-	for (size_t k = 0; k < n; k++)
-		operands[0][k].u = operands[0][k].u ? operands[1][k].u : operands[2][k].u;
-	return NULL;
-}
-
 static const char *cast_run(const struct xnnd_call *call, union number (*operands)[RUN], size_t n)
 {
 	enum xnnd_dtype from = call->in[0].dtype, to = call->out[0].dtype;
@@ -297,9 +291,12 @@ static const char *cast_run(const struct xnnd_call *call, union number (*operand
 
 #define FOR_EACH_PLAIN_TYPE(X) \
 	X(XNND_F32, float, f) \
-	X(XNND_F64, double, f) X(XNND_I8, int8_t, i) X(XNND_U8, uint8_t, u) X(XNND_I16, int16_t, i) \
-		X(XNND_U16, uint16_t, u) X(XNND_I32, int32_t, i) X(XNND_U32, uint32_t, u) X(XNND_I64, int64_t, i) \
-			X(XNND_U64, uint64_t, u)
+	X(XNND_F64, double, f) \
+	X(XNND_I8, int8_t, i) \
+	X(XNND_U8, uint8_t, u) \
+	X(XNND_I16, int16_t, i) \
+	X(XNND_U16, uint16_t, u) X(XNND_I32, int32_t, i) X(XNND_U32, uint32_t, u) X(XNND_I64, int64_t, i) \
+		X(XNND_U64, uint64_t, u)
 
 static void load(union number *to, enum xnnd_dtype dtype, const void *data, int64_t offset, int64_t step, int64_t n)
 {
@@ -359,7 +356,7 @@ static const char *run_all(const struct xnnd_call *call, run_fn *run)
 {
 	const struct xnnd_walk *walk = call->setup;
 	const struct xnnd_walk_axis *across = &walk->axes[0], *down = &walk->axes[1];
-	union number operands[3][RUN];
+	union number operands[2][RUN];
 	int64_t offsets[XNND_WALK_OPERANDS];
 	size_t n_done = 0;
 
@@ -396,9 +393,47 @@ const char *xnnd_scalar_run_binary(const struct xnnd_call *call)
 	return run_all(call, binary_run);
 }
 
+/* One row of a select, which only moves elements of @size bytes. */
+static inline __attribute__((always_inline)) void select_row(char *out, const uint8_t *condition,
+							     const char *const *choices,
+							     const struct xnnd_walk_axis *across, int64_t size)
+{
+	const int64_t n = across->length,
+		      steps[] = { across->strides[0], across->strides[1] * size, across->strides[2] * size };
+	const char *yes = choices[0], *no = choices[1];
+
+	if (!steps[0] && steps[*condition ? 1 : 2]) {
+		if (out != choices[!*condition])
+			memcpy(out, choices[!*condition], (size_t)(n * size));
+		return;
+	}
+	for (int64_t k = 0; k < n; k++, yes += steps[1], no += steps[2], condition += steps[0])
+		memmove(out + k * size, *condition ? yes : no, (size_t)size);
+}
+
 const char *xnnd_scalar_run_select(const struct xnnd_call *call)
 {
-	return run_all(call, select_run);
+	const struct xnnd_walk *walk = call->setup;
+	const struct xnnd_walk_axis *across = &walk->axes[0], *down = &walk->axes[1];
+	int64_t size = (int64_t)xnnd_dtype_size(call->out[0].dtype), offsets[XNND_WALK_OPERANDS];
+	char *out = call->dst[0];
+
+	for (size_t plane = 0; plane < walk->n_planes; plane++) {
+		xnnd_walk_locate(walk, plane, offsets);
+		for (int64_t row = 0; row < down->length; row++, out += across->length * size) {
+			const uint8_t *condition = (const uint8_t *)call->src[0] + offsets[0] + row * down->strides[0];
+			const char *choices[] = {
+				(const char *)call->src[1] + (offsets[1] + row * down->strides[1]) * size,
+				(const char *)call->src[2] + (offsets[2] + row * down->strides[2]) * size
+			};
+
+			if (size == 4)
+				select_row(out, condition, choices, across, 4);
+			else
+				select_row(out, condition, choices, across, size);
+		}
+	}
+	return NULL;
 }
 
 const char *xnnd_scalar_run_cast(const struct xnnd_call *call)

@@ -14,6 +14,7 @@ struct packed {
 		struct xnnd_finish_params finish;
 		struct xnnd_gemm_params gemm;
 		struct xnnd_depthwise_params depthwise;
+		struct xnnd_winograd_params winograd;
 	} params;
 };
 
@@ -23,7 +24,8 @@ static bool open_packed(const struct xnnd_rewrite *rewrite, const struct xnnd_no
 {
 	const struct xnnd_node *made_by = xnnd_build_value(rewrite->b, in[i])->producer;
 
-	if (!made_by || (made_by->op != &xnnd_op_gemm && made_by->op != &xnnd_op_depthwise) ||
+	if (!made_by ||
+	    (made_by->op != &xnnd_op_gemm && made_by->op != &xnnd_op_depthwise && made_by->op != &xnnd_op_winograd) ||
 	    rewrite->reads[node->inputs[i]] != 1)
 		return false;
 	packed->op = made_by->op;
@@ -73,6 +75,22 @@ static bool fuse_binary(const struct xnnd_rewrite *rewrite, const struct xnnd_no
 		}
 	}
 	return false;
+}
+
+bool xnnd_finish_could_take(const struct xnnd_graph *graph, const struct xnnd_node *node)
+{
+	if (node->op == &xnnd_op_unary) {
+		enum xnnd_unary_fn fn = ((const struct xnnd_unary_params *)node->params)->fn;
+
+		return fn == XNND_HARD_SWISH || fn == XNND_LEAKY_RELU;
+	}
+	if (node->op != &xnnd_op_binary)
+		return false;
+
+	enum xnnd_binary_fn fn = ((const struct xnnd_binary_params *)node->params)->fn;
+
+	return fn == XNND_PRELU || (fn == XNND_ADD && xnnd_shape_equal(&graph->values[node->inputs[0]]->shape,
+								       &graph->values[node->inputs[1]]->shape));
 }
 
 static bool finish(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)

@@ -1,4 +1,6 @@
 /* idioms.c: finds the operators that exporters spell out in several nodes. */
+#include <math.h>
+
 #include "lib/ops/index.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/norm.h"
@@ -156,6 +158,19 @@ static uint32_t match_embedding(struct xnnd_builder *b, const uint32_t *in, cons
 	return XNND_NO_VALUE;
 }
 
+/* "Is any element above minus infinity?", as attention asks of each row, needs only the row's maximum. */
+static uint32_t match_any_unmasked(struct xnnd_builder *b, const struct xnnd_reduce_params *p, uint32_t x)
+{
+	const uint32_t *masked = xnnd_match_binary(
+		b, xnnd_match_unshaped(b, xnnd_match_unary(b, xnnd_match_unshaped(b, x), XNND_NOT)), XNND_EQUAL);
+
+	if (p->fn != XNND_REDUCE_MAX || !masked || !is_scalar(b, masked[1], -INFINITY))
+		return XNND_NO_VALUE;
+	x = xnnd_build_reshape(b, masked[0], xnnd_build_shape(b, x));
+	return xnnd_build_binary_scalar(b, XNND_NOT_EQUAL, xnnd_build_reduce(b, XNND_REDUCE_MAX, x, p->axes, true),
+					-INFINITY);
+}
+
 static bool find_idiom(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_value *result = rewrite->old->values[node->outputs[0]];
@@ -166,6 +181,8 @@ static bool find_idiom(struct xnnd_rewrite *rewrite, const struct xnnd_node *nod
 		*out = match_prelu(rewrite->b, in);
 	else if (node->op == &xnnd_op_binary)
 		*out = match_binary_idiom(rewrite->b, ((const struct xnnd_binary_params *)node->params)->fn, in);
+	else if (node->op == &xnnd_op_reduce)
+		*out = match_any_unmasked(rewrite->b, node->params, in[0]);
 	else if (node->op == &xnnd_op_linear)
 		*out = match_embedding(rewrite->b, in, &result->shape);
 	return *out;

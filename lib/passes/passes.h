@@ -19,3 +19,5 @@ xnnd_pass_fn xnnd_pass_layout, xnnd_pass_tidy, xnnd_pass_idioms, xnnd_pass_quant
 	xnnd_pass_finish, xnnd_pass_merge;
 void xnnd_pass_incremental(struct xnnd_builder *b, const struct xnnd_graph *old, const struct xnnd_tensor *controls,
 			   struct xnnd_pass_report *report);
+/* True for a node that the finish pass may move into the kernel before it. */
+bool xnnd_finish_could_take(const struct xnnd_graph *graph, const struct xnnd_node *node);

@@ -27,17 +27,24 @@ static int64_t length_at(const struct xnnd_shape *shape, int back)
 /* True if @value, which has no time of its own, is the same all along the axis @back from the end. */
 static bool is_steady(const struct xnnd_graph *graph, uint32_t value, int back)
 {
-	const struct xnnd_node *node = graph->values[value]->producer;
+	while (length_at(shape_of(graph, value), back) != 1) {
+		const struct xnnd_node *node = graph->values[value]->producer;
 
-	if (length_at(shape_of(graph, value), back) == 1)
-		return true;
-	if (node && node->op == &xnnd_op_transpose) {
-		int rank = shape_of(graph, value)->rank;
+		if (!node)
+			return false;
 
-		return is_steady(graph, node->inputs[0],
-				 rank - ((const struct xnnd_transpose_params *)node->params)->perm[rank - back]);
+		const struct xnnd_shape *shape = shape_of(graph, value), *source = shape_of(graph, node->inputs[0]);
+		int axis = shape->rank - back;
+
+		if (node->op == &xnnd_op_transpose)
+			back = source->rank - ((const struct xnnd_transpose_params *)node->params)->perm[axis];
+		else if (node->op == &xnnd_op_reshape && xnnd_shape_match_axis(shape, axis, source) >= 0)
+			back = source->rank - xnnd_shape_match_axis(shape, axis, source);
+		else if (node->op != &xnnd_op_broadcast)
+			return false;
+		value = node->inputs[0];
 	}
-	return node && node->op == &xnnd_op_broadcast && length_at(shape_of(graph, node->inputs[0]), back) == 1;
+	return true;
 }
 
 static bool joins_in_time(const struct xnnd_node *node, int axis)

@@ -10,15 +10,24 @@ static bool tune_node(struct xnnd_rewrite *rewrite, const struct xnnd_node *node
 
 	if (!node->op->tune || rewrite->old->values[node->outputs[0]]->is_constant)
 		return false;
-	if (xnnd_node_describe(rewrite->old, node, b->options.n_threads, &region, &call))
+	if (xnnd_node_describe(rewrite->old, node, b->options.n_threads, &region, &call)) {
+		call.has_follower =
+			rewrite->reads[node->outputs[0]] == 1 && ((const bool *)rewrite->context)[node->outputs[0]];
 		tuned = node->op->tune(b, &call, in, out);
-	else
+	} else {
 		xnnd_build_fail(b, -ENOMEM, "out of memory");
+	}
 	xnnd_region_fini(&region);
 	return tuned;
 }
 
 void xnnd_pass_tune(struct xnnd_builder *b, const struct xnnd_graph *old)
 {
-	xnnd_rewrite_graph(b, old, tune_node, NULL);
+	bool *is_followed = xnnd_build_alloc(b, old->n_values, sizeof(*is_followed));
+
+	for (uint32_t n = 0; is_followed && n < old->n_nodes; n++)
+		for (uint32_t i = 0; i < old->nodes[n]->n_inputs; i++)
+			is_followed[old->nodes[n]->inputs[i]] |= xnnd_finish_could_take(old, old->nodes[n]);
+	if (is_followed)
+		xnnd_rewrite_graph(b, old, tune_node, is_followed);
 }
