@@ -17,3 +17,7 @@ dist_doc_DATA += %D%/protocol.md
 dist_doc_DATA += %D%/python.md
 dist_doc_DATA += %D%/stream-memory.md
 dist_doc_DATA += %D%/tflite.md
+dist_doc_DATA += %D%/config.md
+dist_doc_DATA += %D%/limits.md
+dist_doc_DATA += %D%/policies.md
+dist_doc_DATA += %D%/service.md

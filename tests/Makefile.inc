@@ -102,6 +102,8 @@ EXTRA_DIST += \
 
 include tests/conformance/onnx/Makefile.inc
 include tests/conformance/pte/Makefile.inc
+EXTRA_DIST += tests/check-install tests/systemd/boot tests/systemd/checks
+
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
 
