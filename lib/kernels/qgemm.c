@@ -197,7 +197,6 @@ VEC_INLINE void multiply_pixel(const struct xnnd_qgemm *gemm, const struct vec_n
 {
 	const int16_t *from = gemm->band + gemm->places[pixel];
 	const struct panel *panels[PANELS];
-	uintptr_t next = (uintptr_t)gemm->panels + (column / COLUMNS + PANELS) * gemm->panel_bytes;
 	uvec sums[PANELS][2] = { 0 };
 
 	VEC_UNROLL
@@ -206,10 +205,6 @@ VEC_INLINE void multiply_pixel(const struct xnnd_qgemm *gemm, const struct vec_n
 	for (size_t pair = 0; pair < gemm->n_pairs; pair++) {
 		svec x = (svec)ivec_load_splat(from + gemm->pairs[pair]);
 
-		/* Each weight is read once, and the core does not foresee the jump to the next panels. */
-		VEC_UNROLL
-		for (size_t line = 0; n_panels == PANELS && line < PANELS * VEC_BYTES; line += XNND_CACHE_LINE)
-			__builtin_prefetch((const void *)(next + pair * PANELS * VEC_BYTES + line));
 		VEC_UNROLL
 		for (size_t i = 0; i < n_panels; i++) {
 			svec low = panels[i]->weights[form == NARROW ? pair : 2 * pair];
