@@ -163,6 +163,26 @@ START_TEST(images_of_many_bands_agree_with_floats)
 }
 END_TEST
 
+START_TEST(winograd_tiles_agree_with_floats)
+{
+	uint64_t seed = 9;
+
+	for (int i = 0; i < 24; i++) {
+		struct layer l = random_layer(&seed);
+		int inputs = test_between(&seed, 16, 40);
+
+		l.x = XNND_SHAPE(1 + i % 3 / 2, 10 + i % 5, 10 + i % 4, 0);
+		l.weights = XNND_SHAPE(0, 3, 3, 0);
+		l.options.window.before[i % 2] = i % 3;
+		l.options.window.after[i / 2 % 2] = 1;
+		l.kind = i % 3 ? ASYMMETRIC : l.kind; /* XNNPACK has no such form, so ours runs everywhere */
+		l.has_float_output = false;
+		choose_channels(&l, 1, inputs, test_between(&seed, 16, 40));
+		check_layer(&seed, &l, "qgemm");
+	}
+}
+END_TEST
+
 START_TEST(depthwise_convolutions_agree_with_floats)
 {
 	uint64_t seed = 3;
@@ -318,6 +338,7 @@ void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, dense_convolutions_agree_with_floats);
 	tcase_add_test(tests, images_of_many_bands_agree_with_floats);
+	tcase_add_test(tests, winograd_tiles_agree_with_floats);
 	tcase_add_test(tests, depthwise_convolutions_agree_with_floats);
 	tcase_add_test(tests, windows_over_a_whole_column_agree_with_floats);
 	tcase_add_test(tests, transposed_convolutions_agree_with_floats);

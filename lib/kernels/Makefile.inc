@@ -14,6 +14,7 @@ lib_libcore_la_SOURCES += \
 	%D%/qgemm.h \
 	%D%/qnibble.h \
 	%D%/quantize.h \
+	%D%/qwinograd.h \
 	%D%/reduce.h \
 	%D%/resample.h \
 	%D%/transpose.h \
@@ -38,6 +39,7 @@ vector_sources = \
 	%D%/qgemm.c \
 	%D%/qnibble.c \
 	%D%/quantize.c \
+	%D%/qwinograd.c \
 	%D%/reduce.c \
 	%D%/resample.c \
 	%D%/transpose.c \

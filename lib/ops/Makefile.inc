@@ -46,6 +46,7 @@ lib_libcore_la_SOURCES += \
 	%D%/qconv-depthwise.c \
 	%D%/qconv-gemm.c \
 	%D%/qconv-packed.c \
+	%D%/qconv-winograd.c \
 	%D%/qconv.c \
 	%D%/qconv.h \
 	%D%/qelementwise.c \

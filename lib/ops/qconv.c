@@ -295,6 +295,8 @@ static bool tune_qconv(struct xnnd_builder *b, const struct xnnd_call *call, con
 	if (!*out && !is_tiny && !gemm_beats_xnnpack())
 		*out = build_for_xnnpack(b, call, in);
 	if (!*out)
+		*out = xnnd_qconv_build_winograd(b, call, in);
+	if (!*out)
 		*out = xnnd_qconv_build_gemm(b, call, in);
 	if (!*out)
 		*out = build_for_xnnpack(b, call, in);

@@ -38,6 +38,7 @@ static inline bool xnnd_qconv_is_pointwise(const struct xnnd_qconv_params *param
 
 /* For tune: the node as one of our kernels over packed weights, or XNND_NO_VALUE if that kernel cannot run it. */
 uint32_t xnnd_qconv_build_gemm(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in);
+uint32_t xnnd_qconv_build_winograd(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in);
 uint32_t xnnd_qconv_build_depthwise(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in);
 
 /* What those nodes, and the ones that pack for them, know of the original. */
