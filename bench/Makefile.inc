@@ -1,14 +1,19 @@
 # The engine as a module that the benchmarks load: `make bench/libprobe.la`.
 EXTRA_LTLIBRARIES = %D%/libprobe.la
-%C%_libprobe_la_SOURCES = %D%/probe.c %D%/probe.h
+%C%_libprobe_la_SOURCES = %D%/peak.c %D%/probe.c %D%/probe.h
+%C%_libprobe_la_CFLAGS = $(AM_CFLAGS) -march=native -ffp-contract=fast
 %C%_libprobe_la_LIBADD = lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)
 %C%_libprobe_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -rpath /nowhere -Wl,-Bsymbolic
 CLEANFILES += %D%/libprobe.la
 
 EXTRA_DIST += \
 	%D%/cases.py \
+	%D%/compare \
+	%D%/compare.py \
+	%D%/footprint.py \
 	%D%/peers.py \
 	%D%/probe.py \
+	%D%/report.py \
 	%D%/time-model \
 	$(NULL)
 

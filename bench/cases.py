@@ -15,7 +15,7 @@ PUBLISHED = TOP.parent / "shared" / "models"
 class Case:
     name: str
     path: Path
-    method: str | None = None
+    relative_tolerance: float = 2e-4
     tolerances: dict[str, Any] = field(default_factory=dict)
 
     def arrays(self, kind: str) -> list[Array]:
@@ -29,6 +29,8 @@ def case_in(folder: Path) -> Case:
     if (manifest := folder.parent / "manifest.json").exists():
         entry = next(model for model in json.loads(manifest.read_text()) if model["name"] == folder.name)
         case.tolerances = entry["cases"]["infer"]["tolerance"]
+    elif (summary := folder / "case.json").exists():
+        case.relative_tolerance = json.loads(summary.read_text())["tolerance"]
     return case
 
 
@@ -38,12 +40,14 @@ def find_case(name: str) -> Case:
 
 
 def error_share(got: list[Array], want: list[Array], case: Case) -> float:
-    """The worst error as a share of what is allowed: the manifest's bound, or 2e-4 of an output's largest value."""
+    """The worst error as a share of what is allowed: the manifest's bound, or a share of an output's largest value."""
     worst = 0.0
     for k, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         if ours.shape != theirs.shape:
             return np.inf
-        tolerance = case.tolerances.get(str(k), {"atol": 2e-4 * float(np.abs(theirs).max(initial=0))})
+        tolerance = case.tolerances.get(
+            str(k), {"atol": case.relative_tolerance * float(np.abs(theirs).max(initial=0))}
+        )
         if first := tolerance.get("first"):
             ours, theirs = (x.take(range(first["count"]), first["axis"]) for x in (ours, theirs))
         error = float(np.nan_to_num(np.abs(ours.astype(float) - theirs), nan=np.inf).max(initial=0))

@@ -81,7 +81,11 @@ class ExecuTorch:
         return [np.asarray(output) for output in self._method.get_outputs()]
 
 
-PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {".onnx": OnnxRuntime, ".tflite": LiteRT, ".pte": ExecuTorch}
+PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {
+    ".onnx": OnnxRuntime,
+    ".tflite": LiteRT,
+    ".pte": ExecuTorch,
+}
 
 
 def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 6) -> list[Array]:

@@ -115,3 +115,8 @@ const struct xnnd_step_info *probe_step(const struct probe *probe, uint32_t inde
 {
 	return index < xnnd_plan_info(probe->plan)->n_steps ? xnnd_plan_step(probe->plan, index) : NULL;
 }
+
+size_t probe_scratch_bytes(const struct probe *probe)
+{
+	return xnnd_plan_info(probe->plan)->scratch_bytes;
+}

@@ -19,3 +19,9 @@ int probe_run(struct probe *probe, uint64_t *step_ns);
 /* False, or NULL, after the last one. */
 bool probe_output(const struct probe *probe, uint32_t index, struct xnnd_tensor *out);
 const struct xnnd_step_info *probe_step(const struct probe *probe, uint32_t index);
+
+size_t probe_scratch_bytes(const struct probe *probe);
+
+/* Of float32 multiply-adds, counted as two; and of reading a buffer of @bytes again and again. */
+double probe_peak_flops_per_ns(void);
+double probe_peak_bytes_per_ns(size_t bytes);

@@ -49,6 +49,8 @@ def library() -> c.CDLL:
     lib.probe_error.restype = c.c_char_p
     lib.probe_output.restype = c.c_bool
     lib.probe_step.restype = c.POINTER(_Step)
+    lib.probe_scratch_bytes.restype = c.c_size_t
+    lib.probe_peak_flops_per_ns.restype = lib.probe_peak_bytes_per_ns.restype = c.c_double
     return lib
 
 
@@ -90,6 +92,9 @@ class Engine:
             c.memmove(array.ctypes.data, tensor.data, array.nbytes)
             arrays.append(array)
         return arrays
+
+    def scratch_bytes(self) -> int:
+        return int(self._lib.probe_scratch_bytes(self._probe))
 
     def steps(self) -> list[Step]:
         steps: list[Step] = []
