@@ -105,7 +105,14 @@ LOCK(sem_wait, (sem_t *semaphore), (semaphore))
 
 BARE void free(void *memory)
 {
+	/* Under ASan, dlsym() first frees the message of an earlier failure. That one is left behind. */
+	static _Thread_local volatile bool finding __attribute__((tls_model("initial-exec")));
+
+	if (finding)
+		return;
+	finding = true;
 	NEXT(free);
+	finding = false;
 	heap_call();
 	next(memory);
 }
