@@ -119,11 +119,6 @@ static inline size_t xnnd_ring_slot_add(size_t *stride, const struct xnnd_tensor
 
 /* The client's end. */
 
-static inline bool xnnd_ring_is_full(const struct xnnd_ring *ring)
-{
-	return ring->pushed - ring->pulled == ring->n_slots;
-}
-
 /* Hands input slot ring->pushed to the daemon. Any number of these need one xnnd_ring_flush(). */
 static inline void xnnd_ring_push(struct xnnd_ring *ring)
 {

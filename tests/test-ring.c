@@ -36,11 +36,9 @@ START_TEST(ring_keeps_order_across_the_counters_wrap)
 
 	for (uint64_t round = 0; round < 20; round++) {
 		for (uint64_t i = 0; i < 4; i++) {
-			ck_assert(!xnnd_ring_is_full(&client_end));
 			*payload(xnnd_ring_input(&client_end, client_end.pushed)) = round * 4 + i;
 			xnnd_ring_push(&client_end);
 		}
-		ck_assert(xnnd_ring_is_full(&client_end));
 		for (int left = 4; left > 0; left--) {
 			ck_assert_int_eq(xnnd_ring_waiting(&daemon_end), left);
 			*payload(xnnd_ring_output(&daemon_end, daemon_end.done)) =

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import struct
 import subprocess
 import unittest
@@ -138,6 +139,12 @@ class Files(unittest.TestCase):
                 self.assertIn(message, self.daemon.refusal("stream", name, path, "--out", self.out, *words))
         self.assertEqual(self.out.read_bytes(), b"precious")
         self.assertEqual(list(self.daemon.dir.glob("*.part")), [])
+
+    @needs_sound
+    def test_the_sox_command_survives_a_shell(self):
+        path = self.daemon.write("it's a $take.wav", wav(MONO, rate=44100))
+        command = self.daemon.refusal("stream", "mono", path, "--out", self.out).partition("with: ")[2]
+        self.assertEqual(shlex.split(command), ["sox", str(path), "-r", "48000", "-c", "1", "converted.wav"])
 
     def test_rows_come_in_any_form_and_outputs_keep_their_positions(self):
         for rows in ROWS, ROWS[:, 0], ROWS.astype(">f8"), np.asfortranarray(ROWS):

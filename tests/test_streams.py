@@ -1,6 +1,7 @@
 """Streams in the daemon: state, the socket's steps, real-time threads, and clients that misbehave."""
 
 import errno
+import itertools
 import json
 import os
 import resource
@@ -10,7 +11,7 @@ import tempfile
 import threading
 import time
 import unittest
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,22 @@ class Socket(unittest.TestCase):
                 self.assertIn("differs", stream.step(ROWS[0], np.int64([4, 1])).text)
                 assert_array_equal(stream.step(ROWS[0], np.int64([2, 2])).outputs[0], ROWS[0].reshape(2, 2))
 
+    def test_each_allocation_of_an_opening_may_fail(self):
+        block = np.ones((2, 1, 1, BLOCK), "float32")
+        with Probe() as probe, serve(options={"env": probe.env}, m=echo_config(2)) as daemon:
+            baseline = daemon.json("stats")["workspace_bytes"]
+            for number in itertools.count(1):
+                probe.fail_allocation(number)
+                with suppress(ConnectionError, EOFError), Stepped(daemon.socket, "m") as stream:
+                    if stream.opened.status == "ok" and (reply := stream.step(block)).status == "ok":
+                        assert_array_equal(reply.outputs[0][1].ravel(), echoed(block[1].ravel()))
+                if not probe.disarm():
+                    break
+            self.assertGreater(number, 10)
+            wait_until(
+                lambda: not n_rings(daemon) and daemon.json("stats")["workspace_bytes"] == baseline, "the freeing"
+            )
+
     def test_limits_are_named(self):
         with serve({"limits": {"streams": 2, "request_bytes": 65536}}, m=sums_config()) as daemon:
             for n_slots, words in [(5000, "at most 4096"), (4096, "request_bytes")]:
@@ -222,6 +239,7 @@ class Realtime(unittest.TestCase):
                 stream.run(np.zeros(BLOCK, "float32"))
             (stats,) = streams(daemon, "m")
             self.assertEqual((stats["blocks"], stats["misses"], stats["pid"]), (5, 0, os.getpid()))
+            self.assertRegex(daemon.ctl("stats"), rf"OF DEADLINE\n1 +m +{os.getpid()} +5 +0 +0 .*% / .*%")
             self.assertAlmostEqual(stats["deadline_us"], 1333.333, 2)
             self.assertTrue(0 < stats["mean_us"] <= stats["worst_us"])
             self.assertAlmostEqual(stats["worst_share"], stats["worst_us"] / stats["deadline_us"])

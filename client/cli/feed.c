@@ -103,6 +103,7 @@ static int load(struct feed *feed, struct cli *cli, size_t position, bool one_bl
 
 	if (rc < 0)
 		return rc;
+	array_fini(&feed->inputs->arrays[position]); /* of an earlier feed */
 	rc = try_sound(feed, cli, position, &file);
 	if (rc == 0 && (rc = array_parse(&file, &feed->inputs->arrays[position], &cli->err)) < 0 &&
 	    is_audio(feed, position))
@@ -135,6 +136,19 @@ void feed_fini(struct feed *feed)
 	free(feed->samples);
 }
 
+/* @path as one word of a shell command. */
+static struct xnnd_error quoted(const char *path)
+{
+	static const char apostrophe[] = "'\\''";
+	struct xnnd_error word = { "'" };
+	char *end = word.message + 1;
+
+	for (; *path && end + sizeof(apostrophe) < word.message + sizeof(word.message); path++)
+		end = stpcpy(end, *path == '\'' ? apostrophe : (char[]){ *path, 0 });
+	*end = '\'';
+	return word;
+}
+
 /* A mono file goes to every channel. */
 static int fit_sound(struct feed *feed, const struct xnnd_stream_audio *audio, struct xnnd_error *err)
 {
@@ -146,9 +160,9 @@ static int fit_sound(struct feed *feed, const struct xnnd_stream_audio *audio, s
 		return xnnd_error_set(
 			err, -EINVAL,
 			"%s has %u channel%s at %u Hz, but the model takes %u at %u Hz. Convert it with: "
-			"sox '%s' -r %u -c %u converted.wav%s",
+			"sox %s -r %u -c %u converted.wav%s",
 			feed->file.name, format->n_channels, format->n_channels == 1 ? "" : "s", format->rate,
-			audio->n_input_channels, rate, feed->file.name, rate, audio->n_input_channels,
+			audio->n_input_channels, rate, quoted(feed->file.name).message, rate, audio->n_input_channels,
 			channels_fit ? "" : "\nOr run a mono model once per channel, with \"channels\" in \"audio\"");
 	if (!feed->samples && !(feed->samples = calloc(audio->block, format->n_channels * sizeof(float))))
 		return xnnd_error_no_memory(err);

@@ -158,15 +158,28 @@ static void write_requests(FILE *rows, const cJSON *stats)
 	}
 }
 
+static void write_stream(FILE *rows, const char *model, const cJSON *stream)
+{
+	fprintf(rows, "%.0f\t%s%s\t%.0f\t%.0f\t%.0f\t%.0f\t%s / %s\t", json_number(stream, "id"), model,
+		cJSON_IsTrue(json_item(stream, "stale")) ? " (old version)" : "", json_number(stream, "pid"),
+		json_number(stream, "blocks"), json_number(stream, "errors"), json_number(stream, "misses"),
+		amount_of_us(json_number(stream, "mean_us")).text, amount_of_us(json_number(stream, "worst_us")).text);
+	if (json_item(stream, "deadline_us"))
+		fprintf(rows, "%.1f%% / %.1f%%\n", 100 * json_number(stream, "mean_share"),
+			100 * json_number(stream, "worst_share"));
+	else
+		fputs("-\n", rows);
+}
+
 static void write_streams(FILE *rows, const cJSON *stats)
 {
 	const cJSON *model, *stream;
 
 	cJSON_ArrayForEach(model, json_item(stats, "models")) {
 		cJSON_ArrayForEach(stream, json_item(model, "streams")) {
-			fprintf(rows, "stream of %s\t", model->string);
-			write_value(rows, stream);
-			fputc('\n', rows);
+			if (ftell(rows) == 0)
+				fputs("STREAM\tMODEL\tPID\tBLOCKS\tERRORS\tMISSES\tMEAN/WORST\tOF DEADLINE\n", rows);
+			write_stream(rows, model->string, stream);
 		}
 	}
 }

@@ -94,7 +94,7 @@ def export(model: Overdrive) -> onnx.ModelProto:
     """Spells the graph out, so that the file holds nothing of the machine that trained it."""
     weights = [numpy_helper.from_array(value.numpy(), name) for name, value in model.state_dict().items()]
     weights.append(numpy_helper.from_array(np.ones(1, np.float32), "one"))
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
 
     def add(operator: str, *inputs: str, **attributes: list[int]) -> str:
         nodes.append(helper.make_node(operator, inputs, [f"t{len(nodes)}"], None, None, None, None, **attributes))

@@ -6,6 +6,7 @@ import os
 import platform
 import socket
 import struct
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,13 @@ class Stepped(Wire):
             lists = struct.pack("<q", n_slots) + string(model)
             size = len(pad(bytes(HEADER.size) + lists))
             request = pad(HEADER.pack(b"XNND", 1, 0, OPEN, size, 0, 0, 0, 0, 0, 1, 1, 0, 0) + lists)
-        self.send(addressed(request, 0, flags))
-        data, self.fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.send(addressed(request, 0, flags))
+            data, self.fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
+            if not data:
+                raise EOFError
+            on_failure.pop_all()
         self.opened, self.number = parse(data), HEADER.unpack_from(data)[8]
 
     def request(self, kind: int, *arrays: Any, **named: Any) -> bytes:
