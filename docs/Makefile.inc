@@ -21,3 +21,5 @@ dist_doc_DATA += %D%/config.md
 dist_doc_DATA += %D%/limits.md
 dist_doc_DATA += %D%/policies.md
 dist_doc_DATA += %D%/service.md
+dist_doc_DATA += %D%/engine-library.md
+dist_doc_DATA += %D%/streams.md
