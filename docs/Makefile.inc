@@ -6,7 +6,6 @@ endif
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
-dist_doc_DATA += %D%/executorch.md
 dist_doc_DATA += %D%/json.md
 dist_doc_DATA += %D%/limits.md
 dist_doc_DATA += %D%/onnx.md
@@ -14,6 +13,7 @@ dist_doc_DATA += %D%/operators.md
 dist_doc_DATA += %D%/pictures.md
 dist_doc_DATA += %D%/policies.md
 dist_doc_DATA += %D%/protocol.md
+dist_doc_DATA += %D%/pte.md
 dist_doc_DATA += %D%/python.md
 dist_doc_DATA += %D%/stream-memory.md
 dist_doc_DATA += %D%/tflite.md

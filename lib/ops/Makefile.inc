@@ -23,6 +23,8 @@ lib_libcore_la_SOURCES += \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
 	%D%/gemm.c \
+	%D%/grid-sample.c \
+	%D%/grid-sample.h \
 	%D%/index-build.c \
 	%D%/index.c \
 	%D%/index.h \

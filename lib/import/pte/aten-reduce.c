@@ -1,4 +1,6 @@
 /* aten-reduce.c: reductions, scans and sorting. A dtype argument is the result's type, which the file declares. */
+#include <math.h>
+
 #include "lib/import/pte/aten.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
@@ -63,6 +65,27 @@ static uint32_t variance(const struct xnnd_aten *c)
 	return xnnd_build_binary_scalar(c->b, XNND_DIV, sum, XNND_MAX(n, 0));
 }
 
+/* The p-norm of the difference between each row of one matrix and each of another. */
+static uint32_t distances(const struct xnnd_aten *c)
+{
+	struct xnnd_builder *b = c->b;
+	uint32_t x = operand(c), y = xnnd_aten_operand(c, 1, xnnd_aten_work_type(c));
+	double p = xnnd_aten_double(c, 2, 2);
+
+	x = xnnd_build_unsqueeze(b, x, xnnd_build_axis(b, -1, xnnd_build_rank(b, x)));
+	y = xnnd_build_unsqueeze(b, y, xnnd_build_axis(b, -2, xnnd_build_rank(b, y)));
+
+	uint32_t gaps = xnnd_build_unary(b, XNND_ABS, xnnd_build_binary(b, XNND_SUB, x, y));
+	uint32_t last = 1u << xnnd_build_axis(b, -1, xnnd_build_rank(b, gaps));
+
+	if (p == INFINITY)
+		return xnnd_build_reduce(b, XNND_REDUCE_MAX, gaps, last, false);
+	if (p == 0)
+		return xnnd_build_reduce(b, XNND_REDUCE_SUM, xnnd_build_unary(b, XNND_SIGN, gaps), last, false);
+	gaps = xnnd_build_reduce(b, XNND_REDUCE_SUM, xnnd_build_binary_scalar(b, XNND_POW, gaps, p), last, false);
+	return xnnd_build_binary_scalar(b, XNND_POW, gaps, 1 / p);
+}
+
 static uint32_t scan(const struct xnnd_aten *c)
 {
 	uint32_t x = operand(c);
@@ -94,6 +117,7 @@ static uint32_t sort(const struct xnnd_aten *c)
 }
 
 const struct xnnd_aten_op xnnd_aten_reduce[] = {
+	{ "aten::_cdist_forward.out", "TTn_", distances, 0 },
 	{ "aten::amax.out", "TNn", reduce, XNND_REDUCE_MAX },
 	{ "aten::amin.out", "TNn", reduce, XNND_REDUCE_MIN },
 	{ "aten::any.all_out", "T", any, 0 },

@@ -4,6 +4,7 @@
 #include "lib/import/pte/aten.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
+#include "lib/ops/grid-sample.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/pad.h"
 #include "lib/ops/pooling.h"
@@ -161,6 +162,19 @@ static uint32_t upsample_antialiased(const struct xnnd_aten *c)
 	return resize(c, &options, (double[]){ xnnd_aten_double(c, 3, 0), xnnd_aten_double(c, 4, 0) });
 }
 
+static uint32_t grid_sample(const struct xnnd_aten *c)
+{
+	static const enum xnnd_resize_mode modes[] = { XNND_RESIZE_LINEAR, XNND_RESIZE_NEAREST, XNND_RESIZE_CUBIC };
+	uint64_t mode = (uint64_t)xnnd_aten_int(c, 2, 0), padding = (uint64_t)xnnd_aten_int(c, 3, 0);
+
+	if (!xnnd_aten_need(c, mode < XNND_COUNT(modes) && padding <= XNND_OUTSIDE_REFLECTION, "known modes"))
+		return XNND_NO_VALUE;
+
+	struct xnnd_grid_options options = { modes[mode], (enum xnnd_grid_padding)padding, xnnd_aten_int(c, 4, 0) };
+
+	return xnnd_build_grid_sample(c->b, operand(c, 0), operand(c, 1), &options);
+}
+
 const struct xnnd_aten_op xnnd_aten_windows[] = {
 	{ "aten::_adaptive_avg_pool2d.out", "TN", adaptive_pool, 2 },
 	{ "aten::_adaptive_avg_pool3d.out", "TN", adaptive_pool, 3 },
@@ -171,6 +185,7 @@ const struct xnnd_aten_op xnnd_aten_windows[] = {
 	{ "aten::avg_pool2d.out", "TNNNnnn", average_pool, 2 },
 	{ "aten::avg_pool3d.out", "TNNNnnn", average_pool, 3 },
 	{ "aten::convolution.out", "TTtNNNnNn", convolution, 0 },
+	{ "aten::grid_sampler_2d.out", "TTnnn", grid_sample, 0 },
 	{ "aten::max_pool2d_with_indices.out", "TNNNNn", max_pool, 2 },
 	{ "aten::max_pool3d_with_indices.out", "TNNNNn", max_pool, 3 },
 	{ "aten::upsample_bilinear2d.vec_out", "TNnN", upsample, XNND_RESIZE_LINEAR },

@@ -1,5 +1,6 @@
 """Tiny programs, one or two for each feature of the format. pack.py turns them into tests/data/pte."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -184,6 +185,12 @@ def arg_max_node() -> Case:
     )
 
 
+def portable_sampling(x: Tensor, grid: Tensor) -> Any:
+    choices = itertools.product(("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection"), (False, True))
+    samples = torch.stack([F.grid_sample(x, grid, *choice) for choice in choices])
+    return samples, *(torch.cdist(x, x[:, :1, 1:] * 2, p) for p in (0, 1, 2, 3, math.inf))
+
+
 def spectrogram(x: Tensor) -> Any:
     spectrum = torch.stft(x, 8, 2, window=torch.linspace(0.1, 1, 8), return_complex=True)
     plane = torch.fft.rfft2(x.view(4, 5), norm="ortho")
@@ -290,6 +297,7 @@ FIXTURES: dict[str, Callable[[], Case]] = {
     "portable-indexing": partial(plain, portable_indexing, box, lambda: torch.tensor([2, 0, 1])),
     "portable-reductions": partial(plain, portable_reductions, box),
     "portable-rarities": partial(plain, portable_rarities, partial(randn, 6), lambda: torch.arange(-3, 3)),
+    "portable-sampling": partial(plain, portable_sampling, partial(randn, 1, 2, 4, 5), partial(randn, 1, 3, 3, 2)),
     "portable-undecomposed": undecomposed,
     "portable-quantized": quantized_by_hand,
     "spectrogram": partial(plain, spectrogram, partial(randn, 1, 20)),
