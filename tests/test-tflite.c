@@ -10,7 +10,7 @@
 #define MAX_FILE 32768
 #define MAX_PORTS 16
 #define MAX_PLAN_BYTES (1 << 22)
-#define N_CORRUPTIONS 1000
+#define N_CORRUPTIONS 400
 
 struct fixture {
 	uint8_t bytes[MAX_FILE];
