@@ -5,8 +5,10 @@
 #include "daemon/log.h"
 #include "daemon/request.h"
 #include "daemon/text.h"
+#include "lib/base/clock.h"
 
 #define READS_PER_TURN 4
+#define TURN_NS 1000000
 #define CONNECTIONS_PER_SHARE 4 /* one connection stops being read at this fraction of its user's bytes */
 
 bool xnnd_connection_is_full(const struct xnnd_connection *connection)
@@ -15,7 +17,7 @@ bool xnnd_connection_is_full(const struct xnnd_connection *connection)
 	const struct xnnd_limits *limits = &peer->daemon->config->limits;
 	unsigned n_outstanding = connection->n_requests + connection->n_replies;
 
-	return n_outstanding >= limits->pipeline ||
+	return !xnnd_chain_is_empty(&connection->next_turn.link) || n_outstanding >= limits->pipeline ||
 	       (n_outstanding && (peer->queued_bytes > limits->queued_bytes_per_user / CONNECTIONS_PER_SHARE ||
 				  peer->user->queued_bytes > limits->queued_bytes_per_user ||
 				  xnnd_budget_room(&peer->daemon->budget) == 0));
@@ -123,8 +125,25 @@ static bool dispatch_one(struct xnnd_connection *connection)
 	return true;
 }
 
+static void on_next_turn(struct xnnd_waiter *waiter)
+{
+	xnnd_connection_update(XNND_CONTAINER(waiter, struct xnnd_connection, next_turn));
+}
+
+/* Some requests are answered on the loop itself, and a long pipeline of those must not hold the others up. */
+static void give_way(struct xnnd_connection *connection)
+{
+	struct xnnd_inbox *inbox = &connection->peer.daemon->inbox;
+
+	connection->next_turn.notify = on_next_turn;
+	xnnd_chain_append(&inbox->rung, &connection->next_turn.link);
+	xnnd_inbox_ring(inbox);
+}
+
 void xnnd_connection_dispatch(struct xnnd_connection *connection)
 {
+	uint64_t turn_end_ns = connection->n_received ? xnnd_clock_ns() + TURN_NS : 0;
+
 	while (connection->n_received && !connection->ended) {
 		if (connection->n_to_skip) {
 			size_t size = XNND_MIN(connection->n_to_skip, connection->n_received);
@@ -132,6 +151,9 @@ void xnnd_connection_dispatch(struct xnnd_connection *connection)
 			consume(connection, size);
 			connection->n_to_skip -= size;
 		} else if (xnnd_connection_is_full(connection) || !dispatch_one(connection)) {
+			return;
+		} else if (connection->n_received && !connection->ended && xnnd_clock_ns() > turn_end_ns) {
+			give_way(connection);
 			return;
 		}
 	}

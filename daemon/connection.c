@@ -71,6 +71,7 @@ void xnnd_connection_close(struct xnnd_connection *connection, const char *reaso
 		xnnd_log_limited(LOG_NOTICE, "dropped a client (process %d): %s", (int)connection->peer.pid, reason);
 	connection->closed = connection->ended = true;
 	shutdown(connection->fd, SHUT_RDWR); /* workers may still write, so the descriptor stays ours */
+	xnnd_chain_remove(&connection->next_turn.link);
 	xnnd_waiters_notify(&connection->closing);
 	xnnd_chain_move(&unseen, &connection->requests);
 	while (!xnnd_chain_is_empty(&unseen)) {

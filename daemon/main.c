@@ -77,8 +77,7 @@ static int run_study(const struct arguments *arguments, const struct xnnd_model_
 {
 	static struct xnnd_named_shape shapes[XNND_MAX_PORTS];
 	struct xnnd_shape_set given = { shapes, arguments->n_words - 1 };
-	struct xnnd_study study = { .config = config,
-				    .stream = config->options.n_state || config->options.audio.block };
+	struct xnnd_study study = { .config = config, .stream = arguments->config != NULL };
 	struct xnnd_error err;
 
 	for (size_t i = 0; i < given.n_inputs; i++)

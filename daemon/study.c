@@ -11,7 +11,11 @@ int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct x
 	int r = xnnd_source_open(study->config->path, &study->source, err);
 
 	options.allow_unsupported = allow_unsupported;
-	return r < 0 ? r : xnnd_model_new(study->source, &options, &study->model, err);
+	if (r == 0)
+		r = xnnd_model_new(study->source, &options, &study->model, err);
+	if (r == 0)
+		study->stream &= xnnd_model_info(study->model)->stateful || options.audio.block;
+	return r;
 }
 
 int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)

@@ -7,7 +7,7 @@
 struct xnnd_study {
 	const struct xnnd_model_config *config;
 	const struct xnnd_shape_set *shapes; /* or NULL */
-	bool stream;
+	bool stream;			     /* wanted if the model has state; after the import, whether it has */
 
 	struct xnnd_source *source;
 	struct xnnd_model *model;

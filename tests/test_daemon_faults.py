@@ -1,6 +1,7 @@
 """Limits, misbehaving clients and failing resources. Each time, the others keep getting right answers."""
 
 import itertools
+import json
 import os
 import resource
 import socket
@@ -10,7 +11,7 @@ import numpy as np
 from support import wire
 from support.daemon import Daemon, wait_until
 from support.onnx_writer import Layers, affine, scratch_hungry
-from support.probe import Probe
+from support.probe import Probe, stalled
 from support.traffic import is_close, noise
 from support.wire import Wire, infer_frame
 
@@ -78,6 +79,19 @@ class Clients(unittest.TestCase):
         self.start(pipeline=3)
         self.wire.send(b"".join(infer_frame("m", X, id=i) for i in range(200)))
         self.assertEqual(sorted(self.wire.receive().id for _ in range(200)), list(range(200)))
+
+    def test_a_flood_of_queries_takes_turns_with_other_clients(self):
+        self.start()
+        self.daemon.write("labels", b"label\n" * 20000)  # so that each answer takes the loop some time
+        self.daemon.configure({"workers": 2, "models": {"m": {"path": "m", "labels": "labels"}}})
+        self.wire.json(wire.RELOAD)
+        flooder = self.connect()
+        flooder.stats("m")
+        with stalled(self.daemon, "xnnd"):
+            flooder.send(wire.frame(wire.INFO, ["m"]) * 20 + wire.frame(wire.STATS))
+            self.wire.send(infer_frame("m", X.astype("int32")))
+        last = [flooder.receive() for _ in range(21)][-1]
+        self.assertEqual(json.loads(last.text)["models"]["m"]["errors"], 1)
 
     def test_a_large_request_is_refused_by_name_and_the_connection_lives(self):
         self.start(request_bytes="2M", queued_bytes_per_user="1536K")
