@@ -5,7 +5,7 @@ import time
 import unittest
 
 import numpy as np
-from support.daemon import POLICIES, Daemon, wait_until
+from support.daemon import POLICIES, SOURCE, Daemon, wait_until
 from support.onnx_writer import Layers, affine, scratch_hungry
 from support.probe import Probe
 from support.traffic import noise
@@ -54,6 +54,20 @@ class Sharing(unittest.TestCase):
         expected = [(["disabled0"], 0), (["disabled1"], 1), (["per_model0"], None), (["per_model1"], None)]
         expected += [(["global0", "global1"], None), *((["per_worker0", "per_worker1"], i) for i in range(2))]
         self.assertEqual(found, expected)
+
+    def test_the_methods_of_one_file_are_one_model_also_after_a_reload(self):
+        methods = {"negate": "m", "square": "./m"}
+        config = {"sharing": "per_model", "models": {m: {"path": path, "method": m} for m, path in methods.items()}}
+        config["models"]["again"] = {"path": "m", "method": "square"}
+        with Daemon(config, {"m": (SOURCE / "tests/data/tflite/signatures.tflite").read_bytes()}) as daemon:
+            for queue in (5, 6):
+                found = [workspace["models"] for workspace in daemon.json("stats")["workspaces"]]
+                self.assertEqual(found, [["negate", "square"], ["again"]])
+                x = noise(*map(abs, daemon.json("info", "negate")["inputs"][0]["shape"]))
+                np.testing.assert_array_equal(daemon.infer("negate", x)[0], -x)
+                config["models"]["negate"]["queue"] = queue
+                daemon.configure(config)
+                self.assertEqual(daemon.json("reload")["loaded"], ["negate"])
 
     def test_weights_are_held_once_however_many_workers_there_are(self):
         files, held = {"m": Layers(512, depth=4).file}, []
