@@ -5,7 +5,11 @@
 #include "tests/support/suite.h"
 
 #define N_WORKERS 3
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#define N_ITEMS 50000
+#else
 #define N_ITEMS 2000000
+#endif
 
 static struct xnnd_worker workers[N_WORKERS];
 static struct xnnd_daemon owner = { .board = { .workers = workers, .n_workers = N_WORKERS } };

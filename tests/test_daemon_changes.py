@@ -4,11 +4,12 @@ import os
 import signal
 import socket
 import unittest
+from pathlib import Path
 
 import numpy as np
 from support import wire
-from support.daemon import POLICIES, Daemon, wait_until
-from support.onnx_writer import Layers, affine
+from support.daemon import POLICIES, Daemon, is_sanitized, wait_until
+from support.onnx_writer import Layers, affine, scratch_hungry
 from support.probe import stalled
 from support.traffic import checking, is_close, noise, traffic
 from support.wire import Wire, infer_frame
@@ -128,13 +129,16 @@ class Starting(unittest.TestCase):
         config = {"models": {"first": {"path": "m"}, "slow": {"path": "m", "labels": "pipe"}}}
         daemon = Daemon(config, {"m": affine()}, wait=False)
         os.mkfifo(daemon.dir / "pipe")
-        with open(daemon.dir / "pipe", "r+b", buffering=0) as pipe, daemon:
+        with open(os.path.realpath(daemon.dir / "pipe"), "r+b", buffering=0) as pipe, daemon:
             daemon.ctl("wait", "first", "--timeout", 60)
             with Wire(daemon.socket) as client:
                 client.send(infer_frame("slow", X, id=1) + wire.frame(wire.INFO, ["slow"], id=2))
                 self.assertEqual(client.ask("slow", X, timeout_ns=1000).status, "timeout")
                 self.assertEqual(client.stats("slow")["state"], "loading")
                 self.assertEqual(client.infer("first", X)[0, 0], 3)
+                descriptors = Path(f"/proc/{daemon.pid}/fd")
+                wait_until(lambda: any(os.path.realpath(fd) == pipe.name for fd in descriptors.iterdir()), "a reader")
+                pipe.write(b"label")
                 pipe.close()
                 self.assertEqual(
                     {(r.id, r.status) for r in (client.receive(), client.receive())}, {(1, "ok"), (2, "ok")}
@@ -169,7 +173,7 @@ class UnderTraffic(unittest.TestCase):
                 self.assertEqual(after[0][key], before[0][key])
             self.assertEqual([model["errors"] for model in after[0]["models"].values()], [0, 0])
             self.assertEqual(after[1], before[1])
-            if not daemon.is_sanitized():
+            if not is_sanitized():
                 self.assertLess(after[2] - before[2], MIB)
 
     def test_each_request_gets_one_reply_across_unloads(self):
@@ -192,15 +196,17 @@ class UnderTraffic(unittest.TestCase):
 class Memory(unittest.TestCase):
     def test_memory_comes_back_after_an_unload(self):
         config = {"workers": 2, "sharing": "per_worker", "models": {"small": {"path": "small"}}}
-        with Daemon(config, {"small": Layers().file, "large": Layers(512, rows=1024).file}) as daemon:
+        with Daemon(config, {"small": Layers().file, "large": scratch_hungry(768)}) as daemon:
             before, resident = daemon.json("stats"), daemon.resident_bytes()
+            daemon.ctl("load", "heavy", daemon.write("heavy", Layers(512, 4).file))
             daemon.ctl("load", "large", daemon.dir / "large")
             self.assertGreater(daemon.json("stats")["workspace_bytes"], 4 * MIB)
             daemon.ctl("unload", "large")
+            daemon.ctl("unload", "heavy")
             after = daemon.json("stats")
             self.assertEqual(after["workspace_bytes"], before["workspace_bytes"])
             self.assertAlmostEqual(after["memory_bytes"], before["memory_bytes"], delta=16384)
-            if not daemon.is_sanitized():
+            if not is_sanitized():
                 self.assertLess(daemon.resident_bytes() - resident, 2 * MIB)
 
     def test_what_would_pass_memory_limit_is_refused(self):
@@ -210,7 +216,7 @@ class Memory(unittest.TestCase):
             "m": net.file,
             "heavy": Layers(512).file,
             "heavier": Layers(1024, 2).file,
-            "wide": Layers(rows=40000).file,
+            "wide": scratch_hungry(600),
         }
         with Daemon(config, files) as daemon, Wire(daemon.socket) as client:
             for name in ("heavy", "heavier", "wide"):

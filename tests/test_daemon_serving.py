@@ -6,7 +6,7 @@ import unittest
 
 import numpy as np
 from support import wire
-from support.daemon import POLICIES, Daemon
+from support.daemon import POLICIES, Daemon, is_sanitized
 from support.onnx_writer import Layers, affine, model, node
 from support.probe import stalled
 from support.traffic import checking, is_close, noise, traffic
@@ -187,12 +187,12 @@ class Concurrency(unittest.TestCase):
         with Daemon(config, {"m": affine(shape=["a", "b"])}) as daemon, Wire(daemon.socket) as client:
             shapes = np.random.default_rng(0).permutation([(a + 1, b + 1) for a in range(100) for b in range(100)])
             resident = []
-            for batch in shapes[: 500 if daemon.is_sanitized() else None].reshape(-1, 4, 2):
+            for batch in shapes[: 500 if is_sanitized() else None].reshape(-1, 4, 2):
                 client.send(b"".join(infer_frame("m", np.ones(shape, "float32")) for shape in batch))
                 self.assertTrue(all((client.receive().outputs[0] == 3).all() for _ in batch))
                 resident.append(daemon.resident_bytes() if len(resident) == 500 else 0)
             self.assertLessEqual(client.stats("m")["plans"], 17)
-            if not daemon.is_sanitized():
+            if not is_sanitized():
                 self.assertEqual(client.stats("m")["plans_made"], 10000)
                 self.assertLess(daemon.resident_bytes() - resident[500], 1 << 20)
 

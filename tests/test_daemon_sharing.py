@@ -5,7 +5,7 @@ import time
 import unittest
 
 import numpy as np
-from support.daemon import POLICIES, SOURCE, Daemon, wait_until
+from support.daemon import POLICIES, SOURCE, Daemon, is_sanitized, wait_until
 from support.onnx_writer import Layers, affine, scratch_hungry
 from support.probe import Probe
 from support.traffic import noise
@@ -32,18 +32,17 @@ class Sharing(unittest.TestCase):
                         self.assertEqual(stats["lock_acquisitions"], stats["requests"])
 
     def test_four_models_on_four_workers_need_scratch_as_16_4_1_4(self):
-        scratch, resident = {}, {}
+        scratch, resident, side = {}, {}, 128 if is_sanitized() else 1024
         for policy in POLICIES:
             config = {"workers": 4, "sharing": policy, "models": {name: {"path": "m"} for name in "abcd"}}
-            with Daemon(config, {"m": scratch_hungry(1024)}) as daemon:
+            with Daemon(config, {"m": scratch_hungry(side)}) as daemon:
                 stats = daemon.json("stats")
                 scratch[policy], resident[policy] = stats["workspace_bytes"], daemon.resident_bytes()
                 self.assertEqual(sum(workspace["bytes"] for workspace in stats["workspaces"]), scratch[policy])
-                sanitized = daemon.is_sanitized()
         one = scratch["global"]
-        self.assertGreaterEqual(one, 4 * MIB)
+        self.assertGreaterEqual(one, 4 * side * side)
         self.assertEqual([scratch[policy] / one for policy in POLICIES], [16, 4, 1, 4])
-        for policy in () if sanitized else POLICIES:
+        for policy in () if is_sanitized() else POLICIES:
             self.assertAlmostEqual(resident[policy] - resident["global"], scratch[policy] - one, delta=2 * MIB)
 
     def test_stats_show_which_models_share_which_workspace(self):
@@ -70,15 +69,15 @@ class Sharing(unittest.TestCase):
                 self.assertEqual(daemon.json("reload")["loaded"], ["negate"])
 
     def test_weights_are_held_once_however_many_workers_there_are(self):
-        files, held = {"m": Layers(512, depth=4).file}, []
+        files, held = {"m": Layers(64 if is_sanitized() else 512, depth=4).file}, []
         for workers in (1, 8):
             with Daemon({"workers": workers, "models": {"m": {"path": "m"}}}, files) as daemon:
                 held.append((daemon.json("info", "m")["weight_bytes"], daemon.resident_bytes()))
-                sanitized = daemon.is_sanitized()
         self.assertEqual(held[0][0], held[1][0])
-        if not sanitized:
+        if not is_sanitized():
             self.assertLess(held[1][1] - held[0][1], len(files["m"]) / 2)
 
+    @unittest.skipIf(is_sanitized(), "a sanitizer has a thread of its own")
     def test_an_idle_daemon_never_wakes(self):
         net = Layers(256, rows=64)
         models = {"one": {"path": "m"}, "pool": {"path": "m", "threads": 2, "sharing": "global"}}
@@ -86,8 +85,6 @@ class Sharing(unittest.TestCase):
             for name in models:
                 client.infer(name, noise(64, 256), timeout_ns=200_000_000)
             client.stats("one")
-            if daemon.is_sanitized():
-                self.skipTest("a sanitizer has a thread of its own")
             wait_until(lambda: all(daemon.thread_state(thread) == "S" for thread in daemon.threads()), "rest")
             time.sleep(0.05)
             before = daemon.n_wakeups()

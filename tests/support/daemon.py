@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,13 @@ def run(program: str, *words: object, status: int | None = 0, **options: Any) ->
     if status is not None and done.returncode != status:
         raise AssertionError(f"{' '.join(command)}: status {done.returncode}, not {status}: {done.stderr}")
     return done
+
+
+@cache
+def is_sanitized() -> bool:
+    """A sanitizer has an allocator and threads of its own, so figures about those mean nothing."""
+    image = (BUILD / "xnnd").read_bytes()
+    return b"__asan_init" in image or b"__tsan_init" in image
 
 
 def wait_until(condition: Callable[[], Any], what: str = "the condition") -> Any:
@@ -128,6 +136,8 @@ class Daemon:
             self.ctl(command, model, *words, "--out", folder / "out")
             return [np.load(path) for path in sorted(folder.glob("out/*.npy"), key=lambda path: int(path.stem))]
 
+    is_sanitized = staticmethod(is_sanitized)
+
     def n_descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
@@ -150,8 +160,3 @@ class Daemon:
 
     def n_wakeups(self) -> int:
         return sum(self.status("voluntary_ctxt_switches", thread) for thread in self.threads())
-
-    def is_sanitized(self) -> bool:
-        """A sanitizer has an allocator and threads of its own, so figures about those mean nothing."""
-        image = Path(f"/proc/{self.pid}/exe").read_bytes()
-        return b"__asan_init" in image or b"__tsan_init" in image
