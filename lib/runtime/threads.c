@@ -2,6 +2,16 @@
 
 #include "lib/runtime/threads-private.h"
 
+/* ThreadSanitizer cannot see how the pool, which is not built for it, hands work over and back. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HAND_OVER(token) __tsan_release((void *)(token))
+#define TAKE_OVER(token) __tsan_acquire((void *)(token))
+#else
+#define HAND_OVER(token) (void)0
+#define TAKE_OVER(token) (void)0
+#endif
+
 struct job {
 	xnnd_task_fn *fn;
 	const void *context;
@@ -11,14 +21,19 @@ static void run_task(void *context, size_t thread, size_t task)
 {
 	const struct job *job = context;
 
+	TAKE_OVER(&job->fn);
 	job->fn(job->context, thread, task);
+	HAND_OVER(&job->context);
 }
 
 static void run_tasks(const struct xnnd_parallel *parallel, xnnd_task_fn *fn, const void *context, size_t n_tasks)
 {
+	struct job job = { fn, context };
+
+	HAND_OVER(&job.fn);
 	pthreadpool_parallelize_1d_with_thread(XNND_CONTAINER(parallel, const struct xnnd_threads, parallel)->pool,
-					       run_task, &(struct job){ fn, context }, n_tasks,
-					       PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+					       run_task, &job, n_tasks, PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+	TAKE_OVER(&job.context);
 }
 
 static void do_nothing(void *context XNND_UNUSED, size_t task XNND_UNUSED)
