@@ -24,8 +24,24 @@ struct layer {
 	struct xnnd_affine in, out, weight;
 	enum weights_kind kind;
 	int64_t block; /* of 4-bit weights */
+	int outliers;  /* if not 0, weights are small, but for one in so many */
 	bool has_bias, has_clamp, has_pad, has_float_output;
 };
+
+static uint32_t build_small_weights(struct xnnd_builder *b, const struct layer *l, enum xnnd_dtype dtype, int zero)
+{
+	struct xnnd_affine range = xnnd_affine_of(dtype, 1, zero);
+	size_t count = xnnd_shape_count(&l->weights);
+	int64_t *weights = xnnd_build_alloc(b, count, sizeof(*weights));
+	uint64_t seed = l->seed;
+
+	for (size_t i = 0; i < count; i++) {
+		int reach = test_between(&seed, 0, l->outliers) ? 64 : 255;
+
+		weights[i] = test_between(&seed, XNND_MAX(zero - reach, range.min), XNND_MIN(zero + reach, range.max));
+	}
+	return xnnd_build_ints(b, dtype, &l->weights, weights);
+}
 
 static uint32_t build_weights(struct xnnd_builder *b, const struct layer *l)
 {
@@ -33,6 +49,8 @@ static uint32_t build_weights(struct xnnd_builder *b, const struct layer *l)
 	struct xnnd_shape outputs = XNND_SHAPE(l->weights.dims[0]);
 	uint32_t weights = test_build_random(b, l->seed, params.dtype, &l->weights), scales, zeros = XNND_NO_VALUE;
 
+	if (l->outliers)
+		weights = build_small_weights(b, l, params.dtype, l->kind == ONE_SCALE ? l->weight.zero : 0);
 	if (l->kind == ONE_SCALE)
 		return test_dequantize(b, weights, &l->weight);
 	if (l->block) {
@@ -80,6 +98,7 @@ static struct layer random_layer(uint64_t *seed)
 	l.has_bias = test_between(seed, 0, 3);
 	l.has_clamp = test_between(seed, 0, 1);
 	l.has_float_output = !test_between(seed, 0, 5);
+	l.outliers = l.kind != ASYMMETRIC && test_between(seed, 0, 1) ? 100 << test_between(seed, 0, 5) : 0;
 	return l;
 }
 
@@ -265,6 +284,7 @@ START_TEST(grouped_four_bit_layers_agree_with_floats)
 		struct layer l = random_layer(&seed);
 
 		l.block = 16 << i % 4;
+		l.outliers = 0;
 		l.kind = i % 3 ? SYMMETRIC : ASYMMETRIC;
 		l.x = XNND_SHAPE(i % 5 ? test_between(&seed, 1, 20) : 1, l.block * test_between(&seed, 2, 5));
 		l.weights = XNND_SHAPE(test_between(&seed, 1, 100), l.x.dims[1]);

@@ -48,6 +48,8 @@ lib_libcore_la_SOURCES += \
 	%D%/qconv-depthwise.c \
 	%D%/qconv-gemm.c \
 	%D%/qconv-packed.c \
+	%D%/qconv-panels.c \
+	%D%/qconv-panels.h \
 	%D%/qconv-winograd.c \
 	%D%/qconv.c \
 	%D%/qconv.h \

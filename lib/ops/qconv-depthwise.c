@@ -146,7 +146,7 @@ static const char *run_depthwise(const struct xnnd_call *call)
 static const struct xnnd_op depthwise_op = {
 	.name = "qdepthwise",
 	.min_inputs = 2,
-	.max_inputs = 3,
+	.max_inputs = 2,
 	.params_size = sizeof(struct xnnd_qconv_packed),
 	.infer = infer_depthwise,
 	.prepare = prepare_depthwise,
@@ -162,5 +162,5 @@ uint32_t xnnd_qconv_build_depthwise(struct xnnd_builder *b, const struct xnnd_ca
 	if (p->transposed || packed.depth != 1 || packed.outputs != p->conv.groups || p->out.dtype == XNND_F32 ||
 	    in[XNND_QCONV_X_ZERO] || taps_of(&packed) > MAX_TAPS || packed_bytes(&packed) > XNND_MAX_ELEMENTS)
 		return XNND_NO_VALUE;
-	return xnnd_qconv_build_packed(b, &pack_op, &depthwise_op, &packed, in);
+	return XNND_BUILD(b, &depthwise_op, &packed, in[XNND_QCONV_X], xnnd_qconv_build_pack(b, &pack_op, &packed, in));
 }

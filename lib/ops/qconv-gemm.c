@@ -1,17 +1,12 @@
-/*
- * qconv-gemm.c: a quantised convolution on the kernels of qgemm.h. Each task widens a band of rows and multiplies it.
- *
- * What an output pixel reads is a number of equally long runs of neighbouring elements. A run of odd length ends with
- * a pair whose second weight is zero.
- */
-#include <math.h>
+/* qconv-gemm.c: a quantised convolution on the kernels of qgemm.h. Each task fills a band and multiplies it. */
 #include <string.h>
 
-#include "lib/kernels/qgemm.h"
-#include "lib/ops/qconv.h"
+#include "lib/ops/qconv-panels.h"
 
 #define BAND_BYTES 20000 /* with its output, it should stay in the first cache */
 #define MIN_BAND_PIXELS 48
+#define EXTRA_STEPS_SHARE 6 /* with more than one in so many, bytes lose what they gain */
+#define MIN_WIDE_PIXELS 24
 #define MIN_GROUP_COLUMNS 4
 #define MAX_BAND_ELEMENTS 0x1p26
 #define MAX_WIDE_WEIGHTS 65536 /* wide weights are a little faster, and twice the size */
@@ -30,91 +25,10 @@ struct setup {
 	struct xnnd_qgemm gemm;
 	size_t n_bands, n_shares;	    /* each band's panels are cut into shares, for threads */
 	size_t group_columns, group_panels; /* in each group */
-	size_t sums_offset, scales_offset, thread_bytes;
+	size_t element_size, sums_offset, scales_offset, thread_bytes;
 	float levels; /* the magnitude that floats are rounded to */
 	bool is_pointwise;
 	bool is_vector; /* one output pixel reads the whole input, as one run */
-};
-
-static size_t terms_of(const struct xnnd_qconv_packed *packed)
-{
-	return (size_t)(packed->params.conv.window.size[0] * packed->params.conv.window.size[1] * packed->depth);
-}
-
-static size_t pairs_of(const struct xnnd_qconv_packed *packed)
-{
-	return terms_of(packed) / (size_t)packed->run * (size_t)XNND_DIV_UP(packed->run, 2);
-}
-
-static size_t panel_bytes(const struct xnnd_qconv_packed *packed)
-{
-	return (size_t)packed->lanes * (3 * sizeof(float) + pairs_of(packed) * (packed->is_wide ? 4 : 2));
-}
-
-static size_t group_panels(const struct xnnd_qconv_packed *packed)
-{
-	return (size_t)XNND_DIV_UP(packed->outputs / packed->params.conv.groups, packed->lanes);
-}
-
-static size_t packed_bytes(const struct xnnd_qconv_packed *packed)
-{
-	return (size_t)packed->params.conv.groups * group_panels(packed) * panel_bytes(packed);
-}
-
-static void pack_column(const struct xnnd_qconv_packed *packed, uint8_t *panel, size_t column,
-			struct xnnd_qconv_channel channel)
-{
-	size_t columns = (size_t)packed->lanes, run = (size_t)packed->run, is_high = column >= columns / 2;
-	uint8_t shift = is_high ? 128 : 0, *weights = panel + 3 * sizeof(float) * columns;
-	int16_t *wide = (int16_t *)weights + 2 * column;
-	uint8_t *narrow = weights + 4 * (column % (columns / 2)) + is_high;
-
-	((float *)panel)[column] = (float)channel.scale;
-	((float *)panel)[columns + column] = (float)channel.bias;
-	((int32_t *)panel)[2 * columns + column] = channel.offset - shift;
-	for (size_t start = 0, terms = terms_of(packed), at = 0; start < terms; start += run) {
-		for (size_t i = 0; i < run; i += 2, at += 2 * columns) {
-			uint8_t first = channel.weights[start + i] ^ channel.flip;
-			uint8_t second = i + 1 < run ? channel.weights[start + i + 1] ^ channel.flip : channel.offset;
-
-			if (packed->is_wide) {
-				wide[at] = (int16_t)(first - channel.offset);
-				wide[at + 1] = (int16_t)(second - channel.offset);
-			} else {
-				narrow[at] = first ^ shift;
-				narrow[at + 2] = second ^ shift;
-			}
-		}
-	}
-}
-
-static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
-{
-	return xnnd_qconv_infer_pack(packed_bytes(call->params), out);
-}
-
-static const char *run_pack(const struct xnnd_call *call)
-{
-	const struct xnnd_qconv_packed *packed = call->params;
-	size_t per_group = (size_t)(packed->outputs / packed->params.conv.groups), columns = (size_t)packed->lanes;
-	uint8_t *panels = memset(call->dst[0], 0, packed_bytes(packed));
-
-	for (size_t o = 0; o < (size_t)packed->outputs; o++) {
-		size_t panel = o / per_group * group_panels(packed) + o % per_group / columns;
-
-		pack_column(packed, panels + panel * panel_bytes(packed), o % per_group % columns,
-			    xnnd_qconv_channel_at(call, o));
-	}
-	return NULL;
-}
-
-static const struct xnnd_op pack_op = {
-	.name = "qgemm_pack",
-	.min_inputs = 4,
-	.max_inputs = 4,
-	.params_size = sizeof(struct xnnd_qconv_packed),
-	.infer = infer_pack,
-	.kernel = run_pack,
 };
 
 static size_t band_inputs(const struct geometry *g, size_t rows)
@@ -175,7 +89,7 @@ static int64_t find_run(const struct geometry *g, int64_t depth)
 
 static int infer_gemm(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
 {
-	return xnnd_qconv_infer_packed(call, packed_bytes(call->params), out, err);
+	return xnnd_qconv_infer_packed(call, xnnd_panels_bytes(call->params), out, err);
 }
 
 /* Gives each thread work: shares of the weights if there are few bands, else more bands. */
@@ -198,23 +112,43 @@ static bool make_tables(const struct xnnd_qconv_packed *packed, struct setup *s,
 {
 	const struct geometry *g = &s->geometry;
 	const struct xnnd_window *w = &g->window;
-	size_t pixels = g->band_height * g->out_width, pitch = g->padded_width * g->channels, n = 0;
+	size_t pixels = g->band_height * g->out_width, pixel = g->channels * s->element_size,
+	       pitch = g->padded_width * pixel, n = 0;
 	uint32_t *places = xnnd_region_alloc(region, pixels, sizeof(*places));
-	uint32_t *pairs = xnnd_region_alloc(region, pairs_of(packed), sizeof(*pairs));
+	uint32_t *steps = xnnd_region_alloc(region, s->gemm.n_steps, sizeof(*steps));
 
-	if (!places || !pairs)
+	if (!places || !steps)
 		return false;
 	for (size_t i = 0; i < pixels; i++)
-		places[i] = (uint32_t)(i / g->out_width * w->stride[0] * pitch +
-				       i % g->out_width * w->stride[1] * g->channels);
+		places[i] =
+			(uint32_t)(i / g->out_width * w->stride[0] * pitch + i % g->out_width * w->stride[1] * pixel);
 	for (int64_t tap = 0; tap < w->size[0] * w->size[1]; tap += packed->run / packed->depth)
-		for (int64_t i = 0; i < packed->run; i += 2)
-			pairs[n++] = (uint32_t)(tap / w->size[1] * w->dilation[0] * pitch +
-						tap % w->size[1] * w->dilation[1] * g->channels + i);
+		for (size_t i = 0; i < s->gemm.run; i++)
+			steps[n++] = (uint32_t)(tap / w->size[1] * w->dilation[0] * pitch +
+						tap % w->size[1] * w->dilation[1] * pixel + 4 * i);
 	s->gemm.places = places;
-	s->gemm.pairs = pairs;
-	s->gemm.n_pairs = n;
+	s->gemm.steps = steps;
 	return true;
+}
+
+static struct xnnd_qgemm gemm_for(const struct xnnd_qconv_packed *packed, const void *panels)
+{
+	const struct xnnd_qconv_params *p = &packed->params;
+
+	return (struct xnnd_qgemm){
+		.form = (enum xnnd_qgemm_form)packed->form,
+		.n_pixels = 1,
+		.n_steps = xnnd_panels_steps(packed),
+		.run = xnnd_panels_run_steps(packed),
+		.max_extras = (size_t)packed->max_extras,
+		.panels = panels,
+		.panel_bytes = xnnd_panel_bytes(packed),
+		.n_columns = (size_t)packed->outputs,
+		.out_stride = (size_t)packed->outputs,
+		.affine = p->out.dtype == XNND_F32 ? NULL : &p->out,
+		.min = p->conv.min,
+		.max = p->conv.max,
+	};
 }
 
 static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prepared)
@@ -228,24 +162,22 @@ static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prep
 	*s = (struct setup){
 		.kernels = xnnd_qgemm_kernels(),
 		.geometry = find_geometry(p, &call->in[0].shape, call->out),
-		.gemm = { .panel_bytes = panel_bytes(packed),
-			  .out_stride = (size_t)packed->outputs,
-			  .min = p->conv.min,
-			  .max = p->conv.max,
-			  .affine = p->out.dtype == XNND_F32 ? NULL : &p->out },
+		.gemm = gemm_for(packed, call->in[1].data),
+		.element_size = xnnd_panels_element_size(packed),
 		.group_columns = (size_t)(packed->outputs / p->conv.groups),
-		.group_panels = group_panels(packed),
-		.levels = (float)XNND_MIN(INT32_MAX / UINT8_MAX / terms_of(packed), INT16_MAX),
+		.group_panels = xnnd_panels_per_group(packed),
+		.levels = (float)XNND_MIN(INT32_MAX / UINT8_MAX / xnnd_panels_terms(packed), INT16_MAX),
 		.is_pointwise = xnnd_qconv_is_pointwise(p),
 	};
 	share_out(call, s, s->group_panels * (size_t)p->conv.groups);
 
 	const struct geometry *g = &s->geometry;
-	size_t band_bytes = band_inputs(g, g->band_height) * g->padded_width * g->channels * sizeof(int16_t) + SLACK;
+	size_t band_bytes = band_inputs(g, g->band_height) * g->padded_width * g->channels * s->element_size + SLACK;
 	size_t table_bytes = XNND_ROUND_UP(g->band_height * g->out_width * sizeof(float), XNND_CACHE_LINE);
 
-	s->is_vector = s->n_shares == 1 && !call->in[2].dtype && xnnd_shape_span(&call->out->shape, 0, 3) == 1 &&
-		       terms_of(packed) == (size_t)packed->run &&
+	s->is_vector = s->n_shares == 1 && packed->form == XNND_QGEMM_NARROW && !call->in[2].dtype &&
+		       xnnd_shape_span(&call->out->shape, 0, 3) == 1 &&
+		       xnnd_panels_terms(packed) == (size_t)packed->run &&
 		       xnnd_shape_count(&call->in->shape) == (size_t)packed->run && !g->window.before[0] &&
 		       !g->window.after[0] && g->padded_width == g->width;
 	s->n_bands = XNND_DIV_UP(g->out_height, g->band_height);
@@ -259,17 +191,18 @@ static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prep
 
 /* Where a band's rows come from. */
 struct source {
-	const struct xnnd_qgemm_kernels *kernels;
 	const void *data;
 	struct xnnd_affine affine; /* for floats, the scale is that of the band */
 };
 
-static void fetch(const struct source *source, int16_t *to, size_t first, size_t n)
+static void fetch(const struct setup *s, const struct source *source, uint8_t *to, size_t first, size_t n)
 {
 	if (source->affine.dtype == XNND_F32)
-		source->kernels->round(to, (const float *)source->data + first, n, 1 / source->affine.scale);
+		s->kernels->round(to, (const float *)source->data + first, n, 1 / source->affine.scale);
+	else if (s->gemm.form == XNND_QGEMM_BYTES)
+		s->kernels->copy(to, (const uint8_t *)source->data + first, n, &source->affine);
 	else
-		source->kernels->widen(to, (const uint8_t *)source->data + first, n, &source->affine);
+		s->kernels->widen(to, (const uint8_t *)source->data + first, n, &source->affine);
 }
 
 /* Sets the scale for these floats. A NaN or an infinity among them spreads to the result through it. */
@@ -281,54 +214,52 @@ static void measure(const struct setup *s, struct source *source, size_t first, 
 }
 
 /* Fills the band for @rows of output from row @y on. It goes forward, because a fetch may write too far. */
-static void fill_band(const struct setup *s, struct source *source, int16_t *band, size_t image, size_t y, size_t rows)
+static void fill_band(const struct setup *s, struct source *source, uint8_t *band, size_t image, size_t y, size_t rows)
 {
 	const struct geometry *g = &s->geometry;
-	size_t row = g->width * g->channels, pitch = g->padded_width * g->channels, total = band_inputs(g, rows);
+	size_t row = g->width * g->channels, pitch = g->padded_width * g->channels * s->element_size,
+	       total = band_inputs(g, rows);
 	size_t top = y * (size_t)g->window.stride[0], before = (size_t)g->window.before[0];
 	size_t above = XNND_MIN(total, before - XNND_MIN(top, before)),
 	       begin = XNND_MIN(top - XNND_MIN(top, before), g->height);
 	size_t n = XNND_MIN(total - above, g->height - begin), first = (image * g->height + begin) * row;
-	int16_t *to = band + above * pitch + (size_t)g->window.before[1] * g->channels, *done = band;
+	uint8_t *to = band + above * pitch + (size_t)g->window.before[1] * g->channels * s->element_size, *done = band;
+	int padding = s->gemm.form == XNND_QGEMM_BYTES ? xnnd_affine_offset(&source->affine) : 0;
 
 	if (source->affine.dtype == XNND_F32)
 		measure(s, source, first, n * row);
-	if (row == pitch) {
+	if (g->padded_width == g->width) {
 		row *= n;
 		n = 1;
 	}
 	for (size_t i = 0; i < n; i++, to += pitch) {
 		if (to > done)
-			memset(done, 0, (size_t)(to - done) * sizeof(*to));
-		fetch(source, to, first + i * row, row);
-		done = to + row;
+			memset(done, padding, (size_t)(to - done));
+		fetch(s, source, to, first + i * row, row);
+		done = to + row * s->element_size;
 	}
 	if (band + total * pitch > done)
-		memset(done, 0, (size_t)(band + total * pitch - done) * sizeof(*to));
+		memset(done, padding, (size_t)(band + total * pitch - done));
 }
 
 /* Multiplies a band by panels @panel to @end, which may be of several groups. */
-static void multiply_band(const struct xnnd_call *call, struct xnnd_qgemm *gemm, uint32_t *sums, size_t first_output,
-			  size_t panel, size_t end)
+static void multiply_band(const struct xnnd_call *call, struct xnnd_qgemm *gemm, size_t first_output, size_t panel,
+			  size_t end)
 {
 	const struct xnnd_qconv_packed *packed = call->params;
 	const struct setup *s = call->setup;
-	const int16_t *band = gemm->band;
+	const uint8_t *band = gemm->band;
 	size_t columns = s->kernels->columns, size = gemm->affine ? 1 : sizeof(float);
 
 	while (panel < end) {
 		size_t group = panel / s->group_panels, skipped = panel % s->group_panels;
 		size_t n = XNND_MIN(end - panel, s->group_panels - skipped);
 
-		gemm->band = band + group * (size_t)packed->depth;
+		gemm->band = band + group * (size_t)packed->depth * s->element_size;
 		gemm->panels = (const uint8_t *)call->src[1] + panel * gemm->panel_bytes;
 		gemm->n_columns = XNND_MIN(n * columns, s->group_columns - skipped * columns);
 		gemm->out =
 			(uint8_t *)call->dst[0] + (first_output + group * s->group_columns + skipped * columns) * size;
-		if (!packed->is_wide) {
-			s->kernels->sum(sums, gemm, (size_t)XNND_DIV_UP(packed->run, 2));
-			gemm->sums = sums;
-		}
 		s->kernels->multiply(gemm);
 		panel += n;
 	}
@@ -343,22 +274,23 @@ static void run_band(const void *context, size_t thread, size_t task)
 	size_t share = task % s->n_shares, image = task / s->n_shares / s->n_bands;
 	size_t y = task / s->n_shares % s->n_bands * g->band_height, rows = XNND_MIN(g->band_height, g->out_height - y);
 	size_t n_panels = s->group_panels * (size_t)p->conv.groups;
-	uint8_t *scratch = (uint8_t *)call->scratch + thread * s->thread_bytes;
-	int16_t *band = (int16_t *)scratch;
-	float *scales = (float *)(scratch + s->scales_offset);
-	struct source source = { s->kernels, call->src[0], p->in };
+	uint8_t *band = (uint8_t *)call->scratch + thread * s->thread_bytes;
+	float *scales = (float *)(band + s->scales_offset);
+	struct source source = { call->src[0], p->in };
 	struct xnnd_qgemm gemm = s->gemm;
 
 	gemm.band = band;
 	gemm.n_pixels = rows * g->out_width;
 	gemm.scales = scales;
+	gemm.sums = (uint32_t *)(band + s->sums_offset);
 
 	if (call->src[2])
 		source.affine.zero = (int32_t)xnnd_element_get_int(p->in.dtype, call->src[2], 0);
+	gemm.offset = (uint32_t)xnnd_affine_offset(&source.affine);
 	if (p->in.dtype == XNND_F32 && s->is_pointwise) {
 		for (size_t i = 0; i < rows; i++) {
 			measure(s, &source, (y + i) * g->channels, g->channels);
-			fetch(&source, band + i * g->channels, (y + i) * g->channels, g->channels);
+			fetch(s, &source, band + i * g->channels * s->element_size, (y + i) * g->channels, g->channels);
 			scales[i] = source.affine.scale;
 		}
 	} else {
@@ -366,9 +298,8 @@ static void run_band(const void *context, size_t thread, size_t task)
 		for (size_t i = 0; !gemm.affine && i < gemm.n_pixels; i++)
 			scales[i] = p->in.dtype == XNND_F32 ? source.affine.scale : 1;
 	}
-	multiply_band(call, &gemm, (uint32_t *)(scratch + s->sums_offset),
-		      (image * g->out_height + y) * g->out_width * gemm.out_stride, share * n_panels / s->n_shares,
-		      (share + 1) * n_panels / s->n_shares);
+	multiply_band(call, &gemm, (image * g->out_height + y) * g->out_width * gemm.out_stride,
+		      share * n_panels / s->n_shares, (share + 1) * n_panels / s->n_shares);
 }
 
 /* Streaming models have many tiny layers, for which finding the band would be much of the work. */
@@ -376,7 +307,7 @@ static void run_vector(const struct xnnd_call *call)
 {
 	const struct xnnd_qconv_packed *packed = call->params;
 	const struct setup *s = call->setup;
-	struct source source = { s->kernels, call->src[0], packed->params.in };
+	struct source source = { call->src[0], packed->params.in };
 	struct xnnd_qgemm gemm = s->gemm;
 	uint32_t sum;
 	float scale = 1;
@@ -385,15 +316,11 @@ static void run_vector(const struct xnnd_call *call)
 		measure(s, &source, 0, (size_t)packed->run);
 		scale = source.affine.scale;
 	}
-	fetch(&source, call->scratch, 0, (size_t)packed->run);
+	fetch(s, &source, call->scratch, 0, (size_t)packed->run);
 	gemm.band = call->scratch;
-	gemm.panels = call->src[1];
 	gemm.out = call->dst[0];
-	gemm.n_pixels = 1;
-	gemm.n_columns = gemm.out_stride;
 	gemm.scales = &scale;
 	gemm.sums = &sum;
-	s->kernels->sum(&sum, &gemm, gemm.n_pairs);
 	s->kernels->multiply(&gemm);
 }
 
@@ -408,10 +335,11 @@ static const char *run_gemm(const struct xnnd_call *call)
 	return NULL;
 }
 
+/* (x, panels, optional zero point, optional count of extra steps) */
 static const struct xnnd_op gemm_op = {
 	.name = "qgemm",
 	.min_inputs = 2,
-	.max_inputs = 3,
+	.max_inputs = 4,
 	.params_size = sizeof(struct xnnd_qconv_packed),
 	.infer = infer_gemm,
 	.prepare = prepare_gemm,
@@ -419,11 +347,39 @@ static const struct xnnd_op gemm_op = {
 	.flops = xnnd_qconv_count_packed,
 };
 
+/*
+ * Chooses the form of bytes if the weights are small enough for it. Returns the constant that tells, for the node to
+ * keep, so that the next plan finds it in the pool and need not read the weights.
+ */
+static uint32_t try_bytes(struct xnnd_builder *b, struct xnnd_qconv_packed *packed, const uint32_t *in)
+{
+	struct xnnd_qconv_packed bytes = *packed;
+	size_t columns = (size_t)(packed->outputs / packed->params.conv.groups), half = (size_t)packed->lanes / 2;
+
+	bytes.form = XNND_QGEMM_BYTES;
+	bytes.max_extras = (int64_t)xnnd_panels_steps(&bytes) / EXTRA_STEPS_SHARE;
+
+	/* The other forms round runs up less, and the wide one has half panels. */
+	double work = 2.0 * (double)(xnnd_panels_steps(&bytes) * XNND_ROUND_UP(columns, 2 * half));
+	double other = (double)(xnnd_panels_steps(packed) *
+				XNND_ROUND_UP(columns, packed->form == XNND_QGEMM_WIDE ? half : 2 * half));
+
+	if (packed->params.in.dtype == XNND_F32 || xnnd_isa() < XNND_ISA_AVX2 || work > 1.1 * other)
+		return XNND_NO_VALUE;
+
+	uint32_t count = xnnd_qconv_build_pack(b, &xnnd_op_count_extras, &bytes, in);
+
+	bytes.max_extras = xnnd_build_read_int(b, count);
+	if (bytes.max_extras >= 0)
+		*packed = bytes;
+	return xnnd_build_adopt(b, xnnd_build_value(b, count));
+}
+
 uint32_t xnnd_qconv_build_gemm(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
 {
 	struct xnnd_qconv_packed packed = xnnd_qconv_packed_from(call, xnnd_qgemm_kernels()->columns);
 	const struct xnnd_window *w = &packed.params.conv.window;
-	size_t terms = terms_of(&packed);
+	size_t terms = xnnd_panels_terms(&packed), pixels = xnnd_shape_span(&call->out->shape, 0, 3);
 
 	if (packed.params.transposed || xnnd_window_extent(w, 0) > INT32_MAX || xnnd_window_extent(w, 1) > INT32_MAX)
 		return XNND_NO_VALUE;
@@ -434,10 +390,15 @@ uint32_t xnnd_qconv_build_gemm(struct xnnd_builder *b, const struct xnnd_call *c
 	struct geometry g = find_geometry(&packed.params, &call->in[XNND_QCONV_X].shape, call->out);
 
 	packed.run = find_run(&g, packed.depth);
-	packed.is_wide = xnnd_shape_span(&call->out->shape, 0, 3) >= 4 * XNND_QGEMM_ROWS &&
-			 (terms <= 64 || terms * (size_t)packed.outputs <= MAX_WIDE_WEIGHTS);
+	packed.form = pixels >= MIN_WIDE_PIXELS && (terms <= 64 || terms * (size_t)packed.outputs <= MAX_WIDE_WEIGHTS)
+			      ? XNND_QGEMM_WIDE
+			      : XNND_QGEMM_NARROW;
 	if ((double)band_inputs(&g, g.band_height) * (double)g.padded_width * (double)g.channels > MAX_BAND_ELEMENTS ||
-	    packed_bytes(&packed) > XNND_MAX_ELEMENTS)
+	    xnnd_panels_bytes(&packed) > XNND_MAX_ELEMENTS / 2)
 		return XNND_NO_VALUE;
-	return xnnd_qconv_build_packed(b, &pack_op, &gemm_op, &packed, in);
+
+	uint32_t count = pixels > 1 ? try_bytes(b, &packed, in) : XNND_NO_VALUE;
+
+	return XNND_BUILD(b, &gemm_op, &packed, in[XNND_QCONV_X],
+			  xnnd_qconv_build_pack(b, &xnnd_op_pack_panels, &packed, in), in[XNND_QCONV_X_ZERO], count);
 }

@@ -18,8 +18,8 @@ struct xnnd_qconv_packed xnnd_qconv_packed_from(const struct xnnd_call *call, si
 					   .lanes = (int64_t)lanes };
 }
 
-uint32_t xnnd_qconv_build_packed(struct xnnd_builder *b, const struct xnnd_op *pack, const struct xnnd_op *run,
-				 const struct xnnd_qconv_packed *packed, const uint32_t *in)
+uint32_t xnnd_qconv_build_pack(struct xnnd_builder *b, const struct xnnd_op *pack,
+			       const struct xnnd_qconv_packed *packed, const uint32_t *in)
 {
 	struct xnnd_qconv_packed shared = *packed;
 	struct xnnd_window *window = &shared.params.conv.window;
@@ -28,9 +28,7 @@ uint32_t xnnd_qconv_build_packed(struct xnnd_builder *b, const struct xnnd_op *p
 	for (int axis = 0; axis < XNND_MAX_SPATIAL; axis++)
 		window->before[axis] = window->after[axis] = 0;
 
-	uint32_t bytes = xnnd_build_op(b, pack, &shared, in + XNND_QCONV_WEIGHTS, ZEROS + 1);
-
-	return XNND_BUILD(b, run, packed, in[XNND_QCONV_X], bytes, in[XNND_QCONV_X_ZERO]);
+	return xnnd_build_op(b, pack, &shared, in + XNND_QCONV_WEIGHTS, ZEROS + 1);
 }
 
 int xnnd_qconv_infer_pack(size_t bytes, struct xnnd_tensor *out)

@@ -146,7 +146,7 @@ static const char *run_winograd(const struct xnnd_call *call)
 static const struct xnnd_op winograd_op = {
 	.name = "qwinograd",
 	.min_inputs = 2,
-	.max_inputs = 3,
+	.max_inputs = 2,
 	.params_size = sizeof(struct xnnd_qconv_packed),
 	.infer = infer_winograd,
 	.prepare = prepare_winograd,
@@ -169,5 +169,5 @@ uint32_t xnnd_qconv_build_winograd(struct xnnd_builder *b, const struct xnnd_cal
 	    packed.outputs < MIN_CHANNELS || packed.depth * packed.outputs > MAX_FILTERS || tiles < MIN_TILES ||
 	    3 * tiles > xnnd_shape_span(&call->out->shape, 0, 3))
 		return XNND_NO_VALUE;
-	return xnnd_qconv_build_packed(b, &pack_op, &winograd_op, &packed, in);
+	return XNND_BUILD(b, &winograd_op, &packed, in[XNND_QCONV_X], xnnd_qconv_build_pack(b, &pack_op, &packed, in));
 }

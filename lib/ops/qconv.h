@@ -44,16 +44,16 @@ uint32_t xnnd_qconv_build_depthwise(struct xnnd_builder *b, const struct xnnd_ca
 /* What those nodes, and the ones that pack for them, know of the original. */
 struct xnnd_qconv_packed {
 	struct xnnd_qconv_params params;
-	int64_t outputs, depth; /* the first and the last dimension of the weights */
-	int64_t lanes;		/* the columns or channels in each piece of packed weights */
-	int64_t run, is_wide;	/* see qconv-gemm.c */
+	int64_t outputs, depth;	       /* the first and the last dimension of the weights */
+	int64_t lanes;		       /* the columns or channels in each piece of packed weights */
+	int64_t run, form, max_extras; /* see qconv-panels.h */
 };
 
 struct xnnd_qconv_packed xnnd_qconv_packed_from(const struct xnnd_call *call, size_t lanes);
-/* Builds a node of @pack, which reads the four constants, and one of @run: (x, packed bytes, optional zero point). */
-uint32_t xnnd_qconv_build_packed(struct xnnd_builder *b, const struct xnnd_op *pack, const struct xnnd_op *run,
-				 const struct xnnd_qconv_packed *packed, const uint32_t *in);
-/* The infer hooks of those two, given the size of the packed weights. */
+/* A constant from @pack, which reads the four constants among @in. */
+uint32_t xnnd_qconv_build_pack(struct xnnd_builder *b, const struct xnnd_op *pack,
+			       const struct xnnd_qconv_packed *packed, const uint32_t *in);
+/* The infer hooks of that node and of the one that reads (x, packed weights), given the size of the packed weights. */
 int xnnd_qconv_infer_pack(size_t bytes, struct xnnd_tensor *out);
 int xnnd_qconv_infer_packed(const struct xnnd_call *call, size_t bytes, struct xnnd_tensor *out,
 			    struct xnnd_error *err);
