@@ -323,7 +323,7 @@ START_TEST(the_largest_sums_do_not_overflow)
 }
 END_TEST
 
-/* DynamicQuantizeLinear, MatMulInteger, Cast and Mul. */
+/* DynamicQuantizeLinear, MatMulInteger, Cast, and perhaps Mul and Add. */
 static void build_onnx_dynamic(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	const struct layer *l = context;
@@ -334,14 +334,22 @@ static void build_onnx_dynamic(struct xnnd_builder *b, const void *context, cons
 					  &XNND_SHAPE(l->kind == ONE_SCALE ? 1 : l->weights.dims[1]));
 	xnnd_build_dynamic_quantize(b, in[0], x);
 	*out = xnnd_build_cast(b, xnnd_build_integer_matmul(b, x[0], weights, x[2], zeros), XNND_F32);
-	*out = xnnd_build_binary(b, XNND_MUL, *out, x[1]);
+	if (!l->has_bias)
+		return;
+
+	uint32_t numbers = test_build_random(b, 2, XNND_F32, &XNND_SHAPE(l->weights.dims[1]));
+	uint32_t scales = xnnd_build_unary(b, XNND_EXP, numbers);
+
+	*out = xnnd_build_binary(b, XNND_MUL, *out, xnnd_build_binary(b, XNND_MUL, x[1], scales));
+	*out = xnnd_build_binary(b, XNND_ADD, numbers, *out);
 }
 
 START_TEST(dynamic_integer_products_are_exact)
 {
 	uint64_t seed = 7;
+	int n_delegated = 0;
 
-	for (int i = 0; i < 20; i++) {
+	for (int i = 0; i < 40; i++) {
 		struct layer l = random_layer(&seed);
 		int terms = test_between(&seed, 2, 300), rows = test_between(&seed, 1, 30);
 		struct test_graph graph = { .build = build_onnx_dynamic,
@@ -349,8 +357,13 @@ START_TEST(dynamic_integer_products_are_exact)
 					    { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(2, rows, terms)) } };
 
 		l.weights = XNND_SHAPE(terms, test_between(&seed, 2, 70));
-		test_assert_quantized(&graph, &(struct test_expectation){ 0, NULL, "matmul", l.seed });
+		l.has_bias = i % 2;
+		l.weight.dtype = l.kind == SYMMETRIC ? XNND_I8 : l.weight.dtype;
+		n_delegated += test_assert_quantized(
+			&graph,
+			&(struct test_expectation){ l.has_bias * 1e-6, NULL, l.has_bias ? "chain" : "matmul", l.seed });
 	}
+	ck_assert_int_gt(n_delegated, 5);
 }
 END_TEST
 

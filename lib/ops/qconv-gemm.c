@@ -295,8 +295,13 @@ static void run_band(const void *context, size_t thread, size_t task)
 		}
 	} else {
 		fill_band(s, &source, band, image, y, rows);
+
+		float scale = p->in.dtype == XNND_F32 ? source.affine.scale
+			      : call->src[3]	      ? *(const float *)call->src[3]
+						      : 1;
+
 		for (size_t i = 0; !gemm.affine && i < gemm.n_pixels; i++)
-			scales[i] = p->in.dtype == XNND_F32 ? source.affine.scale : 1;
+			scales[i] = scale;
 	}
 	multiply_band(call, &gemm, (image * g->out_height + y) * g->out_width * gemm.out_stride,
 		      share * n_panels / s->n_shares, (share + 1) * n_panels / s->n_shares);
@@ -335,11 +340,11 @@ static const char *run_gemm(const struct xnnd_call *call)
 	return NULL;
 }
 
-/* (x, panels, optional zero point, optional count of extra steps) */
+/* (x, panels), and optionally the zero point and scale of x, and the count of extra steps */
 static const struct xnnd_op gemm_op = {
 	.name = "qgemm",
 	.min_inputs = 2,
-	.max_inputs = 4,
+	.max_inputs = 5,
 	.params_size = sizeof(struct xnnd_qconv_packed),
 	.infer = infer_gemm,
 	.prepare = prepare_gemm,
@@ -400,5 +405,6 @@ uint32_t xnnd_qconv_build_gemm(struct xnnd_builder *b, const struct xnnd_call *c
 	uint32_t count = pixels > 1 ? try_bytes(b, &packed, in) : XNND_NO_VALUE;
 
 	return XNND_BUILD(b, &gemm_op, &packed, in[XNND_QCONV_X],
-			  xnnd_qconv_build_pack(b, &xnnd_op_pack_panels, &packed, in), in[XNND_QCONV_X_ZERO], count);
+			  xnnd_qconv_build_pack(b, &xnnd_op_pack_panels, &packed, in), in[XNND_QCONV_X_ZERO],
+			  in[XNND_QCONV_X_SCALE], count);
 }

@@ -6,6 +6,7 @@
 
 #include "lib/ops/elementwise.h"
 #include "lib/ops/lower.h"
+#include "lib/ops/movement.h"
 #include "lib/ops/qelementwise.h"
 #include "lib/ops/quantize.h"
 
@@ -15,6 +16,7 @@
 #define SCALES XNND_QCONV_SCALES
 #define ZEROS XNND_QCONV_ZEROS
 #define X_ZERO XNND_QCONV_X_ZERO
+#define X_SCALE XNND_QCONV_X_SCALE
 
 /* Below this many operations, the way into XNNPACK costs more than any instruction set can save. */
 #define TINY_FLOPS 16384
@@ -41,31 +43,43 @@ static bool is_side(const struct xnnd_affine *affine)
 	return affine->dtype == XNND_F32 || xnnd_affine_is_valid(affine);
 }
 
+static size_t count_of(const struct xnnd_tensor *tensor)
+{
+	return xnnd_shape_count(&tensor->shape);
+}
+
+static bool weights_fit(const struct xnnd_tensor *in)
+{
+	return xnnd_is_byte(in[WEIGHTS].dtype) && in[ZEROS].dtype == in[WEIGHTS].dtype &&
+	       in[SCALES].dtype == XNND_F32 && (in[BIAS].dtype == XNND_F32 || in[BIAS].dtype == XNND_I32) &&
+	       xnnd_shape_equal(&in[SCALES].shape, &in[BIAS].shape) &&
+	       xnnd_shape_equal(&in[ZEROS].shape, &in[BIAS].shape) &&
+	       xnnd_shape_span(&in[WEIGHTS].shape, 1, 4) <= XNND_QCONV_MAX_TERMS;
+}
+
+static bool input_fits(const struct xnnd_qconv_params *p, const struct xnnd_tensor *in)
+{
+	if (in[X].dtype != p->in.dtype || !is_side(&p->in) || !count_of(&in[X]))
+		return false;
+	if (in[X_ZERO].dtype && (in[X_ZERO].dtype != in[X].dtype || count_of(&in[X_ZERO]) != 1))
+		return false;
+	if (in[X_SCALE].dtype &&
+	    (in[X_SCALE].dtype != XNND_F32 || count_of(&in[X_SCALE]) != 1 || !in[X_ZERO].dtype || p->in.scale != 1))
+		return false;
+	return p->out.dtype == XNND_F32 || (p->in.dtype != XNND_F32 && !in[X_SCALE].dtype);
+}
+
 static int infer_qconv(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
 {
 	const struct xnnd_qconv_params *p = call->params;
-	const struct xnnd_tensor *in = call->in;
 	struct xnnd_tensor floats[3];
 	struct xnnd_call view = float_call(call, floats);
 	int rc = float_op(p)->infer(&view, out, err);
 
-	if (rc)
-		return rc;
-	out->dtype = p->out.dtype;
-	if (!is_side(&p->in) || !is_side(&p->out) || (p->in.dtype == XNND_F32 && p->out.dtype != XNND_F32) ||
-	    in[X].dtype != p->in.dtype || !xnnd_is_byte(in[WEIGHTS].dtype) || in[ZEROS].dtype != in[WEIGHTS].dtype ||
-	    in[SCALES].dtype != XNND_F32 || (in[BIAS].dtype != XNND_F32 && in[BIAS].dtype != XNND_I32) ||
-	    !xnnd_shape_equal(&in[SCALES].shape, &in[BIAS].shape) ||
-	    !xnnd_shape_equal(&in[ZEROS].shape, &in[BIAS].shape) || !xnnd_shape_count(&in[X].shape) ||
-	    xnnd_shape_span(&in[WEIGHTS].shape, 1, 4) > XNND_QCONV_MAX_TERMS ||
-	    (in[X_ZERO].dtype && (in[X_ZERO].dtype != in[X].dtype || xnnd_shape_count(&in[X_ZERO].shape) != 1)))
+	if (!rc && (!input_fits(p, call->in) || !weights_fit(call->in) || !is_side(&p->out)))
 		return xnnd_error_set(err, -EINVAL, "the operands do not fit their quantisation");
-	return 0;
-}
-
-static size_t count_of(const struct xnnd_tensor *tensor)
-{
-	return xnnd_shape_count(&tensor->shape);
+	out->dtype = p->out.dtype;
+	return rc;
 }
 
 static int prepare_qconv(const struct xnnd_call *call, struct xnnd_prepared *prepared)
@@ -93,6 +107,8 @@ static const char *run_qconv(const struct xnnd_call *call)
 
 	if (call->src[X_ZERO])
 		affine.zero = (int32_t)xnnd_element_get_int(affine.dtype, call->src[X_ZERO], 0);
+	if (call->src[X_SCALE])
+		affine.scale = *(const float *)call->src[X_SCALE];
 	if (affine.dtype != XNND_F32)
 		kernels->dequantize(x, call->src[X], count_of(&in[X]), &affine);
 	for (size_t o = 0; o < outputs; o++) {
@@ -233,6 +249,42 @@ static uint32_t build_integer_bias(struct xnnd_builder *b, const struct xnnd_cal
 	return xnnd_build_constant(b, XNND_I32, &call->in[BIAS].shape, steps);
 }
 
+static uint32_t build_real_input(struct xnnd_builder *b, const struct xnnd_affine *affine, uint32_t x,
+				 const uint32_t *in)
+{
+	uint32_t scale = in[X_SCALE] ? in[X_SCALE] : xnnd_build_scalar(b, XNND_F32, affine->scale);
+	uint32_t zero = in[X_ZERO] ? in[X_ZERO] : xnnd_build_scalar(b, affine->dtype, affine->zero);
+
+	return xnnd_build_dequantize(b, x, scale, zero, &(struct xnnd_quant_params){ .dtype = affine->dtype });
+}
+
+/*
+ * XNNPACK gives floats only from floats, which it quantises by the range of each pixel. With the least and the
+ * greatest integer as two more channels, that have no weight, it arrives at the very integers that we have.
+ */
+static uint32_t build_requantised(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
+{
+	struct xnnd_qconv_params p = *(const struct xnnd_qconv_params *)call->params;
+	struct xnnd_shape shape = call->in[X].shape;
+	uint32_t ends = xnnd_build_ints(b, p.in.dtype, &XNND_SHAPE(2), (int64_t[]){ p.in.min, p.in.max }), parts[2];
+
+	if (!xnnd_qconv_is_pointwise(&p) || p.conv.groups != 1 || p.transposed ||
+	    shape.dims[3] + 2 > XNND_QCONV_MAX_TERMS ||
+	    XNND_MAX(count_of(&call->in[X]), count_of(&call->in[WEIGHTS])) > XNND_MAX_ELEMENTS / 3)
+		return XNND_NO_VALUE;
+	shape.dims[3] = 2;
+	parts[0] = in[X];
+	parts[1] = xnnd_build_broadcast(b, ends, &shape);
+
+	uint32_t x = build_real_input(b, &p.in, xnnd_build_concat(b, parts, 2, 3), in);
+
+	parts[0] = xnnd_build_retype(b, in[WEIGHTS], XNND_I8);
+	parts[1] = xnnd_build_full(b, XNND_I8, &XNND_SHAPE(call->out->shape.dims[3], 1, 1, 2), 0);
+	p.in = (struct xnnd_affine){ .dtype = XNND_F32 };
+	return XNND_BUILD(b, &xnnd_op_qconv, &p, x, xnnd_build_concat(b, parts, 2, 3), in[BIAS], in[SCALES],
+			  xnnd_build_retype(b, in[ZEROS], XNND_I8));
+}
+
 /* The node with the types that XNNPACK has kernels for, or XNND_NO_VALUE. */
 static uint32_t build_for_xnnpack(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
 {
@@ -241,7 +293,7 @@ static uint32_t build_for_xnnpack(struct xnnd_builder *b, const struct xnnd_call
 	const uint8_t *zeros = xnnd_build_data(b, in[ZEROS]);
 	uint32_t x = in[X], bias = in[BIAS];
 
-	if (!xnnd_build_ok(b) || in[X_ZERO] || !xnnd_conv_can_lower(&p.conv.window, p.transposed))
+	if (!xnnd_build_ok(b) || !xnnd_conv_can_lower(&p.conv.window, p.transposed))
 		return XNND_NO_VALUE;
 
 	enum xnnd_dtype dtype = xnnpack_type(call->in[ZEROS].dtype, scales, zeros, count_of(&call->in[ZEROS]));
@@ -249,9 +301,10 @@ static uint32_t build_for_xnnpack(struct xnnd_builder *b, const struct xnnd_call
 	if (p.in.dtype == XNND_F32) {
 		if (dtype != XNND_I8 || p.transposed)
 			return XNND_NO_VALUE;
+	} else if (p.out.dtype == XNND_F32) {
+		return dtype == XNND_I8 ? build_requantised(b, call, in) : XNND_NO_VALUE;
 	} else {
-		if (!dtype || p.out.dtype == XNND_F32 || p.out.min == p.out.max ||
-		    !(bias = build_integer_bias(b, call, in)))
+		if (!dtype || in[X_ZERO] || p.out.min == p.out.max || !(bias = build_integer_bias(b, call, in)))
 			return XNND_NO_VALUE;
 		x = xnnd_build_retype(b, x, dtype);
 		p.in = xnnd_affine_retype(&p.in, dtype);
@@ -268,11 +321,8 @@ static uint32_t build_in_floats(struct xnnd_builder *b, const struct xnnd_call *
 	struct xnnd_quant_params by_channel = { .dtype = call->in[WEIGHTS].dtype };
 	uint32_t weights = xnnd_build_dequantize(b, in[WEIGHTS], in[SCALES], in[ZEROS], &by_channel), x = in[X];
 
-	if (in[X_ZERO])
-		x = xnnd_build_dequantize(b, x, xnnd_build_scalar(b, XNND_F32, p->in.scale), in[X_ZERO],
-					  &(struct xnnd_quant_params){ .dtype = p->in.dtype });
-	else if (p->in.dtype != XNND_F32)
-		x = xnnd_build_dequantize_fixed(b, x, p->in.scale, p->in.zero);
+	if (p->in.dtype != XNND_F32)
+		x = build_real_input(b, &p->in, x, in);
 	x = XNND_BUILD(b, float_op(p), &p->conv, x, weights, in[BIAS]);
 	return p->out.dtype == XNND_F32 ? x : xnnd_build_quantize_affine(b, x, &p->out);
 }

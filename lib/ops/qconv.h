@@ -15,14 +15,15 @@ struct xnnd_qconv_params {
 	int64_t transposed;
 };
 
-/* All but the first and the last are constants. */
+/* All but the first and the optional ones are constants. */
 enum xnnd_qconv_input {
 	XNND_QCONV_X,
 	XNND_QCONV_WEIGHTS,
-	XNND_QCONV_BIAS,   /* [O]: real numbers, or int32 in steps of the input's scale times the weights' */
-	XNND_QCONV_SCALES, /* [O], of the weights */
-	XNND_QCONV_ZEROS,  /* [O], of the weights' type */
-	XNND_QCONV_X_ZERO, /* optional: the input's zero point, if it is only known at run time */
+	XNND_QCONV_BIAS,    /* [O]: real numbers, or int32 in steps of the input's scale times the weights' */
+	XNND_QCONV_SCALES,  /* [O], of the weights */
+	XNND_QCONV_ZEROS,   /* [O], of the weights' type */
+	XNND_QCONV_X_ZERO,  /* optional: the input's zero point, if it is only known at run time */
+	XNND_QCONV_X_SCALE, /* optional with that, for float output: its scale. The parameters then have 1. */
 	XNND_QCONV_N_INPUTS
 };
 

@@ -45,7 +45,7 @@ static uint32_t pull_into_conv(struct xnnd_builder *b, const struct xnnd_node *n
 {
 	struct xnnd_qconv_params p = *(const struct xnnd_qconv_params *)node->params;
 
-	if (p.in.dtype == XNND_F32 || !(p.conv.min <= p.conv.max))
+	if (p.in.dtype == XNND_F32 || node->inputs[XNND_QCONV_X_SCALE] || !(p.conv.min <= p.conv.max))
 		return XNND_NO_VALUE;
 	p.out = narrowed(out, p.conv.min, p.conv.max);
 	p.conv.min = -INFINITY;
@@ -125,8 +125,44 @@ static uint32_t pull(struct pass *pass, uint32_t value, const struct xnnd_affine
 	return xnnd_fuse_quantized_average(b, value, out);
 }
 
-/* A clamp, or a constant for each channel, that follows a quantised convolution with float output becomes part of it.
- */
+static bool is_binary(const struct xnnd_node *node, enum xnnd_binary_fn fn)
+{
+	return node && node->op == &xnnd_op_binary && ((const struct xnnd_binary_params *)node->params)->fn == fn;
+}
+
+/* True for a constant scalar, or a constant vector along the last axis of @shape, which has @n elements. */
+static bool is_by_channel(const struct xnnd_builder *b, uint32_t value, const struct xnnd_shape *shape, size_t n)
+{
+	return xnnd_build_is_constant(b, value) && shape->rank && (size_t)shape->dims[shape->rank - 1] == n &&
+	       xnnd_build_rank(b, value) <= 1 && (xnnd_build_count(b, value) == n || xnnd_build_count(b, value) == 1);
+}
+
+static bool is_all_zero(struct xnnd_builder *b, uint32_t value)
+{
+	const float *data = xnnd_build_data(b, value);
+
+	for (size_t i = 0, n = data ? xnnd_build_count(b, value) : 0; i < n; i++)
+		if (data[i] != 0)
+			return false;
+	return true;
+}
+
+/* After an integer product, ONNX multiplies by the product of the input's scale and the weights'. */
+static bool absorb_scales(struct xnnd_builder *b, uint32_t factor, const struct xnnd_shape *shape, uint32_t *operands)
+{
+	const struct xnnd_node *product = xnnd_build_value(b, factor)->producer;
+
+	if (!is_binary(product, XNND_MUL) || !operands[XNND_QCONV_X_ZERO] || operands[XNND_QCONV_X_SCALE] ||
+	    xnnd_build_rank(b, product->inputs[0]) != 0 ||
+	    !is_by_channel(b, product->inputs[1], shape, xnnd_build_count(b, operands[XNND_QCONV_SCALES])) ||
+	    !is_all_zero(b, operands[XNND_QCONV_BIAS]))
+		return false;
+	operands[XNND_QCONV_X_SCALE] = product->inputs[0];
+	operands[XNND_QCONV_SCALES] = xnnd_build_binary(b, XNND_MUL, operands[XNND_QCONV_SCALES], product->inputs[1]);
+	return true;
+}
+
+/* A clamp, a bias or a scale that follows a quantised convolution with float output becomes part of it. */
 static uint32_t extend_conv(const struct pass *pass, const struct xnnd_node *node, const uint32_t *in)
 {
 	struct xnnd_builder *b = pass->b;
@@ -138,8 +174,8 @@ static uint32_t extend_conv(const struct pass *pass, const struct xnnd_node *nod
 		return XNND_NO_VALUE;
 
 	struct xnnd_qconv_params p = *(const struct xnnd_qconv_params *)conv->params;
-	const struct xnnd_shape *shape = xnnd_build_shape(b, in[0]),
-				*channels = xnnd_build_shape(b, conv->inputs[XNND_QCONV_BIAS]);
+	const struct xnnd_shape *shape = xnnd_build_shape(b, in[0]);
+	uint32_t bias = conv->inputs[XNND_QCONV_BIAS];
 
 	if (p.conv.min != -INFINITY || p.conv.max != INFINITY)
 		return XNND_NO_VALUE;
@@ -147,11 +183,9 @@ static uint32_t extend_conv(const struct pass *pass, const struct xnnd_node *nod
 	if (as_clamp(node) && as_clamp(node)->alpha < as_clamp(node)->beta) {
 		p.conv.min = as_clamp(node)->alpha;
 		p.conv.max = as_clamp(node)->beta;
-	} else if (node->op == &xnnd_op_binary && ((const struct xnnd_binary_params *)node->params)->fn == XNND_ADD &&
-		   xnnd_build_is_constant(b, in[1]) && xnnd_shape_equal(xnnd_build_shape(b, in[1]), channels) &&
-		   shape->rank && shape->dims[shape->rank - 1] == channels->dims[0]) {
-		operands[XNND_QCONV_BIAS] = xnnd_build_binary(b, XNND_ADD, operands[XNND_QCONV_BIAS], in[1]);
-	} else {
+	} else if (is_binary(node, XNND_ADD) && is_by_channel(b, in[1], shape, xnnd_build_count(b, bias))) {
+		operands[XNND_QCONV_BIAS] = xnnd_build_binary(b, XNND_ADD, bias, in[1]);
+	} else if (!is_binary(node, XNND_MUL) || !absorb_scales(b, in[1], shape, operands)) {
 		return XNND_NO_VALUE;
 	}
 	return xnnd_build_reshape(b, xnnd_build_op(b, conv->op, &p, operands, XNND_QCONV_N_INPUTS), shape);
