@@ -3,6 +3,7 @@ if HAVE_JACK
 dist_man_MANS += %D%/man/xnnd-jack.1
 endif
 
+dist_doc_DATA += %D%/architecture.md
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
@@ -10,12 +11,14 @@ dist_doc_DATA += %D%/json.md
 dist_doc_DATA += %D%/limits.md
 dist_doc_DATA += %D%/onnx.md
 dist_doc_DATA += %D%/operators.md
+dist_doc_DATA += %D%/performance.md %D%/performance.svg
 dist_doc_DATA += %D%/pictures.md
 dist_doc_DATA += %D%/policies.md
 dist_doc_DATA += %D%/protocol.md
 dist_doc_DATA += %D%/pte.md
 dist_doc_DATA += %D%/python.md
 dist_doc_DATA += %D%/stream-memory.md
+dist_doc_DATA += %D%/testing.md
 dist_doc_DATA += %D%/tflite.md
 dist_doc_DATA += %D%/config.md
 dist_doc_DATA += %D%/limits.md
