@@ -39,6 +39,8 @@ def input_shape(d: Draft) -> list[int]:
 
 def float_graph(d: Draft) -> list[Tensor]:
     x = d.input(d.noise(input_shape(d)))
+    if d.opset >= 11 and d.chance(0.1):
+        x = grow(d, x, {dynamic_layer: 1})
     ends = []
     for _ in range(d.random.randint(2, 14)):
         d.made.append(x)
@@ -96,9 +98,24 @@ def quantised_layer(d: Draft, x: Tensor) -> Tensor:
     return d.add("QuantizeLinear", layers.clip(d, y) if d.chance(0.3) else y, *target)
 
 
+def dynamic_layer(d: Draft, x: Tensor) -> Tensor:
+    """Only for a graph's input, which both runtimes round alike."""
+    values, scale, zero = d.add_all("DynamicQuantizeLinear", 3, x)
+    if d.chance(0.3):
+        attributes, shape = layers.convolution_shape(d, x)
+        weights = d.constant(d.numbers.integers(0, 256, shape), np.uint8)
+        sums = d.add("ConvInteger", values, weights, zero, d.constant(120, np.uint8), **attributes)
+        weights_scale = d.constant(0.01 / math.prod(shape[1:]) ** 0.5, np.float32)
+    else:
+        weights, weights_scale, weights_zero = quantised_weights(d, (x.shape[-1], d.random.choice(layers.CHANNELS)), 1)
+        sums = d.add("MatMulInteger", values, weights, zero, weights_zero)
+    y = d.add("Mul", d.add("Cast", sums, to=onnx.TensorProto.FLOAT), d.add("Mul", scale, weights_scale))
+    return d.add("Add", y, d.constant(d.noise(y.shape[-1:]))) if d.chance() else y
+
+
 def quantised_graph(d: Draft) -> list[Tensor]:
     x = d.input(d.numbers.integers(0, 256, input_shape(d)).astype(d.random.choice([np.uint8, np.int8])))
-    moves = {layer: layers.MOVES[layer] for layer in (layers.transpose, layers.reshape, layers.cut, layers.gather)}
+    moves: dict[layers.Layer, int] = {layer: layers.MOVES[layer] for layer in (layers.transpose, layers.reshape, layers.cut, layers.gather)}
     x = grow(d, x, moves) if d.chance(0.3) else x
     x = grow(d, x, {quantised_layer: 1})
     return [grow(d, x, moves) if d.chance(0.3) else x]

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from serving import Crashed, Refused, Server, difference, serve, wire
+from serving import Crashed, Refused, Server, difference, serve
 
 TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 TARGET = 900
-
-wire.DTYPES[wire.DTYPES.index("float16") + 1] = "bfloat16"  # numpy knows it once onnx is imported
 
 
 def tensors(folder: Path, stem: str) -> list[Any]:

@@ -16,6 +16,8 @@ from support.daemon import Daemon  # noqa: E402
 
 Feeds = Mapping[str, Any]
 
+wire.DTYPES[wire.DTYPES.index("float16") + 1] = "bfloat16"  # numpy knows it once onnx is imported
+
 
 class Refused(Exception):
     """The daemon gave a reason for not loading or running a model."""

@@ -249,12 +249,14 @@ static uint32_t unpack_rows(struct xnnd_builder *b, uint32_t packed, int64_t row
 	return xnnd_build_narrow(b, ONNX_RESHAPE(b, x, rows, XNND_DIM_OPEN), 1, 0, count);
 }
 
-/* accuracy_level only permits a less exact product. */
+#define ACCURACY_INT8 4 /* of MatMulNBits: its input may be rounded to 8 bits */
+
 static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
 {
 	int64_t k = onnx_positive(b, c, "K", 0), n = onnx_positive(b, c, "N", 0), bits = onnx_int(c, "bits", 4);
 	struct xnnd_quant_params params = { .dtype = XNND_U8,
 					    .axis = 1,
+					    .max = bits < 8 ? (1 << bits) - 1 : 0,
 					    .block = (int32_t)onnx_positive(b, c, "block_size", 0) };
 	struct xnnd_shape blocks = XNND_SHAPE(n, XNND_DIV_UP(k, params.block));
 
@@ -267,7 +269,7 @@ static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
 						 xnnd_build_reshape(b, c->in[2], &blocks), zero, &params);
 
 	return xnnd_build_linear(b, c->in[0], xnnd_build_cast(b, weights, xnnd_build_dtype(b, c->in[0])), c->in[5],
-				 false);
+				 onnx_int(c, "accuracy_level", 0) == ACCURACY_INT8);
 }
 
 const struct onnx_operator onnx_quantized_operators[] = {
