@@ -115,7 +115,9 @@ def dynamic_layer(d: Draft, x: Tensor) -> Tensor:
 
 def quantised_graph(d: Draft) -> list[Tensor]:
     x = d.input(d.numbers.integers(0, 256, input_shape(d)).astype(d.random.choice([np.uint8, np.int8])))
-    moves: dict[layers.Layer, int] = {layer: layers.MOVES[layer] for layer in (layers.transpose, layers.reshape, layers.cut, layers.gather)}
+    moves: dict[layers.Layer, int] = {
+        layer: layers.MOVES[layer] for layer in (layers.transpose, layers.reshape, layers.cut, layers.gather)
+    }
     x = grow(d, x, moves) if d.chance(0.3) else x
     x = grow(d, x, {quantised_layer: 1})
     return [grow(d, x, moves) if d.chance(0.3) else x]
@@ -150,7 +152,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write each failing model and its inputs here")
     arguments = parser.parse_args()
     counts: Counter[str] = Counter(agreed=0, failed=0, skipped=0)
-    with serve() as optimised, serve(optimised=False) as plain:
+    with serve() as optimised, serve(XNND_UNOPTIMISED="1") as plain, serve(threads=3) as threaded:
         for seed in range(arguments.seed, arguments.seed + arguments.count):
             model, feeds = make(seed)
             try:
@@ -158,7 +160,7 @@ def main() -> int:
             except Exception:  # ONNX Runtime lacks some types and forms, and its errors share no base class
                 counts["skipped"] += 1
                 continue
-            faults = check({"passes on": optimised, "passes off": plain}, model, feeds, want)
+            faults = check({"passes on": optimised, "passes off": plain, "3 threads": threaded}, model, feeds, want)
             counts["failed" if faults else "agreed"] += 1
             for fault in faults:
                 print(f"seed {seed}: {fault}", flush=True)

@@ -1,6 +1,5 @@
 """Runs ONNX models through the built daemon and through ONNX Runtime, and compares results."""
 
-import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from support import wire  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
 
 Feeds = Mapping[str, Any]
+EMPTY: dict[str, Any] = {"workers": 1, "models": {}}
 
 wire.DTYPES[wire.DTYPES.index("float16") + 1] = "bfloat16"  # numpy knows it once onnx is imported
 
@@ -30,15 +30,15 @@ class Crashed(Exception):
 class Server:
     """A daemon that holds one model at a time."""
 
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._wire = daemon, wire.Wire(daemon.socket)
+    def __init__(self, daemon: Daemon, threads: int) -> None:
+        self._daemon, self._wire, self._threads = daemon, wire.Wire(daemon.socket), threads
 
-    def _call(self, frame: bytes, descriptors: Sequence[int] = ()) -> list[Any]:
+    def _call(self, frame: bytes) -> list[Any]:
         try:
-            sent = socket.send_fds(self._wire.socket, [frame], descriptors) if descriptors else 0
-            reply = self._wire.call(frame[sent:]) if sent < len(frame) else self._wire.receive()
+            reply = self._wire.call(frame)
         except (EOFError, OSError) as error:
             status, log = self._daemon.stop(), self._daemon.log()
+            self._daemon.configure(EMPTY)
             self._daemon.start()
             self._wire = wire.Wire(self._daemon.socket)
             raise Crashed(f"status {status}: {log[-1500:]}") from error
@@ -48,13 +48,8 @@ class Server:
 
     def load(self, model: bytes | Path) -> None:
         path = model if isinstance(model, Path) else self._daemon.write("model.onnx", model)
-        files = [file.open("rb") for file in (path, *path.parent.glob(f"{path.name}.data"))]
-        try:
-            names = ["model", path.name, "", *(Path(file.name).name for file in files[1:])]
-            self._call(wire.frame(wire.LOAD, names, n_fds=len(files)), [file.fileno() for file in files])
-        finally:
-            for file in files:
-                file.close()
+        self._daemon.configure(EMPTY | {"models": {"model": {"path": str(path.absolute()), "threads": self._threads}}})
+        self._call(wire.frame(wire.RELOAD))
 
     def infer(self, feeds: Feeds) -> list[Any]:
         return self._call(wire.frame(wire.INFER, ["model"], [(name, np.asarray(x)) for name, x in feeds.items()]))
@@ -65,9 +60,9 @@ class Server:
 
 
 @contextmanager
-def serve(optimised: bool = True) -> Iterator[Server]:
-    with Daemon({"workers": 1, "models": {}}, env={} if optimised else {"XNND_UNOPTIMISED": "1"}) as daemon:
-        yield Server(daemon)
+def serve(threads: int = 1, **env: str) -> Iterator[Server]:
+    with Daemon(EMPTY, env=env) as daemon:
+        yield Server(daemon, threads)
 
 
 def reference(model: bytes | Path, optimised: bool = False) -> Any:
