@@ -7,6 +7,15 @@ lib_libcore_la_SOURCES =
 nodist_lib_libcore_la_SOURCES =
 lib_libcore_la_LIBADD = $(XNNPACK_LIBS) $(PROTOBUF_C_LIBS)
 
+if COPY_XNNPACK
+install-exec-local:
+	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
+	cp -P --remove-destination '$(XNNPACK_COPY_FROM)'/lib*.so.* '$(DESTDIR)$(pkglibdir)'
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(pkglibdir)'/lib*.so.*
+endif
+
 include lib/base/Makefile.inc
 include lib/graph/Makefile.inc
 include lib/kernels/Makefile.inc

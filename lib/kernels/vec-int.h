@@ -109,7 +109,7 @@ VEC_INLINE ivec ivec_load_bytes(const uint8_t *from, bool is_signed)
 	uint32_t word;
 
 	memcpy(&word, from, sizeof(word));
-	return is_signed ? vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))))
+	return is_signed ? (ivec)vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))))
 			 : (ivec)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word))));
 #else
 	ivec v;
