@@ -58,10 +58,11 @@ static void transpose_words(void *out_bytes, const void *from_bytes, size_t rows
 
 typedef uint8_t sixteen __attribute__((vector_size(16), aligned(1), may_alias));
 
-VEC_INLINE void zip(sixteen out[2], sixteen a, sixteen b)
+/* By address: GCC 14 for arm64 crashes on a parameter of this type. */
+VEC_INLINE void zip(sixteen out[2], const sixteen *a, const sixteen *b)
 {
-	out[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-	out[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+	out[0] = __builtin_shufflevector(*a, *b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+	out[1] = __builtin_shufflevector(*a, *b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
 }
 
 /* Sixteen rows of @columns bytes, which is 2, 4 or 8. Each round of zips moves one bit of an index to its far end. */
@@ -76,7 +77,7 @@ VEC_INLINE void zip_columns(sixteen *rows, const uint8_t *from, size_t columns, 
 	for (size_t round = 1; round < columns; round *= 2) {
 		VEC_UNROLL
 		for (size_t i = 0; i < columns / 2; i++)
-			zip(zipped + 2 * i, rows[i], rows[i + columns / 2]);
+			zip(zipped + 2 * i, &rows[i], &rows[i + columns / 2]);
 		VEC_UNROLL
 		for (size_t i = 0; i < columns; i++)
 			rows[i] = zipped[i];
