@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -41,18 +42,27 @@ def round_trip(files: Files) -> None:
 
 
 def scaling(files: Files) -> None:
-    """The large model's throughput on two workers against one, under `disabled`."""
-    with Daemon({"workers": 1, "models": MODELS}, files) as one, Daemon({"workers": 2, "models": MODELS}, files) as two:
-        requests = max(20, round(bench(one, "large", 20)["per_second"]))
-        rounds = [[bench(daemon, "large", requests, 4)["per_second"] for daemon in (one, two)] for _ in range(ROUNDS)]
-    slow, fast = (median(rates) for rates in zip(*rounds, strict=True))
-    print(f"one worker {slow:.0f}/s, two workers {fast:.0f}/s: {fast / slow:.2f} times")
+    """The large model's throughput on two workers against one, beside that of two daemons that share nothing."""
+    one, other, two = (Daemon({"workers": workers, "models": MODELS}, files) for workers in (1, 1, 2))
+
+    def rate(daemon: Daemon, requests: int) -> float:
+        return float(bench(daemon, "large", requests, 4)["per_second"])
+
+    with one, other, two, ThreadPoolExecutor() as pool:
+        count, rounds = max(20, round(rate(one, 20) / 2)), []
+        for _ in range(2 * ROUNDS):
+            alone = rate(one, count)
+            rounds.append(
+                (alone, rate(two, 2 * count) / alone, sum(pool.map(rate, (one, other), (count, count))) / alone)
+            )
+    alone, workers, daemons = (median(column) for column in zip(*rounds, strict=True))
+    print(f"one worker {alone:.0f}/s; two workers {workers:.2f} times that, two separate daemons {daemons:.2f} times")
 
 
 @contextmanager
-def busy_client(daemon: Daemon, model: str) -> Iterator[None]:
+def busy_clients(daemon: Daemon, model: str) -> Iterator[None]:
     command = [str(BUILD / "xnnctl"), "--socket", str(daemon.socket), "bench", model, "--requests", "1000000"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as client:
+    with subprocess.Popen([*command, "--clients", "2"], stdout=subprocess.DEVNULL) as client:
         try:
             wait_until(lambda: daemon.json("stats")["models"][model]["requests"] > 2)
             yield
@@ -61,13 +71,14 @@ def busy_client(daemon: Daemon, model: str) -> Iterator[None]:
 
 
 def lock(files: Files) -> None:
-    """The small model's round trip on two workers, alone and while one client keeps the large model busy."""
+    """The small model's round trip on two workers, alone and while the large model runs without a gap on one."""
     print("| `sharing` | Alone: median | 99th | Beside the large model: median | 99th | Mean lock wait |")
     print("|---|---|---|---|---|---|")
+    models = {"small": MODELS["small"], "large": {**MODELS["large"], "instances": 1}}
     for policy in POLICIES:
-        with Daemon({"workers": 2, "sharing": policy, "models": MODELS}, files) as daemon:
+        with Daemon({"workers": 2, "sharing": policy, "models": models}, files) as daemon:
             alone = bench(daemon, "small", 10000)
-            with busy_client(daemon, "large"):
+            with busy_clients(daemon, "large"):
                 requests = min(30000, max(500, round(2 * bench(daemon, "small", 100)["per_second"])))
                 before = daemon.json("stats")["models"]["small"]["lock_wait_ns"]
                 beside = bench(daemon, "small", requests)

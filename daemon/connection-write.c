@@ -45,6 +45,7 @@ static void add(struct xnnd_connection *connection, struct reply values)
 	*reply = values;
 	xnnd_chain_insert_after(reply->n_sent ? &connection->replies : connection->replies.prev, &reply->link);
 	connection->n_replies++;
+	connection->loop_waits = true;
 	xnnd_connection_update(connection);
 }
 
@@ -56,7 +57,7 @@ void xnnd_connection_send(struct xnnd_connection *connection, struct xnnd_buffer
 bool xnnd_connection_send_now(struct xnnd_connection *connection, const void *frame, size_t size, size_t *n_sent)
 {
 	*n_sent = 0;
-	if (atomic_exchange(&connection->has_writer, true))
+	if (connection->loop_waits || atomic_exchange(&connection->has_writer, true))
 		return false;
 
 	ssize_t n = xnnd_socket_send(connection->fd, &(struct iovec){ (void *)frame, size }, 1, NULL, 0);
@@ -95,5 +96,6 @@ void xnnd_connection_write(struct xnnd_connection *connection)
 		reply_free(connection, reply);
 	}
 	connection->writing = false;
+	connection->loop_waits = false;
 	connection->has_writer = false;
 }

@@ -9,6 +9,7 @@ struct xnnd_connection {
 	struct xnnd_peer peer;
 	int fd;
 	_Atomic bool has_writer; /* whoever sets it may write, and clears it between frames */
+	_Atomic bool loop_waits; /* it has replies, which later ones from workers must not keep overtaking */
 
 	struct xnnd_chain link;
 	bool closed;		   /* replies are dropped from now on */
