@@ -99,6 +99,8 @@ daemon_libdaemon_la_SOURCES += %D%/systemd.c
 daemon_libdaemon_la_LIBADD += $(SYSTEMD_LIBS)
 endif
 
+include daemon/http/Makefile.inc
+
 bin_PROGRAMS += xnnd
 xnnd_SOURCES = %D%/main.c
 xnnd_LDADD = daemon/libdaemon.la proto/libproto.la lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)

@@ -24,6 +24,7 @@ static const struct {
 static const struct xnnd_config defaults = {
 	.socket_mode = 0660,
 	.socket_group = (gid_t)-1,
+	.http = { .idle_ms = 60000 },
 	.limits = {
 		.connections = 4096,
 		.connections_per_user = 1024,
@@ -74,11 +75,33 @@ static int read_listen(struct xnnd_config_reader *r, const cJSON *item, const st
 {
 	const char *text = cJSON_IsString(item) ? item->valuestring : "", *colon = strrchr(text, ':');
 
+#ifndef HAVE_LLHTTP
+	return xnnd_config_fail(r, item, "\"http\" needs llhttp, and this xnnd was built without it");
+#endif
 	if (!colon || strchr(text, '/'))
 		return xnnd_key_path(r, item, key, field);
-	if (!colon[1] || colon[1 + strspn(colon + 1, "0123456789")] || strtoul(colon + 1, NULL, 10) > UINT16_MAX)
+	if (colon == text || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")] ||
+	    strtoul(colon + 1, NULL, 10) > UINT16_MAX)
 		return xnnd_config_expected(r, item, key, "an address like \"127.0.0.1:8000\", or a socket's path");
 	return xnnd_key_string(r, item, key, field);
+}
+
+static int read_hosts(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	struct xnnd_http_config *http = field;
+	int result = 0;
+
+	if (!cJSON_IsArray(item))
+		return xnnd_config_expected(r, item, key, "a list of names, like [\"models.example.org\"] or [\"*\"]");
+	http->hosts = xnnd_region_alloc(r->region, (size_t)cJSON_GetArraySize(item), sizeof(*http->hosts));
+	if (!http->hosts)
+		return xnnd_error_no_memory(r->err);
+	for (const cJSON *host = item->child; host && result == 0; host = host->next) {
+		if (cJSON_IsString(host) && strchr(host->valuestring, ':'))
+			return xnnd_config_expected(r, host, key, "names without a port");
+		result = xnnd_key_string(r, host, key, &http->hosts[http->n_hosts++]);
+	}
+	return result;
 }
 
 static int reserve_models(struct xnnd_config *config, size_t count, struct xnnd_error *err)
@@ -124,6 +147,8 @@ static const struct xnnd_key limit_keys[] = {
 
 static const struct xnnd_key http_keys[] = {
 	{ "listen", read_listen, TOP(http.listen), 0, 0, NULL },
+	{ "hosts", read_hosts, TOP(http), 0, 0, NULL },
+	{ "idle_ms", xnnd_key_unsigned, TOP(http.idle_ms), 10, 86400000, NULL },
 	{ 0 },
 };
 

@@ -81,6 +81,9 @@ struct xnnd_limits {
 
 struct xnnd_http_config {
 	const char *listen; /* "HOST:PORT", an absolute path, or NULL */
+	const char **hosts; /* further names that a Host header may have */
+	size_t n_hosts;
+	unsigned idle_ms;
 };
 
 struct xnnd_config {

@@ -7,9 +7,6 @@
 #include "daemon/log.h"
 #include "daemon/request.h"
 
-/* How long a draining daemon waits for a client to read. */
-#define DRAIN_STALL_MS 2000
-
 void xnnd_connection_refuse(int fd, const struct xnnd_error *err)
 {
 	uint8_t frame[XNND_REPLY_SIZE(sizeof(err->message))];
@@ -132,7 +129,7 @@ static void watch_stalls(struct xnnd_connection *connection, bool reading, bool 
 			since_ms = XNND_MIN(since_ms, *marks[i]);
 	}
 	if (daemon->state == XNND_DRAINING)
-		allowed_ms = XNND_MIN(allowed_ms, DRAIN_STALL_MS);
+		allowed_ms = XNND_MIN(allowed_ms, XNND_DRAIN_STALL_MS);
 	if (since_ms == UINT64_MAX)
 		uv_timer_stop(&connection->timer);
 	else

@@ -1,4 +1,5 @@
 #include "daemon/extension.h"
+#include "daemon/http/server.h"
 #include "daemon/stream.h"
 #include "daemon/systemd.h"
 
@@ -7,5 +8,8 @@ const struct xnnd_extension *const xnnd_extensions[] = {
 	&xnnd_systemd_extension,
 #endif
 	&xnnd_stream_extension,
+#ifdef HAVE_LLHTTP
+	&xnnd_http_extension,
+#endif
 	NULL,
 };

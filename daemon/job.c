@@ -256,7 +256,7 @@ void xnnd_job_submit(struct xnnd_job *job)
 	xnnd_daemon_hold(daemon);
 	job->rank = job->peer->n_jobs++;
 	job->waiter.notify = admit;
-	if (xnnd_daemon_check_open(daemon, &err) < 0) {
+	if (!job->accepted && xnnd_daemon_check_open(daemon, &err) < 0) {
 		xnnd_job_fail(job, -ESHUTDOWN, &err);
 		return;
 	}

@@ -41,6 +41,7 @@ struct xnnd_job {
 	const struct xnnd_job_input *given;
 	size_t n_given;
 	uint64_t timeout_ns; /* for the run to start; 0 for none */
+	bool accepted;	     /* the front end took the request before any drain, so a drain does not refuse it */
 
 	/* From prepare() on. */
 	struct xnnd_version *version;

@@ -49,6 +49,19 @@ uint64_t xnnd_histogram_percentile(const struct xnnd_histogram *histogram, doubl
 	return max_ns;
 }
 
+void xnnd_histogram_cumulate(const struct xnnd_histogram *histogram, const uint64_t *bounds_ns, size_t n_bounds,
+			     uint64_t *counts)
+{
+	uint64_t seen = 0;
+	unsigned bucket = 0;
+
+	for (size_t i = 0; i < n_bounds; i++) {
+		for (; bucket < XNND_HISTOGRAM_BUCKETS && middle_of(bucket) <= bounds_ns[i]; bucket++)
+			seen += atomic_load_explicit(&histogram->buckets[bucket], memory_order_relaxed);
+		counts[i] = seen;
+	}
+}
+
 struct xnnd_stats *xnnd_stats_new(void)
 {
 	struct xnnd_stats *stats = calloc(1, sizeof(*stats));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define XNND_HISTOGRAM_BUCKETS (36 * 32)
@@ -27,6 +28,9 @@ static inline void xnnd_count(_Atomic uint64_t *counter, uint64_t amount)
 void xnnd_histogram_add(struct xnnd_histogram *histogram, uint64_t ns);
 /* The time that @fraction of the entries do not exceed, within 2%. 0 if there are none. */
 uint64_t xnnd_histogram_percentile(const struct xnnd_histogram *histogram, double fraction);
+/* How many entries do not exceed each of the rising @bounds_ns, which count to within 2%. */
+void xnnd_histogram_cumulate(const struct xnnd_histogram *histogram, const uint64_t *bounds_ns, size_t n_bounds,
+			     uint64_t *counts);
 
 /* Thread: loop. NULL if memory is out. */
 struct xnnd_stats *xnnd_stats_new(void);

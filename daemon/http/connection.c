@@ -1,0 +1,335 @@
+#include "daemon/http/connection.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/http/routes.h"
+#include "daemon/log.h"
+
+#define PARTS_PER_SEND 64
+
+enum phase {
+	IDLE,
+	READING,
+	HANDLING,
+	WRITING,
+	LINGERING, /* we have sent our last, and discard input: closing on unread bytes could destroy the reply */
+	CLOSED,
+};
+
+struct connection {
+	struct xnnd_peer peer;
+	struct xnnd_chain link;
+	int fd, events;
+	enum phase phase;
+	uint64_t since_ms;	   /* when the phase began */
+	struct xnnd_buffer *ahead; /* what has been read of later requests, or NULL */
+	size_t n_parsed;	   /* of that */
+	bool has_unread;	   /* the socket became readable during this request's handling */
+	bool keep_alive, continued, broken;
+	uv_poll_t poll;
+	uv_timer_t timer;
+	struct xnnd_http_exchange exchange;
+};
+
+static void on_event(uv_poll_t *poll, int status, int events);
+static void on_timeout(uv_timer_t *timer);
+static void on_answered(struct xnnd_http_exchange *exchange);
+
+static void enter(struct connection *connection, enum phase phase)
+{
+	connection->phase = phase;
+	connection->since_ms = uv_now(&connection->peer.daemon->loop);
+}
+
+static void on_timer_closed(uv_handle_t *handle)
+{
+	struct connection *connection = XNND_CONTAINER(handle, struct connection, timer);
+	struct xnnd_daemon *daemon = connection->peer.daemon;
+
+	xnnd_http_exchange_fini(&connection->exchange);
+	xnnd_buffer_free(connection->ahead);
+	xnnd_peer_fini(&connection->peer);
+	free(connection);
+	xnnd_daemon_release(daemon);
+}
+
+static void on_poll_closed(uv_handle_t *handle)
+{
+	uv_close((uv_handle_t *)&XNND_CONTAINER(handle, struct connection, poll)->timer, on_timer_closed);
+}
+
+/* The struct lasts until the loop's next turn. Not while a handler has the exchange. */
+static void hang_up(struct connection *connection)
+{
+	enter(connection, CLOSED);
+	xnnd_chain_remove(&connection->link);
+	uv_timer_stop(&connection->timer);
+	uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+	close(connection->fd);
+}
+
+static int wanted_events(const struct connection *connection)
+{
+	/* While handling, we stay subscribed until something comes, which saves two system calls on each request. */
+	if (connection->phase == HANDLING)
+		return connection->has_unread ? 0 : UV_READABLE;
+	/* A request that was read ahead waits for the loop's next turn, behind the other clients. */
+	return connection->phase == WRITING || connection->ahead ? UV_WRITABLE : UV_READABLE;
+}
+
+static void watch(struct connection *connection)
+{
+	struct xnnd_daemon *daemon = connection->peer.daemon;
+	uint64_t allowed_ms =
+		connection->phase == IDLE ? daemon->config->http.idle_ms : daemon->config->limits.stall_ms;
+	uint64_t spent_ms = uv_now(&daemon->loop) - connection->since_ms;
+	int events = wanted_events(connection);
+
+	if (connection->phase == CLOSED)
+		return;
+	if (events != connection->events)
+		uv_poll_start(&connection->poll, connection->events = events, on_event);
+	if (daemon->state == XNND_DRAINING)
+		allowed_ms = XNND_MIN(allowed_ms, XNND_DRAIN_STALL_MS);
+	if (connection->phase == HANDLING)
+		uv_timer_stop(&connection->timer);
+	else
+		uv_timer_start(&connection->timer, on_timeout, allowed_ms - XNND_MIN(spent_ms, allowed_ms), 0);
+}
+
+static void drop_ahead(struct connection *connection)
+{
+	xnnd_buffer_free(connection->ahead);
+	connection->ahead = NULL;
+	connection->n_parsed = 0;
+}
+
+static void end_exchange(struct connection *connection)
+{
+	bool expects_more = !connection->exchange.message.complete || connection->ahead || connection->has_unread;
+
+	xnnd_http_exchange_fini(&connection->exchange);
+	if (connection->keep_alive && connection->peer.daemon->state != XNND_DRAINING) {
+		enter(connection, IDLE);
+	} else if (expects_more && shutdown(connection->fd, SHUT_WR) == 0) {
+		drop_ahead(connection);
+		enter(connection, LINGERING);
+	} else {
+		hang_up(connection);
+	}
+}
+
+static void write_reply(struct connection *connection)
+{
+	struct xnnd_http_reply *reply = &connection->exchange.reply;
+	struct msghdr header = { .msg_iov = reply->parts, .msg_iovlen = XNND_MIN(reply->n_parts, PARTS_PER_SEND) };
+	ssize_t result = sendmsg(connection->fd, &header, MSG_NOSIGNAL);
+	size_t n_sent = result < 0 ? 0 : (size_t)result;
+
+	if (result < 0 && errno != EAGAIN && errno != EINTR) {
+		hang_up(connection);
+		return;
+	}
+	for (; reply->n_parts && n_sent >= reply->parts->iov_len; reply->parts++, reply->n_parts--)
+		n_sent -= reply->parts->iov_len;
+	if (reply->n_parts)
+		*reply->parts =
+			(struct iovec){ (char *)reply->parts->iov_base + n_sent, reply->parts->iov_len - n_sent };
+	else
+		end_exchange(connection);
+}
+
+/* Once the daemon is leaving, each reply ends its connection, so that pools move on before the socket closes. */
+static void on_answered(struct xnnd_http_exchange *exchange)
+{
+	struct connection *connection = XNND_CONTAINER(exchange, struct connection, exchange);
+	struct xnnd_http_reply *reply = &exchange->reply;
+
+	if (connection->broken) {
+		hang_up(connection);
+		return;
+	}
+	connection->keep_alive &= exchange->message.complete && exchange->message.keep_alive &&
+				  connection->peer.daemon->state < XNND_LEAVING;
+	reply->parts[0].iov_base = exchange->head;
+	reply->parts[0].iov_len = xnnd_http_write_head(exchange->head, reply, connection->keep_alive, exchange->allow);
+	if (exchange->message.method == HTTP_HEAD)
+		reply->n_parts = 1;
+	enter(connection, WRITING);
+	write_reply(connection);
+	watch(connection);
+}
+
+/* A client that gets no go-ahead sends its body after a while anyway, but half of one would garble the reply. */
+static void invite_body(struct connection *connection)
+{
+	static const char line[] = "HTTP/1.1 100 Continue\r\n\r\n";
+	const struct xnnd_http_message *message = &connection->exchange.message;
+	const char *expect = xnnd_http_message_field(message, XNND_HTTP_EXPECT);
+
+	if (connection->continued || !(message->length || message->chunked) || !expect ||
+	    strcasecmp(expect, "100-continue") != 0)
+		return;
+	connection->continued = true;
+
+	ssize_t n_sent = send(connection->fd, line, strlen(line), MSG_NOSIGNAL);
+
+	if (n_sent > 0 && (size_t)n_sent < strlen(line))
+		hang_up(connection);
+}
+
+/* Keeps the bytes after a request for later. Without room for them, this request is the connection's last. */
+static void keep_rest(struct connection *connection, const char *rest, size_t size)
+{
+	if (!size) {
+		drop_ahead(connection);
+	} else if (connection->ahead) {
+		connection->n_parsed = connection->ahead->size - size;
+	} else if (xnnd_buffer_new(&connection->peer, size, &connection->ahead, NULL) == 0) {
+		memcpy(connection->ahead->data, rest, size);
+	} else {
+		connection->keep_alive = false;
+		connection->has_unread = true;
+	}
+}
+
+static void parse(struct connection *connection, const char *data, size_t size)
+{
+	struct xnnd_http_exchange *exchange = &connection->exchange;
+	struct xnnd_error err;
+	size_t n_used;
+
+	if (connection->phase == IDLE) {
+		xnnd_http_exchange_init(exchange, &connection->peer, on_answered);
+		connection->has_unread = connection->continued = false;
+		enter(connection, READING);
+	}
+
+	int status = xnnd_http_message_feed(&exchange->message, data, size, &n_used, &err);
+
+	if (status) {
+		xnnd_http_fail(exchange, status, &err);
+		return;
+	}
+	keep_rest(connection, data + n_used, size - n_used);
+	if (exchange->message.complete) {
+		enter(connection, HANDLING);
+		xnnd_http_dispatch(exchange);
+	} else {
+		invite_body(connection);
+	}
+}
+
+static void read_on(struct connection *connection)
+{
+	struct xnnd_buffer *ahead = connection->ahead;
+	char *input = connection->peer.daemon->http->input;
+
+	if (ahead) {
+		parse(connection, (char *)ahead->data + connection->n_parsed, ahead->size - connection->n_parsed);
+		return;
+	}
+
+	ssize_t size = recv(connection->fd, input, XNND_HTTP_READ_BYTES, 0);
+
+	if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+		hang_up(connection);
+	else if (size > 0 && connection->phase != LINGERING)
+		parse(connection, input, (size_t)size);
+}
+
+/* The end of the input cancels nothing: a client may shut its sending side, and still wait for the reply. */
+static void on_event(uv_poll_t *poll, int status, int events XNND_UNUSED)
+{
+	struct connection *connection = XNND_CONTAINER(poll, struct connection, poll);
+
+	if (connection->phase == HANDLING) {
+		connection->has_unread = true;
+		connection->broken = status < 0;
+		if (connection->broken && connection->exchange.cancel)
+			connection->exchange.cancel(&connection->exchange);
+	} else if (status < 0) {
+		hang_up(connection);
+	} else if (connection->phase == WRITING) {
+		write_reply(connection);
+	} else {
+		read_on(connection);
+	}
+	watch(connection);
+}
+
+static void on_timeout(uv_timer_t *timer)
+{
+	struct connection *connection = XNND_CONTAINER(timer, struct connection, timer);
+	struct xnnd_error err;
+
+	if (connection->phase == READING) {
+		xnnd_http_fail(&connection->exchange,
+			       xnnd_error_set(&err, 408, "the request came too slowly (stall_ms)"), &err);
+		return;
+	}
+	if (connection->phase == WRITING)
+		xnnd_log_limited(LOG_NOTICE, "dropped an HTTP client: it does not read its reply (stall_ms)");
+	hang_up(connection);
+}
+
+void xnnd_http_connection_refuse(int fd, const struct xnnd_error *err)
+{
+	char head[XNND_HTTP_REPLY_HEAD], *text = xnnd_http_error_text(err);
+	struct iovec parts[] = { { head, 0 }, { text, text ? strlen(text) : 0 } };
+	struct xnnd_http_reply reply = { 503, XNND_HTTP_JSON, 0, parts, XNND_COUNT(parts) };
+
+	parts[0].iov_len = xnnd_http_write_head(head, &reply, false, NULL);
+	sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = XNND_COUNT(parts) }, MSG_NOSIGNAL);
+	free(text);
+}
+
+static int init(struct connection *connection, struct xnnd_http *http, int fd, struct xnnd_error *err)
+{
+	struct xnnd_daemon *daemon = http->daemon;
+	int r = xnnd_peer_init(&connection->peer, daemon, http->is_tcp ? -1 : fd, err);
+
+	if (r < 0)
+		return r;
+	if (uv_poll_init_socket(&daemon->loop, &connection->poll, fd) < 0) {
+		xnnd_peer_fini(&connection->peer);
+		return xnnd_error_no_memory(err);
+	}
+	connection->fd = fd;
+	connection->keep_alive = true;
+	uv_timer_init(&daemon->loop, &connection->timer);
+	xnnd_chain_append(&http->connections, &connection->link);
+	xnnd_daemon_hold(daemon);
+	enter(connection, IDLE);
+	watch(connection);
+	return 0;
+}
+
+void xnnd_http_connection_accept(struct xnnd_listener *listener, int fd)
+{
+	struct xnnd_http *http = XNND_CONTAINER(listener, struct xnnd_http, listener);
+	struct connection *connection = calloc(1, sizeof(*connection));
+	struct xnnd_error err;
+
+	if ((connection ? init(connection, http, fd, &err) : xnnd_error_no_memory(&err)) == 0)
+		return;
+	xnnd_log_limited(LOG_NOTICE, "refused an HTTP client: %s", err.message);
+	http->n_replies[503]++;
+	xnnd_http_connection_refuse(fd, &err);
+	close(fd);
+	free(connection);
+}
+
+void xnnd_http_connections_drain(struct xnnd_http *http)
+{
+	XNND_CHAIN_FOR_EACH(struct connection, connection, &http->connections, link) {
+		if (connection->phase == IDLE)
+			read_on(connection); /* a request may have come since the loop last looked */
+		if (connection->phase == IDLE)
+			hang_up(connection);
+		watch(connection);
+	}
+}
