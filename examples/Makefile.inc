@@ -3,6 +3,10 @@ examples_infer_CPPFLAGS = -I$(top_srcdir)/include
 examples_infer_LDADD = client/libxnnd.la
 
 EXTRA_DIST += \
+	%D%/cluster/Containerfile \
+	%D%/cluster/haproxy.cfg \
+	%D%/cluster/serving-runtime.yaml \
+	%D%/cluster/xnnd.json \
 	%D%/denoise/denoise.py \
 	%D%/denoise/xnnd.json \
 	%D%/digits/digits.onnx \

@@ -36,6 +36,8 @@ python_suites = \
 	tests/test_daemon_service.py \
 	tests/test_daemon_serving.py \
 	tests/test_daemon_sharing.py \
+	tests/test_http.py \
+	tests/test_http_limits.py \
 	tests/test_input_files.py \
 	tests/test_onnx_files.py \
 	tests/test_pictures.py \
@@ -91,6 +93,7 @@ EXTRA_DIST += \
 	tests/support/stream_models.py \
 	tests/support/stream_wire.py \
 	tests/support/traffic.py \
+	tests/support/web.py \
 	tests/support/wire.py \
 	$(NULL)
 

@@ -34,7 +34,10 @@ static struct xnnd_config *parse_ok(const char *text)
 static const char everything[] =
 	"{ 'socket': 'run/s', 'socket_mode': '0600', 'socket_group': 'root', 'workers': 3, 'drain_ms': 5,\n"
 	"  'memory_limit': '1.5 GiB', 'limits': { 'pipeline': 9, 'request_bytes': 8192, 'plan_bytes': '2m' },\n"
-	"  'http': { 'listen': '[::1]:8000' }, // a comment\n"
+#ifdef HAVE_LLHTTP
+	"  'http': { 'listen': '[::1]:8000', 'hosts': ['a', 'b'], 'idle_ms': 70 },"
+#endif
+	"  // a comment\n"
 	"  'models': { 'a': { 'path': '/m.pte', 'method': 'f', 'instances': 2, 'queue': 4, 'plans': 5,\n"
 	"    'shapes': [{ 'x': [1, 3], '1': [] }, { 'x': [0] }], 'strict_shapes': true, /* another */\n"
 	"    'constants': { 'sr': 16000, 'm': [[1, 2], [3, true]] }, 'controls': { 'gain': 0.5 },\n"
@@ -49,7 +52,10 @@ START_TEST(config_reads_the_top_level)
 	struct xnnd_config *c = parse_ok(everything);
 
 	ck_assert_str_eq(c->socket, "/etc/x/run/s");
+#ifdef HAVE_LLHTTP
 	ck_assert_str_eq(c->http.listen, "[::1]:8000");
+	ck_assert(c->http.n_hosts == 2 && strcmp(c->http.hosts[1], "b") == 0 && c->http.idle_ms == 70);
+#endif
 	ck_assert(c->socket_mode == 0600 && c->socket_group == 0 && c->workers == 3 && c->drain_ms == 5);
 	ck_assert_uint_eq(c->memory_limit, 3u << 29);
 	ck_assert(c->limits.pipeline == 9 && c->limits.request_bytes == 8192 && c->limits.plan_bytes == 2 << 20);
@@ -130,7 +136,13 @@ static const struct {
 	{ "{'memory_limit': 'nan'}", "1", "size like" },
 	{ "{'socket_mode': 660}", "1", "octal" },
 	{ "{'socket_group': 'no such group'}", "1", "there is no group" },
+#ifdef HAVE_LLHTTP
 	{ "{'http': {'listen': 'host:99999'}}", "1", "address like" },
+	{ "{'http': {'listen': ':8000'}}", "1", "address like" },
+#else
+	{ "{'http': {'listen': 'host:8000'}}", "1", "built without" },
+#endif
+	{ "{'http': {'hosts': ['host:80']}}", "1", "without a port" },
 	{ "{'models': []}", "1", "must be an object" },
 	{ "{'models': {'': {'path': 'p'}}}", "1", "name must be" },
 	{ "{'models': {\n'm': 'p'}}", "2", "model \"m\": it must be an object" },
