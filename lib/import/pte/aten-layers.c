@@ -7,26 +7,22 @@
 #include "lib/ops/norm.h"
 #include "lib/ops/reduce.h"
 
-static uint32_t operand(const struct xnnd_aten *c, uint32_t index)
-{
-	return xnnd_aten_operand(c, index, xnnd_aten_work_type(c));
-}
-
 static uint32_t matmul(const struct xnnd_aten *c)
 {
-	return xnnd_build_matmul(c->b, operand(c, 0), operand(c, 1));
+	return xnnd_build_matmul(c->b, xnnd_aten_widened(c, 0), xnnd_aten_widened(c, 1));
 }
 
 static uint32_t linear(const struct xnnd_aten *c)
 {
-	return xnnd_build_linear(c->b, operand(c, 0), operand(c, 1), operand(c, 2), false);
+	return xnnd_build_linear(c->b, xnnd_aten_widened(c, 0), xnnd_aten_widened(c, 1), xnnd_aten_widened(c, 2),
+				 false);
 }
 
 /* beta * bias + alpha * x @ y */
 static uint32_t addmm(const struct xnnd_aten *c)
 {
 	struct xnnd_builder *b = c->b;
-	uint32_t bias = operand(c, 0), x = operand(c, 1), y = operand(c, 2);
+	uint32_t bias = xnnd_aten_widened(c, 0), x = xnnd_aten_widened(c, 1), y = xnnd_aten_widened(c, 2);
 	double beta = xnnd_aten_double(c, 3, 1), alpha = xnnd_aten_double(c, 4, 1);
 
 	if (beta != 1)
@@ -49,7 +45,7 @@ static uint32_t trilinear(const struct xnnd_aten *c)
 
 	for (uint32_t i = 0; i < 3; i++) {
 		struct xnnd_shape added = xnnd_aten_shape(c, 3 + i);
-		uint32_t x = operand(c, i);
+		uint32_t x = xnnd_aten_widened(c, i);
 		int rank = xnnd_build_rank(c->b, x) + added.rank;
 
 		for (int k = 0; k < added.rank; k++)
@@ -61,26 +57,27 @@ static uint32_t trilinear(const struct xnnd_aten *c)
 
 static uint32_t softmax(const struct xnnd_aten *c)
 {
-	uint32_t x = operand(c, 0);
+	uint32_t x = xnnd_aten_widened(c, 0);
 
 	return xnnd_build_softmax(c->b, x, xnnd_aten_axis(c, 1, x), c->variant);
 }
 
 static uint32_t layer_norm(const struct xnnd_aten *c)
 {
-	uint32_t x = operand(c, 0);
+	uint32_t x = xnnd_aten_widened(c, 0);
 	struct xnnd_layer_norm_params params = {
 		.axis = xnnd_build_axis(c->b, -xnnd_aten_shape(c, 1).rank, xnnd_build_rank(c->b, x)),
 		.epsilon = (float)xnnd_aten_double(c, 4, 0),
 	};
 
-	return xnnd_build_layer_norm(c->b, x, &params, operand(c, 2), operand(c, 3));
+	return xnnd_build_layer_norm(c->b, x, &params, xnnd_aten_widened(c, 2), xnnd_aten_widened(c, 3));
 }
 
 static uint32_t group_norm(const struct xnnd_aten *c)
 {
-	return xnnd_build_group_norm(c->b, operand(c, 0), xnnd_aten_int(c, 6, 0), (float)xnnd_aten_double(c, 7, 0),
-				     operand(c, 1), operand(c, 2));
+	return xnnd_build_group_norm(c->b, xnnd_aten_widened(c, 0), xnnd_aten_int(c, 6, 0),
+				     (float)xnnd_aten_double(c, 7, 0), xnnd_aten_widened(c, 1),
+				     xnnd_aten_widened(c, 2));
 }
 
 static uint32_t batch_norm(const struct xnnd_aten *c)
@@ -88,16 +85,17 @@ static uint32_t batch_norm(const struct xnnd_aten *c)
 	float epsilon = (float)xnnd_aten_double(c, c->n_args - 1, 0);
 
 	xnnd_aten_need(c, !xnnd_aten_int(c, 5, 0), "evaluation mode: call eval() before the export");
-	return xnnd_build_batch_norm(c->b, operand(c, 0), operand(c, 3), operand(c, 4), epsilon, operand(c, 1),
-				     operand(c, 2));
+	return xnnd_build_batch_norm(c->b, xnnd_aten_widened(c, 0), xnnd_aten_widened(c, 3), xnnd_aten_widened(c, 4),
+				     epsilon, xnnd_aten_widened(c, 1), xnnd_aten_widened(c, 2));
 }
 
 /* With the batch's own statistics. Instance norm arrives as this, over a batch of one. */
 static uint32_t batch_norm_without_statistics(const struct xnnd_aten *c)
 {
-	uint32_t x = xnnd_build_unsqueeze(c->b, xnnd_build_move_axis(c->b, operand(c, 0), 1, 0), 0);
-	uint32_t y = xnnd_build_group_norm(c->b, x, xnnd_build_shape(c->b, x)->dims[1],
-					   (float)xnnd_aten_double(c, 5, 0), operand(c, 1), operand(c, 2));
+	uint32_t x = xnnd_build_unsqueeze(c->b, xnnd_build_move_axis(c->b, xnnd_aten_widened(c, 0), 1, 0), 0);
+	uint32_t y =
+		xnnd_build_group_norm(c->b, x, xnnd_build_shape(c->b, x)->dims[1], (float)xnnd_aten_double(c, 5, 0),
+				      xnnd_aten_widened(c, 1), xnnd_aten_widened(c, 2));
 
 	return xnnd_build_move_axis(c->b, xnnd_build_squeeze(c->b, y, 0), 0, 1);
 }

@@ -6,11 +6,6 @@
 #include "lib/ops/movement.h"
 #include "lib/ops/reduce.h"
 
-static uint32_t operand(const struct xnnd_aten *c)
-{
-	return xnnd_aten_operand(c, 0, xnnd_aten_work_type(c));
-}
-
 /* No axes mean all. */
 static uint32_t reduced_axes(const struct xnnd_aten *c, uint32_t x)
 {
@@ -21,7 +16,7 @@ static uint32_t reduced_axes(const struct xnnd_aten *c, uint32_t x)
 
 static uint32_t reduce(const struct xnnd_aten *c)
 {
-	uint32_t x = operand(c);
+	uint32_t x = xnnd_aten_widened(c, 0);
 
 	return xnnd_build_reduce(c->b, c->variant, x, reduced_axes(c, x), xnnd_aten_int(c, 2, 0));
 }
@@ -54,7 +49,7 @@ static uint32_t best_and_position(const struct xnnd_aten *c)
 /* Argument 2 is the correction, or `unbiased`, which comes to the same. */
 static uint32_t variance(const struct xnnd_aten *c)
 {
-	uint32_t x = operand(c), axes = reduced_axes(c, x);
+	uint32_t x = xnnd_aten_widened(c, 0), axes = reduced_axes(c, x);
 	uint32_t mean = xnnd_build_reduce(c->b, XNND_REDUCE_MEAN, x, axes, true);
 	uint32_t squares = xnnd_build_binary(c->b, XNND_SQUARED_DIFFERENCE, x, mean);
 	uint32_t sum = xnnd_build_reduce(c->b, XNND_REDUCE_SUM, squares, axes, xnnd_aten_int(c, 3, 0));
@@ -69,7 +64,7 @@ static uint32_t variance(const struct xnnd_aten *c)
 static uint32_t distances(const struct xnnd_aten *c)
 {
 	struct xnnd_builder *b = c->b;
-	uint32_t x = operand(c), y = xnnd_aten_operand(c, 1, xnnd_aten_work_type(c));
+	uint32_t x = xnnd_aten_widened(c, 0), y = xnnd_aten_widened(c, 1);
 	double p = xnnd_aten_double(c, 2, 2);
 
 	x = xnnd_build_unsqueeze(b, x, xnnd_build_axis(b, -1, xnnd_build_rank(b, x)));
@@ -88,7 +83,7 @@ static uint32_t distances(const struct xnnd_aten *c)
 
 static uint32_t scan(const struct xnnd_aten *c)
 {
-	uint32_t x = operand(c);
+	uint32_t x = xnnd_aten_widened(c, 0);
 
 	return xnnd_build_rank(c->b, x) ? xnnd_build_scan(c->b, c->variant, x, xnnd_aten_axis(c, 1, x), false, false)
 					: x;

@@ -10,11 +10,6 @@
 #include "lib/ops/pooling.h"
 #include "lib/ops/resize.h"
 
-static uint32_t operand(const struct xnnd_aten *c, uint32_t index)
-{
-	return xnnd_aten_operand(c, index, xnnd_aten_work_type(c));
-}
-
 static uint32_t convolution(const struct xnnd_aten *c)
 {
 	struct xnnd_conv_options options = {
@@ -23,7 +18,7 @@ static uint32_t convolution(const struct xnnd_aten *c)
 		.channels_first = true,
 		.transposed = xnnd_aten_int(c, 6, 0),
 	};
-	uint32_t x = operand(c, 0);
+	uint32_t x = xnnd_aten_widened(c, 0);
 
 	for (int axis = 0; axis < XNND_MIN(xnnd_build_rank(c->b, x) - 2, XNND_MAX_SPATIAL); axis++) {
 		options.window.stride[axis] = xnnd_aten_per_axis(c, 3, axis, 1);
@@ -31,7 +26,7 @@ static uint32_t convolution(const struct xnnd_aten *c)
 		options.window.dilation[axis] = xnnd_aten_per_axis(c, 5, axis, 1);
 		options.output_padding[axis] = options.transposed ? xnnd_aten_per_axis(c, 7, axis, 0) : 0;
 	}
-	return xnnd_build_conv(c->b, x, operand(c, 1), operand(c, 2), &options);
+	return xnnd_build_conv(c->b, x, xnnd_aten_widened(c, 1), xnnd_aten_widened(c, 2), &options);
 }
 
 /* Pooling also takes a single sample. */
@@ -42,7 +37,7 @@ static bool is_batched(const struct xnnd_aten *c)
 
 static uint32_t batch(const struct xnnd_aten *c)
 {
-	uint32_t x = is_batched(c) ? operand(c, 0) : xnnd_build_unsqueeze(c->b, operand(c, 0), 0);
+	uint32_t x = is_batched(c) ? xnnd_aten_widened(c, 0) : xnnd_build_unsqueeze(c->b, xnnd_aten_widened(c, 0), 0);
 
 	xnnd_aten_need(c, xnnd_build_rank(c->b, x) == c->variant + 2, "channels and its number of spatial axes");
 	return x;
@@ -172,7 +167,7 @@ static uint32_t grid_sample(const struct xnnd_aten *c)
 
 	struct xnnd_grid_options options = { modes[mode], (enum xnnd_grid_padding)padding, xnnd_aten_int(c, 4, 0) };
 
-	return xnnd_build_grid_sample(c->b, operand(c, 0), operand(c, 1), &options);
+	return xnnd_build_grid_sample(c->b, xnnd_aten_widened(c, 0), xnnd_aten_widened(c, 1), &options);
 }
 
 const struct xnnd_aten_op xnnd_aten_windows[] = {

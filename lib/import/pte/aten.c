@@ -129,6 +129,11 @@ enum xnnd_dtype xnnd_aten_work_type(const struct xnnd_aten *c)
 	return dtype == XNND_F16 || dtype == XNND_BF16 ? XNND_F32 : dtype;
 }
 
+uint32_t xnnd_aten_widened(const struct xnnd_aten *c, uint32_t index)
+{
+	return xnnd_aten_operand(c, index, xnnd_aten_work_type(c));
+}
+
 void xnnd_aten_set(const struct xnnd_aten *c, uint32_t index, uint32_t value)
 {
 	if (index < c->n_out)

@@ -93,6 +93,8 @@ int64_t xnnd_aten_per_axis(const struct xnnd_aten *c, uint32_t index, int axis, 
 
 /* The type that the first result is computed in: its own, or float32 for 16-bit floats. */
 enum xnnd_dtype xnnd_aten_work_type(const struct xnnd_aten *c);
+/* An operand in that type. */
+uint32_t xnnd_aten_widened(const struct xnnd_aten *c, uint32_t index);
 /* Sets result @index, if the call has that many. */
 void xnnd_aten_set(const struct xnnd_aten *c, uint32_t index, uint32_t value);
 /* Fails unless @holds, with a text that starts "needs". True if nothing has failed so far. */

@@ -37,6 +37,13 @@ void xnnd_pte_init(struct xnnd_pte *pte, const struct xnnd_import *import, struc
 int xnnd_pte_finish(struct xnnd_pte *pte);
 
 bool xnnd_pte_ok(struct xnnd_pte *pte);
+
+/* Something is unsupported, so only the ports and the rest of that list still matter. */
+static inline bool xnnd_pte_is_refused(const struct xnnd_pte *pte)
+{
+	return pte->program->unsupported.message[0];
+}
+
 /* Keeps the first failure. */
 void xnnd_pte_fail(struct xnnd_pte *pte, int code, const char *format, ...) XNND_PRINTF(3, 4);
 #define xnnd_pte_corrupt(pte, ...) xnnd_pte_fail(pte, -EBADMSG, __VA_ARGS__)

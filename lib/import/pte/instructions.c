@@ -62,7 +62,8 @@ static void skip_results(struct xnnd_pte_values *values, struct xnnd_pte_slot *s
 	}
 }
 
-void xnnd_pte_skip_call(struct xnnd_pte_values *values, struct xnnd_fb_vector args)
+/* Stands in for a call that is not supported: whatever among @args has no value yet counts as its result. */
+static void skip_call(struct xnnd_pte_values *values, struct xnnd_fb_vector args)
 {
 	for (uint32_t i = 0; i < args.n && xnnd_pte_spend(values->pte, 1); i++) {
 		struct xnnd_pte_slot *slot = xnnd_pte_slot(values, xnnd_fb_i32_at(args, i));
@@ -109,7 +110,7 @@ static void import_kernel_call(struct chain *chain, uint32_t at, const struct in
 	else
 		xnnd_program_refuse(chain->pte->program, "%s%s", name,
 				    xnnd_aten_find(name, false) ? " with these arguments" : "");
-	xnnd_pte_skip_call(chain->values, args);
+	skip_call(chain->values, args);
 }
 
 static struct xnnd_bytes find_payload(struct xnnd_pte *pte, struct xnnd_fb_table reference)
@@ -132,8 +133,8 @@ static void import_delegate_call(struct chain *chain, uint32_t at, const struct 
 		refuse_backend(chain->pte, backend_name(id) ? backend_name(id) : id);
 	else
 		xnnd_pte_import_payload(chain->values, find_payload(chain->pte, xnnd_fb_table(delegate, 1)), args);
-	if (chain->pte->program->unsupported.message[0])
-		xnnd_pte_skip_call(chain->values, args);
+	if (xnnd_pte_is_refused(chain->pte))
+		skip_call(chain->values, args);
 }
 
 static struct instruction instruction_at(const struct chain *chain, uint32_t at)

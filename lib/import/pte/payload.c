@@ -20,11 +20,6 @@ struct operands {
 	uint32_t n_out;
 };
 
-static bool is_refused(const struct xnnd_pte *pte)
-{
-	return pte->program->unsupported.message[0];
-}
-
 /* Without a header, the whole blob is the graph. */
 static struct xnnd_bytes split_blob(struct xnnd_pte *pte, struct xnnd_bytes blob, struct xnnd_bytes *constants)
 {
@@ -48,17 +43,6 @@ static struct xnnd_xnn_value *find_value(struct reader *reader, uint32_t id)
 	return &reader->none;
 }
 
-static struct xnnd_shape read_list(struct xnnd_pte *pte, struct xnnd_fb_vector list)
-{
-	struct xnnd_shape shape = { .rank = (int)XNND_MIN(list.n, XNND_MAX_RANK) };
-
-	if (list.n > XNND_MAX_RANK)
-		xnnd_pte_corrupt(pte, "a list has %u entries", list.n);
-	for (int i = 0; i < shape.rank; i++)
-		shape.dims[i] = xnnd_fb_u32_at(list, (uint32_t)i);
-	return shape;
-}
-
 static void read_fields(struct reader *reader, struct xnnd_fb_table table, struct xnnd_xnn_node *node,
 			struct operands *operands)
 {
@@ -70,7 +54,7 @@ static void read_fields(struct reader *reader, struct xnnd_fb_table table, struc
 		uint32_t number = node->numbers[i] = xnnd_fb_u32(table, i, 0);
 
 		if (fields[i] == 'v') {
-			node->lists[n_lists++] = read_list(reader->pte, xnnd_fb_vector(table, i, sizeof(uint32_t)));
+			node->lists[n_lists++] = xnnd_xnn_read_list(reader->pte, table, i);
 		} else if (fields[i] == 'o') {
 			operands->out[operands->n_out++] = find_value(reader, number);
 		} else if (strchr("ijdw", fields[i])) {
@@ -131,7 +115,7 @@ static void import_node(struct reader *reader, struct xnnd_fb_table entry, uint3
 	read_fields(reader, xnnd_fb_table(entry, 1), node, &operands);
 	if (node->flags & ~kind->flags)
 		xnnd_program_refuse(pte->program, "%s with flags %#x", kind->name, node->flags);
-	if (!is_refused(pte) && xnnd_pte_ok(pte))
+	if (!xnnd_pte_is_refused(pte) && xnnd_pte_ok(pte))
 		add_node(pte, node, &operands);
 	pte->label = label;
 }
@@ -154,7 +138,7 @@ static void bind(struct reader *reader, struct xnnd_pte_values *values, struct x
 {
 	struct xnnd_pte *pte = reader->pte;
 
-	for (uint32_t id = 0; id < reader->n_values && xnnd_pte_ok(pte) && !is_refused(pte); id++) {
+	for (uint32_t id = 0; id < reader->n_values && xnnd_pte_ok(pte) && !xnnd_pte_is_refused(pte); id++) {
 		struct xnnd_xnn_value *value = &reader->values[id];
 
 		if (!(outputs ? value->is_output : value->is_input))

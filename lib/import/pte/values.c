@@ -164,7 +164,7 @@ static uint32_t stored_tensor(struct xnnd_pte *pte, const struct xnnd_pte_slot *
 	if (!xnnd_pte_ok(pte))
 		return XNND_NO_VALUE;
 	/* Weights are left alone once the program cannot run anyway, and a buffer's initial value is optional. */
-	if (!is_stored(slot) || !xnnd_shape_count(&shape) || pte->program->unsupported.message[0])
+	if (!is_stored(slot) || !xnnd_shape_count(&shape) || xnnd_pte_is_refused(pte))
 		return xnnd_pte_zeros(pte, type);
 
 	struct xnnd_bytes bytes = stored_bytes(pte, slot, xnnd_tensor_bytes(type->dtype, &shape));

@@ -142,15 +142,15 @@ static const struct datatype *read_datatype(struct xnnd_pte *pte, struct xnnd_fb
 	return &datatypes[code];
 }
 
-static struct xnnd_shape read_shape(struct xnnd_pte *pte, struct xnnd_fb_table tensor)
+struct xnnd_shape xnnd_xnn_read_list(struct xnnd_pte *pte, struct xnnd_fb_table table, unsigned field)
 {
-	struct xnnd_fb_vector dims = xnnd_fb_vector(tensor, TENSOR_DIMS, sizeof(uint32_t));
-	struct xnnd_shape shape = { .rank = (int)XNND_MIN(dims.n, XNND_MAX_RANK) };
+	struct xnnd_fb_vector list = xnnd_fb_vector(table, field, sizeof(uint32_t));
+	struct xnnd_shape shape = { .rank = (int)XNND_MIN(list.n, XNND_MAX_RANK) };
 
-	if (dims.n > XNND_MAX_RANK)
-		xnnd_pte_corrupt(pte, "a value has %u dimensions", dims.n);
+	if (list.n > XNND_MAX_RANK)
+		xnnd_pte_corrupt(pte, "a list has entries for %u axes", list.n);
 	for (int i = 0; i < shape.rank; i++)
-		shape.dims[i] = xnnd_fb_u32_at(dims, (uint32_t)i);
+		shape.dims[i] = xnnd_fb_u32_at(list, (uint32_t)i);
 	return shape;
 }
 
@@ -160,7 +160,7 @@ struct xnnd_xnn_value xnnd_xnn_value_read(const struct xnnd_xnn_payload *payload
 	bool is_quantized = xnnd_fb_u8(entry, 0, 0) == QUANTIZED_VALUE;
 	struct xnnd_fb_table outer = xnnd_fb_table(entry, 1), tensor = is_quantized ? xnnd_fb_table(outer, 0) : outer;
 	const struct datatype *type = read_datatype(pte, tensor, is_quantized ? xnnd_fb_u8(outer, 1, 0) : UNQUANTIZED);
-	struct xnnd_shape shape = read_shape(pte, tensor);
+	struct xnnd_shape shape = xnnd_xnn_read_list(pte, tensor, TENSOR_DIMS);
 	uint32_t flags = xnnd_fb_u32(tensor, TENSOR_FLAGS, 0), constant = xnnd_fb_u32(tensor, TENSOR_CONSTANT, 0);
 	struct xnnd_xnn_value value = {
 		.id = xnnd_fb_u32(tensor, TENSOR_ID, 0),
@@ -170,7 +170,7 @@ struct xnnd_xnn_value xnnd_xnn_value_read(const struct xnnd_xnn_payload *payload
 		.rank = shape.rank,
 	};
 
-	if (!type || pte->program->unsupported.message[0])
+	if (!type || xnnd_pte_is_refused(pte))
 		return value;
 	value.is_dynamic = type->scheme == ON_THE_FLY || xnnd_fb_u16(tensor, TENSOR_DYNAMIC_DATATYPE, 0);
 	value.quant =

@@ -33,6 +33,8 @@ struct xnnd_xnn_value {
 	bool is_per_tensor;
 };
 
+/* A field that has a number for each axis. */
+struct xnnd_shape xnnd_xnn_read_list(struct xnnd_pte *pte, struct xnnd_fb_table table, unsigned field);
 /* Reads an XValue, and makes its constant if it is one. */
 struct xnnd_xnn_value xnnd_xnn_value_read(const struct xnnd_xnn_payload *payload, struct xnnd_fb_table entry);
 /* Its real numbers. With @swap_ends, the first and the last axis change places. */

@@ -229,9 +229,9 @@ EXPANSION(concatenate)
 	return xnnd_build_concat(b, in, node->n_inputs, axis);
 }
 
-#define KIND(kind, layout, fn, ...) { .name = "XNN" #kind, .fields = layout, .expand = fn, __VA_ARGS__ }
-#define UNARY(kind, fn) KIND(kind, "ioF", unary, .variant = fn)
-#define BINARY(kind, fn) KIND(kind, "iioF", binary, .variant = fn)
+#define KIND(kind, layout, fn, ...) { .name = "XNN" #kind, .fields = (layout), .expand = (fn), __VA_ARGS__ }
+#define UNARY(kind, fn) KIND(kind, "ioF", unary, .variant = (fn))
+#define BINARY(kind, fn) KIND(kind, "iioF", binary, .variant = (fn))
 #define WINDOW "nnnnnnnnnn"
 
 /* In the order of the schema's XNodeUnion. */

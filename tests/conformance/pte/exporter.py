@@ -119,7 +119,8 @@ def reference(case: Case, method: str, folder: Path) -> Callable[[Inputs], Any]:
         return lambda inputs: module(*copy.deepcopy(inputs))
     program = Runtime.get().load_program(folder / "model.pte", data_path=next(folder.glob("*.ptd"), None))
     loaded = program.load_method(method)
-    return lambda inputs, _keep=program: loaded.execute(inputs)
+    # The method borrows from the program, which the function therefore holds too.
+    return lambda inputs: program and loaded.execute(inputs)
 
 
 def save(folder: Path, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
