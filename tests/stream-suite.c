@@ -327,7 +327,7 @@ START_TEST(waiting_ends_when_the_daemon_is_stopped_or_killed)
 }
 END_TEST
 
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#ifdef XNND_SANITIZED
 #define N_NUMBERED 50000
 #else
 #define N_NUMBERED 1000000

@@ -5,7 +5,7 @@
 #include "tests/support/suite.h"
 
 #define N_WORKERS 3
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#ifdef XNND_SANITIZED
 #define N_ITEMS 50000
 #else
 #define N_ITEMS 2000000

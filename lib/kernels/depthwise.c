@@ -24,8 +24,8 @@ VEC_INLINE void slide(vec (*sums)[VEC_TILE_VECTORS], const float *x, const float
 	VEC_UNROLL
 	for (int k = 0; k < size; k++)
 		taps[k] = vec_load(weights + k * n_channels);
-	_Pragma("GCC unroll 20") for (int j = 0; j < (PIXELS - 1) * stride + size; j++, at += n_channels)
-	{
+	VEC_UNROLL
+	for (int j = 0; j < (PIXELS - 1) * stride + size; j++, at += n_channels) {
 		if (at_edge && (size_t)(column + j) >= width)
 			continue;
 

@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "lib/base/macros.h"
+
 #if defined(XNND_BUILD_AVX512)
 #define VEC_LANES 16
 #define VEC_REGISTERS 32
@@ -44,8 +46,13 @@
 #include <immintrin.h>
 #endif
 
+#ifdef XNND_SANITIZED /* unrolled and instrumented, the kernels would take a quarter of an hour to compile */
+#define VEC_INLINE static inline
+#define VEC_UNROLL
+#else
 #define VEC_INLINE static inline __attribute__((always_inline))
-#define VEC_UNROLL _Pragma("GCC unroll 16")
+#define VEC_UNROLL _Pragma("GCC unroll 20")
+#endif
 
 typedef float vec __attribute__((vector_size(VEC_LANES * 4)));
 typedef int32_t ivec __attribute__((vector_size(VEC_LANES * 4))); /* also a comparison's result: 0 or -1 */

@@ -3,7 +3,7 @@
 #include "lib/runtime/threads-private.h"
 
 /* ThreadSanitizer cannot see how the pool, which is not built for it, hands work over and back. */
-#ifdef __SANITIZE_THREAD__
+#ifdef XNND_TSAN
 #include <sanitizer/tsan_interface.h>
 #define HAND_OVER(token) __tsan_release((void *)(token))
 #define TAKE_OVER(token) __tsan_acquire((void *)(token))
