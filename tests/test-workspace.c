@@ -239,6 +239,7 @@ START_TEST(weights_are_packed_once_and_die_with_their_plans)
 		struct job job = { .instance = new_instance(workspace, batch + 1, false) };
 
 		ck_assert_uint_ge(bytes, N_LAYERS * WIDTH * WIDTH * sizeof(float));
+		ck_assert_uint_lt(bytes, (N_LAYERS + 1) * WIDTH * WIDTH * sizeof(float));
 		ck_assert_uint_eq(xnnd_source_bytes(model->source), bytes);
 		xnnd_instance_free(first);
 		run_job(&job);
@@ -262,6 +263,22 @@ START_TEST(a_shape_past_the_memory_limit_is_refused)
 }
 END_TEST
 
+static void build_square(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
+{
+	out[0] = xnnd_build_matmul(b, in[0], in[0]);
+}
+
+START_TEST(a_shape_that_would_run_for_minutes_is_refused)
+{
+	static struct test_graph graph = { .build = build_square };
+	struct test_outcome outcome;
+
+	graph.inputs[0] = (struct xnnd_tensor){ XNND_F32, XNND_SHAPE(20000, 20000), NULL };
+	ck_assert_int_eq(test_graph_run(&graph, &outcome), -ENOSPC);
+	ck_assert_ptr_nonnull(strstr(outcome.err.message, "operations"));
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, open_model, close_model);
@@ -271,4 +288,5 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, growth_and_shrinking_do_not_disturb_a_runner, 0, 2);
 	tcase_add_loop_test(tests, weights_are_packed_once_and_die_with_their_plans, 0, 2);
 	tcase_add_test(tests, a_shape_past_the_memory_limit_is_refused);
+	tcase_add_test(tests, a_shape_that_would_run_for_minutes_is_refused);
 }

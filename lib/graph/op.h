@@ -61,6 +61,8 @@ enum xnnd_op_flag {
 	XNND_OP_IN_PLACE_FIRST = 1 << 2,
 	/* Its node is kept though nothing reads an output of it. */
 	XNND_OP_HAS_EFFECT = 1 << 3,
+	/* XNNPACK reads input 1 only to pack it, so that need not be kept beside the packed copy. */
+	XNND_OP_PACKS_WEIGHTS = 1 << 4,
 };
 
 /*

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #include "lib/base/hash.h"
 #include "lib/ops/lower.h"
@@ -21,6 +23,7 @@ struct xnnd_delegate {
 	size_t n_packed;
 	void *reserved;
 	bool out_of_memory;
+	bool may_pack, missed; /* it did not find weights that it may not pack */
 
 	struct xnn_external_value externals[]; /* as they were last set up */
 };
@@ -79,7 +82,11 @@ static size_t cache_insert(void *context, const struct xnn_weights_cache_look_up
 	struct xnnd_delegate *delegate = context;
 	size_t offset = NOT_FOUND;
 
-	if (data && data == delegate->reserved) {
+	if (data && data == delegate->reserved && !delegate->may_pack) {
+		offset = cache_look_up(context, key);
+		delegate->missed |= offset == NOT_FOUND;
+		offset = offset == NOT_FOUND ? (size_t)data : offset;
+	} else if (data && data == delegate->reserved) {
 		offset = hold(delegate, xnnd_pool_add(delegate->pool, key_for(delegate, key), data, size));
 		delegate->reserved = NULL;
 	} else { /* after a look-up that found them, a convolution passes NULL */
@@ -115,6 +122,7 @@ static void init_cache(struct xnnd_delegate *delegate, const struct xnnd_delegat
 {
 	delegate->pool = request->pool;
 	delegate->key = request->key;
+	delegate->may_pack = !request->lacks_weights;
 	delegate->cache = (struct xnn_weights_cache_provider){
 		.context = delegate,
 		.look_up = cache_look_up,
@@ -154,8 +162,8 @@ static int create_runtime(struct xnnd_delegate *delegate, const struct xnnd_dele
 		    (request->workspace || XNND_LOWER(l, xnn_create_workspace(&own))) &&
 		    XNND_LOWER(l, xnn_create_runtime_v4(l->subgraph, &delegate->cache, own ? own : request->workspace,
 							request->threads, 0, &delegate->runtime)) &&
-		    !delegate->out_of_memory && XNND_LOWER(l, xnn_reshape_runtime(delegate->runtime)) &&
-		    outputs_agree(delegate, l->call);
+		    !delegate->out_of_memory && !delegate->missed && (delegate->may_pack || delegate->n_packed) &&
+		    XNND_LOWER(l, xnn_reshape_runtime(delegate->runtime)) && outputs_agree(delegate, l->call);
 
 	if (own)
 		xnn_release_workspace(own);
@@ -167,6 +175,30 @@ static int create_runtime(struct xnnd_delegate *delegate, const struct xnnd_dele
 	return made ? 0 : delegate->out_of_memory || l->status == xnn_status_out_of_memory ? -ENOMEM : -ENOTSUP;
 }
 
+/* XNNPACK insists on an address for the weights. Untouched zeros cost no memory, and nothing packed from them is kept.
+ */
+static int create_with_stand_in(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
+				struct xnnd_lowering *l)
+{
+	struct xnnd_call call = *request->call;
+	struct xnnd_tensor *in = calloc(call.n_in, sizeof(*in));
+	size_t bytes = xnnd_tensor_bytes(call.in[1].dtype, &call.in[1].shape) + XNND_TENSOR_TAIL;
+	void *zeros = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int rc = -ENOMEM;
+
+	if (in && zeros != MAP_FAILED) {
+		call.in = memcpy(in, call.in, call.n_in * sizeof(*in));
+		in[1].data = zeros;
+		l->call = &call;
+		rc = create_runtime(delegate, request, l);
+		l->call = request->call;
+	}
+	if (zeros != MAP_FAILED)
+		munmap(zeros, bytes);
+	free(in);
+	return rc;
+}
+
 int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_delegate **out)
 {
 	size_t n_operands = request->call->n_in + request->call->n_out;
@@ -176,7 +208,9 @@ int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_d
 
 	if (!rc) {
 		init_cache(delegate, request);
-		rc = create_runtime(delegate, request, &lowering);
+		rc = (request->lacks_weights ? create_with_stand_in : create_runtime)(delegate, request, &lowering);
+		free(delegate->reserved);
+		delegate->reserved = NULL;
 	}
 	free(lowering.defined);
 	if (rc)
@@ -194,7 +228,6 @@ void xnnd_delegate_free(struct xnnd_delegate *delegate)
 		xnn_delete_runtime(delegate->runtime);
 	for (size_t i = 0; i < delegate->n_packed; i++)
 		xnnd_blob_unref(delegate->packed[i]);
-	free(delegate->reserved);
 	free(delegate);
 }
 

@@ -19,6 +19,8 @@ struct xnnd_delegate_request {
 	uint64_t key;		   /* equal for nodes whose packed weights are equal */
 	xnn_workspace_t workspace; /* for XNNPACK's own temporaries; NULL for a private one */
 	pthreadpool_t threads;
+	/* Input 1 is a constant without its data. It fails with -ENOTSUP unless the pool has it packed already. */
+	bool lacks_weights;
 };
 
 /* Starts XNNPACK, once. Returns 0, or -ENOTSUP if it cannot use this processor. */

@@ -210,8 +210,9 @@ static int make_step(struct xnnd_instance *instance, const struct xnnd_step *ste
 		return -ENOMEM;
 
 	struct xnnd_delegate_request request = {
-		step->node->op, &step->call,	       xnnd_source_pool(instance->plan->model->source),
-		step->key,	instance->temporaries, threads ? threads->pool : NULL
+		step->node->op,	  &step->call,		 xnnd_source_pool(instance->plan->model->source),
+		step->key,	  instance->temporaries, threads ? threads->pool : NULL,
+		step->packed_mark
 	};
 
 	return xnnd_delegate_new(&request, &runnable->delegate);

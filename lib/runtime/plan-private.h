@@ -30,6 +30,9 @@ struct xnnd_step {
 	uint32_t first_slot; /* its inputs, outputs and scratch, in the plan's slots */
 	uint64_t key;	     /* of its packed weights */
 	struct xnnd_blob *packed[XNND_MAX_PACKED];
+	/* If only the packed weights are kept: an empty blob under the key, which tells later plans to look for them.
+	 */
+	struct xnnd_blob *packed_mark;
 	struct xnnd_step_info info;
 };
 

@@ -6,6 +6,7 @@
 #include "lib/runtime/source-private.h"
 
 #define DEFAULT_MAX_BYTES ((size_t)XNND_MIN(8ull << 30, SIZE_MAX / 2))
+#define MAX_OPERATIONS 5e12 /* about a minute of one core */
 
 static bool skips_passes(const struct xnnd_plan_request *request)
 {
@@ -107,6 +108,15 @@ static bool describe_ports(struct xnnd_plan *plan, const struct xnnd_plan_reques
 	return true;
 }
 
+static double count_operations(const struct xnnd_plan *plan)
+{
+	double count = 0;
+
+	for (uint32_t i = 0; i < plan->info.n_steps; i++)
+		count += (double)plan->steps[i].info.flops;
+	return count;
+}
+
 static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *request, struct xnnd_error *err)
 {
 	const struct xnnd_model *model = plan->model;
@@ -127,6 +137,10 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 	if (needed > options.max_bytes)
 		return xnnd_error_set(err, -ENOSPC, "these shapes need %zu bytes, and the memory limit leaves %zu",
 				      needed, options.max_bytes);
+	if (count_operations(plan) > MAX_OPERATIONS)
+		return xnnd_error_set(err, -ENOSPC,
+				      "these shapes need %.1e operations, and the limit for one run is %.0e",
+				      count_operations(plan), MAX_OPERATIONS);
 	if (!describe_ports(plan, request))
 		return xnnd_error_no_memory(err);
 	info->own_bytes = plan->graph->region.total + info->n_steps * sizeof(*plan->steps);
@@ -167,9 +181,11 @@ void xnnd_plan_unref(struct xnnd_plan *plan)
 {
 	if (!plan || --plan->refs)
 		return;
-	for (uint32_t i = 0; i < plan->info.n_steps; i++)
+	for (uint32_t i = 0; i < plan->info.n_steps; i++) {
+		xnnd_blob_unref(plan->steps[i].packed_mark);
 		for (int k = 0; k < XNND_MAX_PACKED; k++)
 			xnnd_blob_unref(plan->steps[i].packed[k]);
+	}
 	free(plan->steps);
 	xnnd_graph_free(plan->graph);
 	xnnd_model_unref(plan->model);

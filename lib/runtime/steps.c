@@ -21,7 +21,8 @@ static uint64_t weights_key(const struct xnnd_graph *graph, const struct xnnd_no
 /* Making a runtime is both the test of whether XNNPACK takes the node, and what packs its weights. */
 static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
 {
-	struct xnnd_delegate_request request = { step->node->op, &step->call, b->options.pool, step->key, NULL, NULL };
+	struct xnnd_delegate_request request = { step->node->op, &step->call, b->options.pool,	step->key,
+						 NULL,		 NULL,	      step->packed_mark };
 	struct xnnd_delegate *delegate;
 	int rc = xnnd_delegate_new(&request, &delegate);
 
@@ -47,33 +48,72 @@ static int describe_step(struct xnnd_step *step, struct xnnd_region *region)
 	return step->info.text ? 0 : -ENOMEM;
 }
 
-static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct xnnd_node *node)
-{
-	struct xnnd_step *step = &plan->steps[plan->info.n_steps];
-	struct xnnd_prepared prepared = { .region = &b->graph->region };
-	const struct xnnd_op *op = node->op;
-	size_t offset;
-	int rc = 0;
-
-	*step = (struct xnnd_step){ .node = node, .key = weights_key(b->graph, node) };
-	if (!xnnd_node_describe(b->graph, node, b->options.n_threads, prepared.region, &step->call))
-		return -ENOMEM;
-	if (op->view && op->view(&step->call, &offset))
-		return 0;
-	plan->info.n_steps++;
-	if (op->lower && !plan->unoptimised)
-		rc = try_delegate(b, step);
-	if (!rc && !step->info.delegated && op->prepare)
-		rc = op->prepare(&step->call, &prepared);
-	step->call.setup = prepared.setup;
-	step->scratch_bytes = prepared.scratch_bytes;
-	return rc ? rc : describe_step(step, prepared.region);
-}
-
 static void need(struct xnnd_builder *b, uint32_t value, bool *needed)
 {
 	if (xnnd_build_is_constant(b, value))
 		needed[value] = xnnd_build_data(b, value);
+}
+
+static void let_go(struct xnnd_value *value)
+{
+	xnnd_blob_unref(value->blob);
+	value->blob = NULL;
+	value->data = NULL;
+}
+
+/* Weights that were derived, such as by a transpose, are computed only if no plan has packed them, and then let go. */
+static int try_delegate_without_weights(struct xnnd_builder *b, struct xnnd_step *step)
+{
+	struct xnnd_tensor *weights = (struct xnnd_tensor *)&step->call.in[1];
+	int rc = 0;
+
+	if ((step->packed_mark = xnnd_pool_find(b->options.pool, step->key)))
+		rc = try_delegate(b, step);
+	if (rc || step->info.delegated)
+		return rc;
+	xnnd_blob_unref(step->packed_mark);
+	step->packed_mark = NULL;
+	if (!(weights->data = xnnd_build_data(b, step->node->inputs[1])) || (rc = try_delegate(b, step)) ||
+	    !step->packed[0])
+		return rc;
+	if (!(step->packed_mark = xnnd_pool_add(b->options.pool, step->key, NULL, 0)))
+		return -ENOMEM;
+	weights->data = NULL;
+	let_go(b->graph->values[step->node->inputs[1]]);
+	return 0;
+}
+
+static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct xnnd_node *node, bool *needed)
+{
+	struct xnnd_step *step = &plan->steps[plan->info.n_steps];
+	struct xnnd_prepared prepared = { .region = &b->graph->region };
+	const struct xnnd_op *op = node->op;
+	bool may_delegate = op->lower && !plan->unoptimised;
+	bool may_drop_weights = may_delegate && op->flags & XNND_OP_PACKS_WEIGHTS &&
+				xnnd_build_is_constant(b, node->inputs[1]) &&
+				!xnnd_build_value(b, node->inputs[1])->data;
+	size_t offset;
+	int rc = 0;
+
+	for (uint32_t i = 0; i < node->n_inputs; i++)
+		if (i != 1 || !may_drop_weights)
+			need(b, node->inputs[i], needed);
+	*step = (struct xnnd_step){ .node = node, .key = weights_key(b->graph, node) };
+	if (!xnnd_build_ok(b) ||
+	    !xnnd_node_describe(b->graph, node, b->options.n_threads, prepared.region, &step->call))
+		return -ENOMEM;
+	if (op->view && op->view(&step->call, &offset))
+		return 0;
+	plan->info.n_steps++;
+	if (may_delegate)
+		rc = may_drop_weights ? try_delegate_without_weights(b, step) : try_delegate(b, step);
+	if (may_drop_weights && !step->packed_mark)
+		need(b, node->inputs[1], needed);
+	if (!rc && xnnd_build_ok(b) && !step->info.delegated && op->prepare)
+		rc = op->prepare(&step->call, &prepared);
+	step->call.setup = prepared.setup;
+	step->scratch_bytes = prepared.scratch_bytes;
+	return rc ? rc : describe_step(step, prepared.region);
 }
 
 static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint32_t *reads, bool *needed)
@@ -85,9 +125,7 @@ static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint
 
 		if (!xnnd_node_is_live(node, reads) || xnnd_build_is_constant(b, node->outputs[0]))
 			continue;
-		for (uint32_t i = 0; i < node->n_inputs; i++)
-			need(b, node->inputs[i], needed);
-		if (xnnd_build_ok(b) && add_step(plan, b, node))
+		if (add_step(plan, b, node, needed))
 			xnnd_build_fail(b, -ENOMEM, "out of memory");
 	}
 	for (uint32_t k = 0; k < graph->outputs.n; k++)
@@ -114,13 +152,9 @@ void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b)
 	else
 		add_steps(plan, b, reads, needed);
 	/* Constants that only led to others need not live as long as the plan. */
-	for (uint32_t id = 0; xnnd_build_ok(b) && id < graph->n_values; id++) {
-		if (!needed[id]) {
-			xnnd_blob_unref(graph->values[id]->blob);
-			graph->values[id]->blob = NULL;
-			graph->values[id]->data = NULL;
-		}
-	}
+	for (uint32_t id = 0; xnnd_build_ok(b) && id < graph->n_values; id++)
+		if (!needed[id])
+			let_go(graph->values[id]);
 	free(needed);
 	free(reads);
 }
