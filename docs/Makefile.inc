@@ -18,6 +18,7 @@ dist_doc_DATA += %D%/policies.md
 dist_doc_DATA += %D%/protocol.md
 dist_doc_DATA += %D%/pte.md
 dist_doc_DATA += %D%/python.md
+dist_doc_DATA += %D%/quantisation.md
 dist_doc_DATA += %D%/stream-memory.md
 dist_doc_DATA += %D%/testing.md
 dist_doc_DATA += %D%/tflite.md

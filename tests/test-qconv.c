@@ -294,6 +294,35 @@ START_TEST(grouped_four_bit_layers_agree_with_floats)
 }
 END_TEST
 
+/* With every way to lay scales over 4-bit weights, of which only some suit a kernel. */
+static void build_scaled(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	const struct xnnd_quant_params *params = context;
+	struct xnnd_shape shape = XNND_SHAPE(64, 64), scales = params->block ? shape : XNND_SHAPE(64);
+	uint32_t weights = xnnd_build_binary_scalar(b, XNND_FLOOR_DIV, test_build_random(b, 1, XNND_I8, &shape), 16);
+
+	if (params->block)
+		scales.dims[params->axis] /= params->block;
+	weights = xnnd_build_dequantize(b, weights, test_build_random(b, 2, XNND_F32, &scales), XNND_NO_VALUE, params);
+	*out = xnnd_build_linear(b, in[0], weights, XNND_NO_VALUE, true);
+}
+
+START_TEST(scales_may_lie_along_either_axis)
+{
+	static const int32_t blocks[] = { 0, 1, 32, 64 };
+	uint64_t seed = 1;
+
+	for (int i = 0; i < 16; i++) {
+		struct xnnd_quant_params params = { XNND_I8, i % 2, blocks[i / 2 % 4], i / 8 * -8, i / 8 * 7 };
+		struct test_graph graph = { .build = build_scaled,
+					    &params,
+					    { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(5, 64)) } };
+
+		test_assert_quantized(&graph, &(struct test_expectation){ 0.02, NULL, NULL, (uint64_t)i });
+	}
+}
+END_TEST
+
 static void build_extremes(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_shape *shape = context;
@@ -377,6 +406,7 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, transposed_convolutions_agree_with_floats);
 	tcase_add_test(tests, linear_layers_agree_with_floats);
 	tcase_add_test(tests, grouped_four_bit_layers_agree_with_floats);
+	tcase_add_test(tests, scales_may_lie_along_either_axis);
 	tcase_add_test(tests, the_largest_sums_do_not_overflow);
 	tcase_add_test(tests, dynamic_integer_products_are_exact);
 }

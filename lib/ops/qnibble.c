@@ -178,7 +178,7 @@ static int64_t block_of(const struct xnnd_builder *b, const struct xnnd_node *we
 		return dims[0] == 1 ? dims[1] : 0;
 	if (quant->axis == 1)
 		return quant->block;
-	return quant->block <= 1 ? dims[1] : 0;
+	return quant->block ? 0 : dims[1];
 }
 
 static bool are_nibbles(struct xnnd_builder *b, uint32_t value, uint8_t offset)
