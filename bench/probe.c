@@ -1,4 +1,5 @@
 /* probe.c: the engine behind a few plain functions, which probe.py loads to time it beside its peers. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,6 +74,7 @@ struct probe *probe_open(const struct probe_options *given, const struct xnnd_te
 		xnnd_error_no_memory(&probe->err);
 	xnnd_model_unref(model);
 	xnnd_source_unref(source);
+	malloc_trim(0); /* as the daemon does after a load */
 	return probe;
 }
 
