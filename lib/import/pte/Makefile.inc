@@ -12,8 +12,6 @@ lib_libcore_la_SOURCES += \
 	%D%/aten.h \
 	%D%/container.c \
 	%D%/container.h \
-	%D%/idioms.c \
-	%D%/idioms.h \
 	%D%/instructions.c \
 	%D%/instructions.h \
 	%D%/kernel-call.c \

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "lib/import/pte/aten.h"
-#include "lib/import/pte/idioms.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 
@@ -191,7 +190,7 @@ static uint32_t where(const struct xnnd_aten *c)
 {
 	uint32_t condition = xnnd_aten_operand(c, 0, XNND_BOOL), x = xnnd_aten_operand(c, 1, c->results->dtype);
 
-	return xnnd_pte_build_where(c->b, condition, x, xnnd_aten_operand(c, 2, c->results->dtype));
+	return xnnd_build_select(c->b, condition, x, xnnd_aten_operand(c, 2, c->results->dtype));
 }
 
 static uint32_t masked_fill(const struct xnnd_aten *c)
