@@ -25,3 +25,4 @@ bench_socket_echo_LDADD =
 noinst_PROGRAMS += %D%/round-trip
 %C%_round_trip_LDADD = client/libclient.la lib/libbase.la
 EXTRA_DIST += %D%/streams
+EXTRA_DIST += %D%/http %D%/http_peers.py %D%/triton_model.py

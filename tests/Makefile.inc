@@ -98,8 +98,10 @@ EXTRA_DIST += \
 	$(NULL)
 
 EXTRA_DIST += \
+	tests/conformance/check-http \
 	tests/conformance/check-pictures \
 	tests/conformance/check-python-package \
+	tests/conformance/http_tools.py \
 	tests/conformance/pictures.py \
 	$(NULL)
 

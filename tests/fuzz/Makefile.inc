@@ -1,11 +1,17 @@
 # Only the script beside this file builds these, with clang.
 EXTRA_PROGRAMS = \
+	%D%/fuzz-config \
 	%D%/fuzz-files \
+	%D%/fuzz-http \
 	%D%/fuzz-model \
 	%D%/fuzz-ring \
 	%D%/fuzz-wire \
 	$(NULL)
 
+%C%_fuzz_config_LDADD = $(xnnd_LDADD)
+%C%_fuzz_config_LDFLAGS = -fsanitize=fuzzer
+%C%_fuzz_http_LDADD = $(xnnd_LDADD)
+%C%_fuzz_http_LDFLAGS = -fsanitize=fuzzer
 %C%_fuzz_files_LDADD = client/libcli.la lib/libbase.la
 %C%_fuzz_files_LDFLAGS = -fsanitize=fuzzer
 %C%_fuzz_ring_CPPFLAGS = $(AM_CPPFLAGS) -DOVERDRIVE='"$(abs_top_srcdir)/examples/overdrive/overdrive.onnx"'
