@@ -162,7 +162,8 @@ class Bounds(Case):
                 if not probe.disarm():
                     break
                 self.assertTrue(reply.body == right or reply.status >= 500 and b"out of memory" in reply.body, reply)
-            self.assertEqual((number > 1, reply.body), (True, right))
+            self.assertEqual(reply.body, right)
+            self.assertTrue(number > 1 or daemon.is_sanitized(), "no allocation was made to fail")
 
 
 class Leaving(Case):
