@@ -10,6 +10,10 @@
 #define N_TRIPS 20000
 #define MESSAGE_BYTES 192 /* a request with one small tensor */
 
+enum {
+	MIDDLE = N_TRIPS / 2
+};
+
 static int compare(const void *a, const void *b)
 {
 	return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
@@ -40,6 +44,6 @@ int main(void)
 	close(ends[1]);
 	wait(NULL);
 	qsort(times_ns, N_TRIPS, sizeof(times_ns[0]), compare);
-	printf("%.3f\n", (double)times_ns[N_TRIPS / 2] / 1e3);
+	printf("%.3f\n", (double)times_ns[MIDDLE] / 1e3);
 	return EXIT_SUCCESS;
 }

@@ -50,11 +50,12 @@ static inline void xnnd_chain_move(struct xnnd_chain *to, struct xnnd_chain *fro
 	xnnd_chain_remove(from);
 }
 
-/* The body may remove @item, but no other. */
+/* The body may remove @item, but no other. NOLINTBEGIN(bugprone-macro-parentheses): it declares its arguments. */
 #define XNND_CHAIN_FOR_EACH(type, item, list, member) \
 	for (type *item = XNND_CONTAINER((list)->next, type, member), *item##_next; \
 	     &item->member != (list) && (item##_next = XNND_CONTAINER(item->member.next, type, member), true); \
 	     item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Waits for an event that is a list of these. It is told once, and may give up with xnnd_chain_remove(&link). */
 struct xnnd_waiter {

@@ -27,5 +27,5 @@ struct xnnd_extension {
 extern const struct xnnd_extension *const xnnd_extensions[];
 
 #define XNND_FOR_EACH_EXTENSION(extension) \
-	for (const struct xnnd_extension *const *extension##_row = xnnd_extensions, *extension; \
-	     (extension = *extension##_row); extension##_row++)
+	for (const struct xnnd_extension *const *extension##_row = xnnd_extensions, *(extension); \
+	     ((extension) = *extension##_row); extension##_row++)

@@ -65,7 +65,7 @@ BARE static bool heap_call(void)
 BARE static bool may_allocate(void)
 {
 	heap_call();
-	if (!shared || shared->countdown <= 0 || shared->countdown-- != 1)
+	if (!shared || shared->countdown <= 0 || atomic_fetch_sub(&shared->countdown, 1) != 1)
 		return true;
 	errno = ENOMEM;
 	return false;
