@@ -82,7 +82,9 @@ def parse(data: bytes) -> Reply:
 class Wire:
     def __init__(self, path: Path) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(path))
+        if code := self.socket.connect_ex(str(path)):
+            self.socket.close()
+            raise OSError(code, f"cannot connect to {path}")
         self.socket.settimeout(60)
         self._file = self.socket.makefile("rb")
 
