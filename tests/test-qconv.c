@@ -323,6 +323,28 @@ START_TEST(scales_may_lie_along_either_axis)
 }
 END_TEST
 
+static void build_dead_channel(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in,
+			       uint32_t *out)
+{
+	uint32_t scales = xnnd_build_constant(b, XNND_F32, &XNND_SHAPE(4), (float[]){ 0.01f, 1e-20f, 0.02f, 1e-12f });
+	uint32_t weights = xnnd_build_dequantize(b, test_build_random(b, 1, XNND_I8, &XNND_SHAPE(4, 100)), scales,
+						 XNND_NO_VALUE, &(struct xnnd_quant_params){ .dtype = XNND_I8 });
+	uint32_t bias = xnnd_build_constant(b, XNND_F32, &XNND_SHAPE(4), (float[]){ 1, 2, 3, 0 });
+
+	*out = xnnd_build_linear(b, xnnd_build_dequantize_fixed(b, in[0], 0.02f, 100), weights, bias, false);
+	*out = xnnd_build_quantize_fixed(b, *out, XNND_U8, 0.2f, 128);
+}
+
+START_TEST(a_dead_channel_does_not_keep_a_layer_from_xnnpack)
+{
+	uint64_t seed = 1;
+	struct test_graph graph = { .build = build_dead_channel,
+				    .inputs = { test_random_tensor(&seed, XNND_U8, &XNND_SHAPE(50, 100)) } };
+
+	ck_assert_int_gt(test_assert_quantized(&graph, &(struct test_expectation){ 1, NULL, NULL, seed }), 0);
+}
+END_TEST
+
 static void build_extremes(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_shape *shape = context;
@@ -407,6 +429,7 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, linear_layers_agree_with_floats);
 	tcase_add_test(tests, grouped_four_bit_layers_agree_with_floats);
 	tcase_add_test(tests, scales_may_lie_along_either_axis);
+	tcase_add_test(tests, a_dead_channel_does_not_keep_a_layer_from_xnnpack);
 	tcase_add_test(tests, the_largest_sums_do_not_overflow);
 	tcase_add_test(tests, dynamic_integer_products_are_exact);
 }

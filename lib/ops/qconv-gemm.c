@@ -365,11 +365,11 @@ static uint32_t try_bytes(struct xnnd_builder *b, struct xnnd_qconv_packed *pack
 	bytes.max_extras = (int64_t)xnnd_panels_steps(&bytes) / EXTRA_STEPS_SHARE;
 
 	/* The other forms round runs up less, and the wide one has half panels. */
-	double work = 2.0 * (double)(xnnd_panels_steps(&bytes) * XNND_ROUND_UP(columns, 2 * half));
-	double other = (double)(xnnd_panels_steps(packed) *
-				XNND_ROUND_UP(columns, packed->form == XNND_QGEMM_WIDE ? half : 2 * half));
+	size_t unit = packed->form == XNND_QGEMM_WIDE ? half : 2 * half;
+	size_t work = 2 * xnnd_panels_steps(&bytes) * XNND_ROUND_UP(columns, 2 * half);
+	size_t other = xnnd_panels_steps(packed) * XNND_ROUND_UP(columns, unit);
 
-	if (packed->params.in.dtype == XNND_F32 || xnnd_isa() < XNND_ISA_AVX2 || work > 1.1 * other)
+	if (packed->params.in.dtype == XNND_F32 || xnnd_isa() < XNND_ISA_AVX2 || work > other + other / 10)
 		return XNND_NO_VALUE;
 
 	uint32_t count = xnnd_qconv_build_pack(b, &xnnd_op_count_extras, &bytes, in);

@@ -228,25 +228,34 @@ static bool lower_qconv(const struct xnnd_call *call, struct xnnd_lowering *l)
 	return xnnd_conv_define(l, &conv, p->transposed, ids);
 }
 
-/* The bias in the steps of the sums, or XNND_NO_VALUE if XNNPACK's integers cannot hold it or the scales. */
-static uint32_t build_integer_bias(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
+/*
+ * Replaces *bias by one in the steps of the sums. False if XNNPACK's integers cannot hold that or the scales.
+ * Trained models have dead channels, with scales below what it takes; those are raised while that changes nothing.
+ */
+static bool build_integer_bias(struct xnnd_builder *b, const struct xnnd_call *call, uint32_t *bias, uint32_t *scales)
 {
 	const struct xnnd_qconv_params *p = call->params;
-	const float *scales = xnnd_build_data(b, in[SCALES]), *bias = xnnd_build_data(b, in[BIAS]);
+	const float *old_scales = xnnd_build_data(b, *scales), *reals = xnnd_build_data(b, *bias);
 	size_t n = count_of(&call->in[BIAS]);
-	double room = INT32_MAX - 255.0 * 255 * (double)xnnd_shape_span(&call->in[WEIGHTS].shape, 1, 4);
+	double largest_sum = 255.0 * 255 * (double)xnnd_shape_span(&call->in[WEIGHTS].shape, 1, 4), unit = p->out.scale;
 	int32_t *steps = xnnd_build_alloc(b, n, sizeof(*steps));
+	float *raised = xnnd_build_alloc(b, n, sizeof(*raised)),
+	      negligible = (float)(unit / 8 / largest_sum / p->in.scale);
 
 	for (size_t o = 0; xnnd_build_ok(b) && o < n; o++) {
-		double step = (double)p->in.scale * scales[o], rounded = rint(bias[o] / step);
+		raised[o] = fmaxf(old_scales[o], negligible);
+
+		double step = (double)p->in.scale * raised[o], rounded = rint(reals[o] / step);
 
 		/* Rounding a bias is only harmless if its steps are finer than the output's. */
-		if (!(fabs(rounded) < room) || !(step < 255 * p->out.scale) || !(step > 0x1p-31 * p->out.scale) ||
-		    fabs(rounded * step - bias[o]) > p->out.scale / 4)
-			return XNND_NO_VALUE;
+		if (!(fabs(rounded) < INT32_MAX - largest_sum) || !(step < 255 * unit) || !(step > 0x1p-31 * unit) ||
+		    fabs(rounded * step - reals[o]) > unit / 4)
+			return false;
 		steps[o] = (int32_t)rounded;
 	}
-	return xnnd_build_constant(b, XNND_I32, &call->in[BIAS].shape, steps);
+	*bias = xnnd_build_constant(b, XNND_I32, &call->in[BIAS].shape, steps);
+	*scales = xnnd_build_constant(b, XNND_F32, &call->in[SCALES].shape, raised);
+	return true;
 }
 
 static uint32_t build_real_input(struct xnnd_builder *b, const struct xnnd_affine *affine, uint32_t x,
@@ -291,7 +300,7 @@ static uint32_t build_for_xnnpack(struct xnnd_builder *b, const struct xnnd_call
 	struct xnnd_qconv_params p = *(const struct xnnd_qconv_params *)call->params;
 	const float *scales = xnnd_build_data(b, in[SCALES]);
 	const uint8_t *zeros = xnnd_build_data(b, in[ZEROS]);
-	uint32_t x = in[X], bias = in[BIAS];
+	uint32_t x = in[X], bias = in[BIAS], factors = in[SCALES];
 
 	if (!xnnd_build_ok(b) || !xnnd_conv_can_lower(&p.conv.window, p.transposed))
 		return XNND_NO_VALUE;
@@ -304,13 +313,13 @@ static uint32_t build_for_xnnpack(struct xnnd_builder *b, const struct xnnd_call
 	} else if (p.out.dtype == XNND_F32) {
 		return dtype == XNND_I8 ? build_requantised(b, call, in) : XNND_NO_VALUE;
 	} else {
-		if (!dtype || in[X_ZERO] || p.out.min == p.out.max || !(bias = build_integer_bias(b, call, in)))
+		if (!dtype || in[X_ZERO] || p.out.min == p.out.max || !build_integer_bias(b, call, &bias, &factors))
 			return XNND_NO_VALUE;
 		x = xnnd_build_retype(b, x, dtype);
 		p.in = xnnd_affine_retype(&p.in, dtype);
 		p.out = xnnd_affine_retype(&p.out, dtype);
 	}
-	x = XNND_BUILD(b, &xnnd_op_qconv, &p, x, xnnd_build_retype(b, in[WEIGHTS], dtype), bias, in[SCALES],
+	x = XNND_BUILD(b, &xnnd_op_qconv, &p, x, xnnd_build_retype(b, in[WEIGHTS], dtype), bias, factors,
 		       xnnd_build_retype(b, in[ZEROS], dtype));
 	return xnnd_build_retype(b, x, call->out->dtype);
 }
