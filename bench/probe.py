@@ -17,8 +17,13 @@ Array = np.ndarray[Any, Any]
 
 
 class _Options(c.Structure):
-    _fields_ = [("path", c.c_char_p), ("method", c.c_char_p)]
-    _fields_ += [(name, c.c_uint32) for name in ("threads", "block", "history")]
+    _fields_ = [
+        ("path", c.c_char_p),
+        ("method", c.c_char_p),
+        ("threads", c.c_uint32),
+        ("block", c.c_uint32),
+        ("history", c.c_uint32),
+    ]
 
 
 class _Shape(c.Structure):

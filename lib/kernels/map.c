@@ -30,7 +30,6 @@
 MAP(abs, 1, vec_abs(x))
 MAP(add, 2, x + y)
 MAP(clamp, 1, vec_clamp(x, alpha, beta))
-MAP(copy, 1, x)
 MAP(div, 2, x / y)
 MAP(elu, 1, vec_select(x < 0, alpha * vec_expm1_negative(-vec_abs(x)), x))
 MAP(erf, 1, vec_erf(x))

@@ -8,11 +8,12 @@
 /* Each reads the operands and numbers that it needs. */
 typedef void xnnd_map_fn(float *out, const float *a, const float *b, const float *c, size_t n, float alpha, float beta);
 
+/* clang-format off */
 #define XNND_MAP_KERNELS(X) \
-	X(abs) \
-	X(add) X(clamp) X(copy) X(div) X(elu) X(erf) X(exp) X(gelu) X(gelu_tanh) X(hard_sigmoid) X(hard_swish) \
-		X(leaky_relu) X(log) X(maximum) X(minimum) X(mul) X(mul_add) X(neg) X(prelu) X(reciprocal) X(rsqrt) \
-			X(sigmoid) X(silu) X(sqrt) X(square) X(squared_difference) X(sub) X(tanh)
+	X(abs) X(add) X(clamp) X(div) X(elu) X(erf) X(exp) X(gelu) X(gelu_tanh) X(hard_sigmoid) \
+	X(hard_swish) X(leaky_relu) X(log) X(maximum) X(minimum) X(mul) X(mul_add) X(neg) X(prelu) X(reciprocal) \
+	X(rsqrt) X(sigmoid) X(silu) X(sqrt) X(square) X(squared_difference) X(sub) X(tanh)
+/* clang-format on */
 
 enum xnnd_map {
 	XNND_MAP_NONE,

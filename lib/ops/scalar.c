@@ -289,14 +289,12 @@ static const char *cast_run(const struct xnnd_call *call, union number (*operand
 	return NULL;
 }
 
+/* clang-format off */
 #define FOR_EACH_PLAIN_TYPE(X) \
-	X(XNND_F32, float, f) \
-	X(XNND_F64, double, f) \
-	X(XNND_I8, int8_t, i) \
-	X(XNND_U8, uint8_t, u) \
-	X(XNND_I16, int16_t, i) \
-	X(XNND_U16, uint16_t, u) X(XNND_I32, int32_t, i) X(XNND_U32, uint32_t, u) X(XNND_I64, int64_t, i) \
-		X(XNND_U64, uint64_t, u)
+	X(XNND_F32, float, f) X(XNND_F64, double, f) X(XNND_I8, int8_t, i) X(XNND_U8, uint8_t, u) \
+	X(XNND_I16, int16_t, i) X(XNND_U16, uint16_t, u) X(XNND_I32, int32_t, i) X(XNND_U32, uint32_t, u) \
+	X(XNND_I64, int64_t, i) X(XNND_U64, uint64_t, u)
+/* clang-format on */
 
 static void load(union number *to, enum xnnd_dtype dtype, const void *data, int64_t offset, int64_t step, int64_t n)
 {
