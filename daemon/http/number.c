@@ -212,7 +212,7 @@ static char *write_decimal(char *out, uint64_t mantissa, int exponent)
 /* Nine digits always tell floats apart. Fewer are used where they do too. */
 static char *write_float(char *out, float value)
 {
-	int leading = (int)floor(log10(value));
+	int leading = (int)floor(log10((double)value));
 
 	for (int n_digits = 6;; n_digits++) {
 		int exponent = leading + 1 - n_digits;

@@ -77,7 +77,7 @@ static void echo(const struct xnnd_job_input *input, const char *id, struct xnnd
 	char *text = malloc(xnnd_oip_reply_bound(&reply, "m"));
 	size_t size = xnnd_oip_reply_write(&reply, "m", text);
 
-	memcpy(strstr(text, "\"outputs\":["), " \"in", 4);
+	memcpy(strstr(text, "\"outputs\":["), (char[]){ ' ', '"', 'i', 'n' }, 4);
 
 	uint8_t *memory = decode(text, size, size, region, &again);
 
