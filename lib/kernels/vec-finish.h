@@ -7,11 +7,13 @@
 #define VEC_TILE_ROWS 8
 #define VEC_TILE_VECTORS 4
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
 #define VEC_FOR_TILE(m, v) \
 	VEC_UNROLL \
 	for (size_t m = 0; m < rows; m++) \
 		VEC_UNROLL \
 	for (size_t v = 0; v < vectors; v++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 VEC_INLINE void vec_start_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, const float *bias,
 			       size_t channel)

@@ -105,9 +105,10 @@ static int64_t choose_pixels(const struct xnnd_builder *b, const struct conv *c,
 	    n_channels > 2 * (int64_t)xnnd_gemm_kernels()->lanes)
 		return 1;
 	for (int64_t n = 2; n <= XNND_MIN(MAX_PIXELS_AT_ONCE, width); n++) {
+		int64_t n_wide = XNND_DIV_UP(width, n);
 		double cost = xnnd_gemm_cost(w->size[0], (w->size[1] + (n - 1) * w->stride[1]) * in_channels,
 					     n * n_channels) *
-			      (double)XNND_DIV_UP(width, n);
+			      (double)n_wide;
 
 		cost += width % n ? (double)(width * n_channels) / 2 : 0; /* cutting the surplus off is a copy */
 		if (cost < least) {

@@ -191,9 +191,9 @@ static double panel_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 
 static double dot_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 {
-	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes;
+	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, whole = depth / lanes;
 
-	return (double)n_channels * ((double)n_taps * (1.4 * (double)(depth / lanes) + (depth % lanes ? 3 : 0.5)) + 16);
+	return (double)n_channels * ((double)n_taps * (1.4 * (double)whole + (depth % lanes ? 3 : 0.5)) + 16);
 }
 
 double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels)

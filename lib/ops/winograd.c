@@ -181,9 +181,10 @@ uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_para
 		return XNND_NO_VALUE;
 
 	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, row_size = (int64_t)xnnd_shape_span(&spread, 3, 6);
+	int64_t in_vectors = XNND_DIV_UP(n_in, lanes), out_vectors = XNND_DIV_UP(out[3], lanes);
 	double cost = (double)xnnd_shape_span(&products, 0, 5) * (xnnd_gemm_cost(w->size[0] * n_pieces, n_in, out[3]) +
-								  TRANSFORM_COST * (double)XNND_DIV_UP(out[3], lanes)) +
-		      (double)xnnd_shape_span(&spread, 0, 5) * TRANSFORM_COST * (double)XNND_DIV_UP(n_in, lanes);
+								  TRANSFORM_COST * (double)out_vectors) +
+		      (double)xnnd_shape_span(&spread, 0, 5) * TRANSFORM_COST * (double)in_vectors;
 
 	if (cost > budget)
 		return XNND_NO_VALUE;
