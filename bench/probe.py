@@ -59,6 +59,11 @@ def library() -> c.CDLL:
     return lib
 
 
+class _Handle(c.c_void_p):
+    def __del__(self) -> None:
+        library().probe_close(self)
+
+
 class Engine:
     """One model, planned for these inputs. `run()` is one inference."""
 
@@ -77,12 +82,9 @@ class Engine:
             *(_Tensor(DTYPES.index(x.dtype.name), _Shape(x.ndim, x.shape), x.ctypes.data) for x in arrays)
         )
         options = _Options(bytes(path), method.encode() if method else None, threads, block, history)
-        self._probe = c.c_void_p(self._lib.probe_open(c.byref(options), tensors, len(arrays)))
+        self._probe = _Handle(self._lib.probe_open(c.byref(options), tensors, len(arrays)))
         self._check()
         self.run = partial(self._lib.probe_run, self._probe, None)
-
-    def __del__(self) -> None:
-        self._lib.probe_close(self._probe)
 
     def _check(self) -> None:
         if message := self._lib.probe_error(self._probe):
