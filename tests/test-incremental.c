@@ -5,8 +5,11 @@
 
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
+#include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
+#include "lib/ops/norm.h"
 #include "lib/ops/pad.h"
+#include "lib/ops/pooling.h"
 #include "lib/ops/reduce.h"
 #include "lib/runtime/instance.h"
 #include "tests/support/graphs.h"
@@ -113,14 +116,25 @@ static uint32_t faded(struct xnnd_builder *b, uint32_t x, uint32_t knob)
 			knob);
 }
 
+/* Once the padding is gone, the second channel is seen to be a constant, of which a layer still wants the past. */
+static uint32_t constant_channel(struct xnnd_builder *b, uint32_t x, uint32_t knob XNND_UNUSED)
+{
+	uint32_t parts[] = { x, xnnd_build_full(b, XNND_F32, xnnd_build_shape(b, x), 0.5) };
+	struct xnnd_pad_params pad = { .mode = XNND_PAD_CONSTANT, .before[2] = 60 };
+	uint32_t both = xnnd_build_pad(b, xnnd_build_concat(b, parts, 2, 1), &pad, XNND_NO_VALUE);
+
+	return xnnd_build_binary(b, XNND_MUL, layer(b, xnnd_build_narrow(b, both, 1, 0, 1), 30, 1, 0, 0),
+				 layer(b, xnnd_build_narrow(b, both, 1, 1, 1), 30, 1, 0, 0));
+}
+
 static const struct network {
 	network_fn *build;
 	const char *whole_window; /* part of the reason, or NULL if it is incremental */
 } networks[] = {
-	{ conditioned, NULL },	 { residual, NULL },	   { gated_and_padded, NULL },
-	{ strided, NULL },	 { classifier, NULL },	   { looking_ahead, "padding" },
-	{ too_deep, "padding" }, { odd_stride, "stride" }, { normalised, "every step" },
-	{ faded, "every step" },
+	{ conditioned, NULL },	 { residual, NULL },	     { gated_and_padded, NULL },
+	{ strided, NULL },	 { classifier, NULL },	     { looking_ahead, "padding" },
+	{ too_deep, "padding" }, { odd_stride, "stride" },   { normalised, "every step" },
+	{ faded, "every step" }, { constant_channel, NULL },
 };
 
 static void build_network(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
@@ -258,8 +272,115 @@ START_TEST(a_control_changes_new_samples_only)
 }
 END_TEST
 
+#define N_STAGES 9
+
+static uint32_t random_window(struct xnnd_builder *b, uint32_t x, uint64_t *seed)
+{
+	int size = test_between(seed, 1, 4), dilation = test_between(seed, 1, 4), reach = (size - 1) * dilation;
+	int stride = test_between(seed, 0, 3) ? 1 : test_between(seed, 2, 3);
+	int before = test_between(seed, 0, 1) * reach, after = test_between(seed, 0, 7) ? 0 : reach / 2;
+	struct xnnd_pool_options pool = { (enum xnnd_pool_fn)test_between(seed, 0, 2),
+					  { { size }, { stride }, { 1 }, { before ? size / 2 : 0 }, { 0 } },
+					  .channels_first = true,
+					  .ceil_mode = test_between(seed, 0, 1) };
+
+	if (length_of(b, x) <= XNND_MAX(reach, size))
+		return x;
+	if (!test_between(seed, 0, 3))
+		return xnnd_build_pool(b, x, &pool);
+	return xnnd_build_unary(b, XNND_TANH,
+				convolve(b, x, test_between(seed, 1, 9), size, dilation, stride, before, after));
+}
+
+/* Joins a stretch of @other, whose rate may differ, to one of @x. */
+static uint32_t random_skip(struct xnnd_builder *b, uint32_t x, uint32_t other, uint64_t *seed)
+{
+	int64_t length = XNND_MIN(length_of(b, x), length_of(b, other));
+	uint32_t parts[] = { x, other };
+
+	for (int i = 0; i < 2; i++) {
+		int slack = (int)(length_of(b, parts[i]) - length);
+
+		parts[i] = xnnd_build_narrow(b, parts[i], 2, test_between(seed, slack / 2, slack), length);
+	}
+	if (test_between(seed, 0, 1))
+		return xnnd_build_concat(b, parts, 2, 1);
+	return xnnd_build_binary(b, XNND_SUB, parts[0], xnnd_build_reduce(b, XNND_REDUCE_MAX, parts[1], 2, true));
+}
+
+static uint32_t random_stage(struct xnnd_builder *b, uint32_t x, uint32_t other, uint32_t knob, uint64_t *seed)
+{
+	int n_channels = (int)xnnd_build_shape(b, x)->dims[1], amount = test_between(seed, 1, 4);
+	struct xnnd_pad_params pad = { test_between(seed, 0, XNND_PAD_WRAP), .before[2] = amount };
+	uint32_t spread = xnnd_build_broadcast(b, amount % 2 ? knob : xnnd_build_scalar(b, XNND_F32, 0.25),
+					       &XNND_SHAPE(1, 1, length_of(b, x)));
+
+	switch (test_between(seed, 0, 13)) {
+	case 0:
+		return xnnd_build_pad(b, x, &pad, XNND_NO_VALUE);
+	case 1:
+		return xnnd_build_concat(
+			b, (uint32_t[]){ test_build_random(b, 1, XNND_F32, &XNND_SHAPE(1, n_channels, amount)), x }, 2,
+			2);
+	case 2:
+		return xnnd_build_concat(b, (uint32_t[]){ x, spread }, 2, 1);
+	case 3:
+		return xnnd_build_range_of(b, x, 1, -amount, INT64_MAX, 1);
+	case 4:
+		return xnnd_build_range_of(b, x, 2, amount > 2 ? -7 * amount : amount - 1 - length_of(b, x), INT64_MAX,
+					   amount % 2 + 1);
+	case 5:
+		x = xnnd_build_linear(b, xnnd_build_move_axis(b, x, 1, 2),
+				      test_build_random(b, 2, XNND_F32, &XNND_SHAPE(amount, n_channels)), XNND_NO_VALUE,
+				      false);
+		return xnnd_build_softmax(b, xnnd_build_move_axis(b, x, 2, 1), 1, false);
+	case 6:
+		return xnnd_build_binary(b, XNND_MUL, x, spread);
+	case 7:
+	case 8:
+		return random_skip(b, x, other, seed);
+	default:
+		return random_window(b, x, seed);
+	}
+}
+
+static void build_random(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	uint64_t seed = *(const uint64_t *)context;
+	uint32_t values[N_STAGES + 1] = { in[0] };
+
+	for (int n = 0; n < N_STAGES; n++)
+		values[n + 1] = random_stage(b, values[n], values[test_between(&seed, 0, n)], in[1], &seed);
+	out[0] = xnnd_build_range_of(b, values[N_STAGES], 2, -test_between(&seed, 1, 2 * BLOCK), INT64_MAX, 1);
+}
+
+START_TEST(random_networks_stream_as_their_windows_do)
+{
+	struct test_graph graph = graph_of(NULL);
+	int n_incremental = 0;
+
+	for (uint64_t seed = (uint64_t)_i * 100; seed < (uint64_t)_i * 100 + 100; seed++) {
+		graph.build = build_random;
+		graph.context = &seed;
+
+		struct player fast = open_player(&graph, false), plain = open_player(&graph, true);
+
+		n_incremental += xnnd_plan_info(xnnd_instance_plan(fast.instance))->incremental;
+		for (size_t block = 0; block < N_BLOCKS / 2; block++) {
+			play(&fast, signal + HISTORY + block * BLOCK, NULL);
+			play(&plain, signal + HISTORY + block * BLOCK, NULL);
+			test_assert_close(&fast.output, &plain.output, 1e-4);
+		}
+		close_player(&fast);
+		close_player(&plain);
+	}
+	ck_assert_int_gt(n_incremental, 30);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, a_stream_equals_the_whole_window_even_after_a_reset, 0, XNND_COUNT(networks));
 	tcase_add_test(tests, a_control_changes_new_samples_only);
+	tcase_add_loop_test(tests, random_networks_stream_as_their_windows_do, 0, getenv("XNND_LONG_TESTS") ? 100 : 2);
 }

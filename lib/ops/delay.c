@@ -19,6 +19,12 @@ static int infer_delay(const struct xnnd_call *call, struct xnnd_tensor *out, st
 	return 0;
 }
 
+/* A signal that is constant has always been so. Folding must not run the kernel, which needs a ring. */
+static uint32_t simplify_delay(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
+{
+	return xnnd_build_is_constant(b, in[0]) ? xnnd_build_broadcast(b, in[1], &call->out[0].shape) : XNND_NO_VALUE;
+}
+
 struct xnnd_delay_ring xnnd_delay_ring_of(const struct xnnd_call *call)
 {
 	size_t history = (size_t)((const struct xnnd_delay_params *)call->params)->history;
@@ -60,6 +66,7 @@ const struct xnnd_op xnnd_op_delay = {
 	.max_inputs = 2,
 	.params_size = sizeof(struct xnnd_delay_params),
 	.infer = infer_delay,
+	.simplify = simplify_delay,
 	.prepare = prepare_delay,
 	.kernel = run_delay,
 	.flops = count_delay,
