@@ -164,6 +164,46 @@ START_TEST(random_convolutions_agree_with_their_definition)
 }
 END_TEST
 
+/* Strides, dilations and padding that dwarf the input, so that many windows meet nothing but padding. */
+static void stretch(struct conv_case *c, int axis, uint64_t *seed)
+{
+	static const int64_t scales[] = { 1, 2, 7, 40, 1000, 1 << 27 };
+	struct xnnd_window *w = &c->options.window;
+	int64_t scale =
+		scales[test_between(seed, 0, c->options.transposed || c->x.rank == 5 ? 2 : XNND_COUNT(scales) - 1)];
+	int64_t *length = &c->x.dims[axis + 1 + c->options.channels_first];
+
+	*length = test_between(seed, 1, 6);
+	w->stride[axis] = test_between(seed, 1, 2) * scale + test_between(seed, 0, 1);
+	w->dilation[axis] = test_between(seed, 0, 1) ? scale : 1;
+	w->before[axis] = test_between(seed, 0, 3) * scale;
+	w->after[axis] = test_between(seed, 0, 3) * scale;
+	if (c->options.transposed) {
+		int room = (int)((*length - 1) * w->stride[axis] + xnnd_window_extent(w, axis) - 1);
+
+		w->before[axis] = test_between(seed, c->x.rank == 5 ? 0 : -3, room);
+		w->after[axis] = test_between(seed, c->x.rank == 5 ? 0 : -3, room - (int)w->before[axis]);
+		c->options.output_padding[axis] = test_between(seed, 0, (int)w->stride[axis] - 1);
+	} else {
+		w->after[axis] = XNND_MAX(w->after[axis], xnnd_window_extent(w, axis) - *length - w->before[axis]);
+	}
+}
+
+START_TEST(sparse_windows_agree_with_their_definition)
+{
+	uint64_t seed = (uint64_t)_i + 1000;
+
+	for (int n = 0; n < 50; n++) {
+		struct conv_case c = random_conv(&seed);
+
+		for (int axis = 0; axis < c.x.rank - 2; axis++)
+			if (axis == n % (c.x.rank - 2) || !test_between(&seed, 0, 2))
+				stretch(&c, axis, &seed);
+		check_conv(&c, 1 + n % 2, NULL);
+	}
+}
+END_TEST
+
 START_TEST(each_kernel_is_chosen_and_right)
 {
 	static const struct {
@@ -242,6 +282,15 @@ START_TEST(random_products_agree_with_their_definition)
 		}
 		check(&graph, c.shapes, 2, n, NULL);
 	}
+}
+END_TEST
+
+START_TEST(matrices_that_a_batch_shares_are_packed_once)
+{
+	struct product_case c = { .shapes = { XNND_SHAPE(5, 3, 7, 2, 8), XNND_SHAPE(3, 1, 8, 32) } };
+	struct test_graph graph = { .build = build_product, .context = &c };
+
+	check(&graph, c.shapes, 2, 1, "pack float32[3, 32, 8]");
 }
 END_TEST
 
@@ -335,8 +384,10 @@ void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, random_convolutions_agree_with_their_definition, 0,
 			    getenv("XNND_LONG_TESTS") ? 200 : 8);
+	tcase_add_loop_test(tests, sparse_windows_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 60 : 3);
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 9);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
+	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
 	tcase_add_test(tests, recurrent_cells_agree_with_their_definition);
 	tcase_add_loop_test(tests, the_definition_matches_sums_done_by_hand, 0, 2);
 	tcase_add_loop_test(tests, shapes_that_would_crash_xnnpack_are_refused, 0, 4);

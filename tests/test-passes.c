@@ -165,12 +165,76 @@ static uint32_t make_layer(struct maker *m, uint32_t x)
 		       : xnnd_build_linear(m->b, x, weights, XNND_NO_VALUE, false);
 }
 
+static uint32_t make_broadcast(struct maker *m, uint32_t x)
+{
+	struct xnnd_shape shape;
+	int axis = pick(m, 0, shape_of(m, x)->rank);
+
+	if (shape_of(m, x)->rank == XNND_MAX_RANK)
+		return x;
+	shape = *shape_of(m, x = xnnd_build_unsqueeze(m->b, x, axis));
+	shape.dims[axis] = pick(m, 1, 3);
+	return xnnd_build_broadcast(m->b, x, &shape);
+}
+
+static uint32_t make_product(struct maker *m, uint32_t x)
+{
+	const struct xnnd_shape *shape = shape_of(m, x);
+	uint32_t y = xnnd_build_broadcast(m->b, pick_partner(m, x), shape);
+
+	if (shape->rank < 2 || shape->dims[shape->rank - 2] > 64)
+		return x;
+	y = xnnd_build_matmul(m->b, x, xnnd_build_move_axis(m->b, y, shape->rank - 2, shape->rank - 1));
+	return xnnd_build_binary_scalar(m->b, XNND_DIV, y, (double)shape->dims[shape->rank - 1]);
+}
+
+static uint32_t make_choice(struct maker *m, uint32_t x)
+{
+	uint32_t y = pick_partner(m, x);
+
+	return xnnd_build_select(m->b, xnnd_build_binary(m->b, XNND_LESS, x, y), y, x);
+}
+
+static uint32_t make_doubles(struct maker *m, uint32_t x)
+{
+	x = make_slice(m, make_transpose(m, xnnd_build_cast(m->b, x, XNND_F64)));
+	return xnnd_build_cast(m->b, make_unary(m, x), XNND_F32);
+}
+
+/* Adds the sum of nothing, or the mean of everything as a scalar. */
+static uint32_t make_degenerate(struct maker *m, uint32_t x)
+{
+	uint32_t nothing = xnnd_build_narrow(m->b, x, pick_axis(m, x), 0, 0), all = (1u << shape_of(m, x)->rank) - 1;
+	uint32_t scalar = pick(m, 0, 1) ? xnnd_build_reduce(m->b, XNND_REDUCE_SUM, nothing, all, false)
+					: xnnd_build_reduce(m->b, XNND_REDUCE_MEAN, x, all, false);
+
+	return xnnd_build_binary(m->b, XNND_ADD, make_unary(m, scalar), x);
+}
+
+/* A layer norm only if the axes happen to be the last ones, both times. */
+static uint32_t make_norm(struct maker *m, uint32_t x)
+{
+	uint32_t all = (1u << shape_of(m, x)->rank) - 1, axes = all >> pick_axis(m, x);
+
+	axes = pick(m, 0, 2) ? all - axes / 2 : axes;
+	if (pick(m, 0, 1))
+		x = xnnd_build_binary(m->b, XNND_SUB, x,
+				      xnnd_build_reduce(m->b, XNND_REDUCE_MEAN, x, pick(m, 0, 3) ? axes : 1, true));
+
+	uint32_t variance =
+		xnnd_build_reduce(m->b, XNND_REDUCE_MEAN, xnnd_build_unary(m->b, XNND_SQUARE, x), axes, true);
+
+	return xnnd_build_binary(
+		m->b, XNND_MUL, x,
+		xnnd_build_unary(m->b, XNND_RSQRT, xnnd_build_binary_scalar(m->b, XNND_ADD, variance, 0.5)));
+}
+
 static void build_random(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	static uint32_t (*const makers[])(struct maker *, uint32_t) = {
-		make_unary,	make_unary,	make_binary,	make_binary,  make_binary,
-		make_transpose, make_transpose, make_reshape,	make_reshape, make_slice,
-		make_concat,	make_pad,	make_reduction, make_layer,   make_layer,
+		make_unary,   make_unary,     make_binary,  make_binary, make_binary,  make_transpose,	make_transpose,
+		make_reshape, make_reshape,   make_slice,   make_concat, make_pad,     make_reduction,	make_layer,
+		make_layer,   make_broadcast, make_product, make_choice, make_doubles, make_degenerate, make_norm,
 	};
 	struct maker m = { b, *(const uint64_t *)context, { in[0], in[1] }, 2 };
 
@@ -178,7 +242,7 @@ static void build_random(struct xnnd_builder *b, const void *context, const uint
 		uint32_t x = m.values[pick(&m, 0, 3) ? (int)m.n_values - 1 : pick(&m, 0, (int)m.n_values - 1)];
 		uint32_t y = makers[pick(&m, 0, XNND_COUNT(makers) - 1)](&m, x);
 
-		if (xnnd_build_count(b, y) <= MAX_ELEMENTS)
+		if (xnnd_build_count(b, y) <= XNND_MAX(MAX_ELEMENTS, 3 * xnnd_build_count(b, in[0])))
 			m.values[m.n_values++] = y;
 	}
 	out[0] = m.values[m.n_values - 1];
@@ -195,6 +259,10 @@ START_TEST(random_graphs_give_the_same_results_optimised)
 
 		for (int i = 0; i < shape.rank; i++)
 			shape.dims[i] = test_between(&seed, 1, i ? 8 : 2);
+		if (n == 0) { /* large enough for tiles, blocks and threads */
+			shape = XNND_SHAPE(2, test_between(&seed, 9, 19), 37, test_between(&seed, 50, 70));
+			graph.n_threads = 2;
+		}
 		for (int i = 0; i < 2; i++)
 			graph.inputs[i] = test_random_tensor(&seed, XNND_F32, &shape);
 		test_assert_optimised_agrees(&graph, 1e-4);

@@ -64,21 +64,44 @@ static uint32_t broadcast_batch(struct xnnd_builder *b, uint32_t x, const struct
 	return xnnd_build_broadcast(b, x, &shape);
 }
 
+/*
+ * Puts first the batch axes that have matrices of their own in @y, and returns how many there are. The others only
+ * bring more rows, so that no matrix is packed twice.
+ */
+static int order_axes(int *order, const struct xnnd_shape *y, const struct xnnd_shape *result)
+{
+	bool is_shared = xnnd_shape_span(y, 0, y->rank - 2) == 1;
+	int n_groups = 0, n = 0;
+
+	for (int pass = 0; pass < 2; pass++) {
+		n_groups = n;
+		for (int i = 0; i < y->rank; i++)
+			if (pass == (is_shared || i >= y->rank - 2 || y->dims[i] != result->dims[i]))
+				order[n++] = i;
+	}
+	return n_groups;
+}
+
 bool xnnd_tune_matmul(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_shape *result = &call->out[0].shape;
-	struct xnnd_gemm_params p = { .shape = xnnd_params_of_shape(result),
-				      .n_channels = result->dims[result->rank - 1] };
-	bool is_shared = xnnd_shape_span(&call->in[1].shape, 0, result->rank - 2) == 1;
+	int rank = result->rank, order[XNND_MAX_RANK] = { 0 }, inverse[XNND_MAX_RANK] = { 0 };
+	int n_groups = order_axes(order, &call->in[1].shape, result);
+	struct xnnd_gemm_params p = { .shape.rank = rank, .n_channels = result->dims[rank - 1] };
 
 	if (call->out[0].dtype != XNND_F32 || !xnnd_shape_count(&call->in[0].shape))
 		return false;
+	for (int i = 0; i < rank; i++) {
+		p.shape.dims[i] = result->dims[order[i]];
+		inverse[order[i]] = i;
+	}
 
-	uint32_t x = broadcast_batch(b, in[0], result), y = is_shared ? in[1] : broadcast_batch(b, in[1], result);
+	uint32_t x = xnnd_build_transpose(b, broadcast_batch(b, in[0], result), order);
 
 	if (!xnnd_build_ok(b))
 		return true;
-	x = trace_rows(b, &p, x, is_shared ? 0 : result->rank - 2);
-	*out = xnnd_build_gemm(b, &p, x, xnnd_build_move_axis(b, y, result->rank - 2, result->rank - 1), XNND_NO_VALUE);
+	x = trace_rows(b, &p, x, n_groups);
+	x = xnnd_build_gemm(b, &p, x, xnnd_build_move_axis(b, in[1], rank - 2, rank - 1), XNND_NO_VALUE);
+	*out = xnnd_build_transpose(b, x, inverse);
 	return true;
 }
