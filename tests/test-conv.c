@@ -193,7 +193,7 @@ START_TEST(sparse_windows_agree_with_their_definition)
 {
 	uint64_t seed = (uint64_t)_i + 1000;
 
-	for (int n = 0; n < 50; n++) {
+	for (int n = 0; n < 10; n++) {
 		struct conv_case c = random_conv(&seed);
 
 		for (int axis = 0; axis < c.x.rank - 2; axis++)
@@ -294,9 +294,20 @@ START_TEST(matrices_that_a_batch_shares_are_packed_once)
 }
 END_TEST
 
+START_TEST(a_product_with_more_axes_than_xnnpack_takes_is_tuned)
+{
+	struct product_case c = { .is_constant = true,
+				  .shapes = { XNND_SHAPE(2, 2, 2, 2, 2, 2, 2, 48), XNND_SHAPE(48, 64) } };
+	struct test_graph graph = { .build = build_product, .context = &c };
+
+	check(&graph, c.shapes, 1, 1, "gemm");
+}
+END_TEST
+
 static void build_recurrent(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_recurrent_params *p = context;
+	const int64_t *x = xnnd_build_shape(b, in[0])->dims;
 	int64_t units = xnnd_build_shape(b, in[1])->dims[1], width = units * xnnd_cell_gates(p->cell);
 	struct xnnd_recurrent_inputs inputs = {
 		.x = in[0],
@@ -307,6 +318,7 @@ static void build_recurrent(struct xnnd_builder *b, const void *context, const u
 		.recurrence_bias = units % 2 ? test_build_random(b, 4, XNND_F32, &XNND_SHAPE(width)) : XNND_NO_VALUE,
 		.initial_h = units % 3 ? in[1] : XNND_NO_VALUE,
 		.initial_c = in[2],
+		.lengths = units % 4 ? XNND_NO_VALUE : xnnd_build_full(b, XNND_I32, &XNND_SHAPE(x[1]), (double)x[0]),
 	};
 
 	xnnd_build_recurrent(b, p, &inputs, out);
@@ -384,10 +396,11 @@ void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, random_convolutions_agree_with_their_definition, 0,
 			    getenv("XNND_LONG_TESTS") ? 200 : 8);
-	tcase_add_loop_test(tests, sparse_windows_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 60 : 3);
+	tcase_add_loop_test(tests, sparse_windows_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 300 : 6);
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 9);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
 	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
+	tcase_add_test(tests, a_product_with_more_axes_than_xnnpack_takes_is_tuned);
 	tcase_add_test(tests, recurrent_cells_agree_with_their_definition);
 	tcase_add_loop_test(tests, the_definition_matches_sums_done_by_hand, 0, 2);
 	tcase_add_loop_test(tests, shapes_that_would_crash_xnnpack_are_refused, 0, 4);

@@ -3,6 +3,8 @@
 #include "lib/ops/matmul.h"
 #include "lib/ops/packed.h"
 
+#define MAX_DELEGATED_RANK 6 /* XNNPACK takes no more axes */
+
 static const struct xnnd_grid single = { .counts = { 1, 1, 1 } };
 
 /* The axes of @x before @n_batch are groups, and the rest but the last are rows. */
@@ -48,6 +50,7 @@ bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, cons
 	bool saves_copy = xnnd_build_count(b, x) != xnnd_build_count(b, in[0]);
 
 	if (xnnd_build_is_constant(b, in[1]) && (!in[2] || xnnd_build_is_constant(b, in[2])) && !saves_copy &&
+	    call->in[0].shape.rank <= MAX_DELEGATED_RANK &&
 	    !xnnd_gemm_wins(call, xnnd_grid_count(&p.rows), p.depth, p.n_channels))
 		return false;
 

@@ -186,6 +186,21 @@ struct xnnd_recurrent_params xnnd_recurrent_defaults(enum xnnd_cell cell)
 	};
 }
 
+/* Exporters often give lengths that say nothing, and those must not cost the vector kernels. */
+static bool has_full_lengths(struct xnnd_builder *b, const struct xnnd_recurrent_inputs *in)
+{
+	const struct xnnd_value *lengths = xnnd_build_value(b, in->lengths);
+	const int64_t *dims = xnnd_build_shape(b, in->x)->dims;
+	bool fits = lengths->is_constant && lengths->dtype == XNND_I32 &&
+		    xnnd_shape_equal(&lengths->shape, &XNND_SHAPE(dims[1]));
+	const int32_t *data = fits ? xnnd_build_data(b, in->lengths) : NULL;
+
+	for (int64_t n = 0; data && n < dims[1]; n++)
+		if (data[n] != dims[0])
+			return false;
+	return data;
+}
+
 void xnnd_build_recurrent(struct xnnd_builder *b, const struct xnnd_recurrent_params *params,
 			  const struct xnnd_recurrent_inputs *in, uint32_t out[3])
 {
@@ -196,7 +211,7 @@ void xnnd_build_recurrent(struct xnnd_builder *b, const struct xnnd_recurrent_pa
 		in->initial_h,
 		in->initial_c,
 		in->peepholes,
-		in->lengths,
+		has_full_lengths(b, in) ? XNND_NO_VALUE : in->lengths,
 	};
 
 	xnnd_build_node(b, &xnnd_op_recurrent, params, inputs, XNND_RECURRENT_N_INPUTS, out, 3);
