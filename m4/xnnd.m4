@@ -13,6 +13,7 @@ dnl XNNPACK, pthreadpool and cpuinfo ship no pkg-config files. Sets XNNPACK_CFLA
 AC_DEFUN([XNND_CHECK_XNNPACK], [
 AC_ARG_WITH([xnnpack], [AS_HELP_STRING([--with-xnnpack=PREFIX], [where XNNPACK, pthreadpool and cpuinfo are])])
 AS_CASE([$with_xnnpack], [''|yes], [], [no], [AC_MSG_ERROR([xnnd cannot do without XNNPACK])], [
+	AC_SUBST([AM_DISTCHECK_CONFIGURE_FLAGS], ["--with-xnnpack=$with_xnnpack"])
 	XNNPACK_CFLAGS="-isystem $with_xnnpack/include"
 	prefix_ldflags="-L$with_xnnpack/lib -Wl,-rpath,$with_xnnpack/lib"])
 XNNPACK_LIBS="$prefix_ldflags -lXNNPACK -lpthreadpool -lcpuinfo -lm"
