@@ -148,12 +148,10 @@ struct player {
 	struct xnnd_tensor output;
 };
 
-static struct player open_player(const struct test_graph *graph, bool unoptimised)
+static struct player open_model(const struct test_graph *graph, const struct xnnd_model_options *options,
+				bool unoptimised)
 {
-	struct xnnd_model_options options = { .controls = &(struct xnnd_input_value){ "1", (double[]){ 0.5 }, 1 },
-					      .n_controls = 1,
-					      .audio = { .block = BLOCK, .history = HISTORY } };
-	struct xnnd_model *model = test_graph_model(graph, &options);
+	struct xnnd_model *model = test_graph_model(graph, options);
 	struct xnnd_workspace *workspace;
 	struct xnnd_plan *plan;
 	struct xnnd_error err;
@@ -173,10 +171,19 @@ static struct player open_player(const struct test_graph *graph, bool unoptimise
 	return player;
 }
 
+static struct player open_player(const struct test_graph *graph, bool unoptimised)
+{
+	struct xnnd_model_options options = { .controls = &(struct xnnd_input_value){ "1", (double[]){ 0.5 }, 1 },
+					      .n_controls = 1,
+					      .audio = { .block = BLOCK, .history = HISTORY } };
+
+	return open_model(graph, &options, unoptimised);
+}
+
 static void play(const struct player *player, const float *block, const float *knob)
 {
-	struct xnnd_run run = { (const void *[]){ block, knob }, (void *[]){ (void *)player->output.data },
-				.state = player->state };
+	struct xnnd_run run = { (const void *[TEST_MAX_PORTS]){ block, knob },
+				(void *[TEST_MAX_PORTS]){ (void *)player->output.data }, .state = player->state };
 
 	ck_assert_int_eq(xnnd_instance_run(player->instance, &run), 0);
 }
@@ -269,6 +276,32 @@ START_TEST(a_control_changes_new_samples_only)
 	test_assert_close(&turned.output, &steady.output, 2e-5);
 	close_player(&turned);
 	close_player(&steady);
+}
+END_TEST
+
+/* A sum that is both the result and a state, a state that moves to another, and an empty one. */
+static void build_echo(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
+{
+	out[0] = out[2] = xnnd_build_binary(b, XNND_ADD, in[0], in[1]);
+	out[1] = in[2];
+	out[3] = in[3];
+}
+
+START_TEST(states_may_be_results_passed_along_or_empty)
+{
+	static const struct xnnd_state_pair pairs[] = { { "1", "1" }, { "2", "2" }, { "3", "3" } };
+	const struct xnnd_tensor one = { XNND_F32, XNND_SHAPE(1), NULL };
+	struct test_graph graph = {
+		build_echo, NULL, { one, one, one, { XNND_F32, XNND_SHAPE(0), NULL } }, .n_outputs = 4
+	};
+	struct player player = open_model(&graph, &(struct xnnd_model_options){ .state = pairs, .n_state = 3 }, false);
+	const float wanted[] = { 1, 2, 4, 6, 9 };
+
+	for (size_t run = 0; run < XNND_COUNT(wanted); run++) {
+		play(&player, (float[XNND_TENSOR_TAIL]){ (float)run + 1 }, NULL);
+		ck_assert_float_eq(*(const float *)player.output.data, wanted[run]);
+	}
+	close_player(&player);
 }
 END_TEST
 
@@ -382,5 +415,6 @@ void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, a_stream_equals_the_whole_window_even_after_a_reset, 0, XNND_COUNT(networks));
 	tcase_add_test(tests, a_control_changes_new_samples_only);
+	tcase_add_test(tests, states_may_be_results_passed_along_or_empty);
 	tcase_add_loop_test(tests, random_networks_stream_as_their_windows_do, 0, getenv("XNND_LONG_TESTS") ? 100 : 2);
 }

@@ -255,6 +255,8 @@ void xnnd_build_set_state(struct xnnd_builder *b, uint32_t state, uint32_t next)
 				xnnd_shape_text(&new->shape).text);
 		return;
 	}
+	if (!xnnd_shape_count(&old->shape)) /* an empty tensor is a constant */
+		return;
 	for (uint32_t i = b->graph->n_states; i-- > 0;) {
 		if (b->graph->states[i].current == state) {
 			b->graph->states[i].next = next;
