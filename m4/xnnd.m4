@@ -36,7 +36,8 @@ xnnd needs XNNPACK of 2024-11-08 (commit 4ea82e5) as a shared library, with pthr
 AC_CHECK_MEMBERS([struct xnn_weights_cache_provider.alias_data], [], [], [[#include <xnnpack.h>]])
 CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS
 dnl What scripts/get-xnnpack built is in a cache, which may be cleared and which the service cannot see. Install a copy.
-AS_IF([test -e "$with_xnnpack/complete"], [AC_SUBST([XNNPACK_COPY_FROM], [$with_xnnpack/lib])
+AS_IF([test -n "$prefix_ldflags" && test -e "$with_xnnpack/complete"], [
+	AC_SUBST([XNNPACK_COPY_FROM], [$with_xnnpack/lib])
 	XNNPACK_LIBS="-Wl,-rpath,\$(pkglibdir) $XNNPACK_LIBS"])
 AM_CONDITIONAL([COPY_XNNPACK], [test -n "$XNNPACK_COPY_FROM"])
 AC_SUBST([XNNPACK_CFLAGS])
