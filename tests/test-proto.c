@@ -13,8 +13,11 @@ static uint8_t *make_frame(size_t *size)
 {
 	struct xnnd_wire_tensor inputs[] = {
 		{ .name = "x", .has_data = true, .tensor = { XNND_F32, XNND_SHAPE(2, 3), samples } },
-		{ .alias = "open", .position = 1, .role = XNND_ROLE_STATE, .tensor = { XNND_I8, XNND_SHAPE(-1, 4) } },
-		{ .has_data = true, .tensor = { XNND_I64, XNND_SHAPE(0, 7) } },
+		{ .alias = "open",
+		  .position = 1,
+		  .role = XNND_ROLE_STATE,
+		  .tensor = { XNND_I8, XNND_SHAPE(-1, 4), NULL } },
+		{ .has_data = true, .tensor = { XNND_I64, XNND_SHAPE(0, 7), NULL } },
 	};
 	struct xnnd_wire_tensor output = {
 		.scale = 0.5f, .zero_point = -3, .has_data = true, .tensor = { XNND_U8, XNND_SHAPE(3), "abc" }
@@ -124,7 +127,7 @@ END_TEST
 
 START_TEST(the_encoder_refuses_what_no_frame_can_hold)
 {
-	struct xnnd_wire_tensor t = { .has_data = true, .tensor = { XNND_F32, XNND_SHAPE(1 << 30) } };
+	struct xnnd_wire_tensor t = { .has_data = true, .tensor = { XNND_F32, XNND_SHAPE(1 << 30), NULL } };
 	struct xnnd_message message = { .header.n_inputs = 1, .inputs = &t };
 
 	ck_assert_int_eq(xnnd_message_measure(&message), -EMSGSIZE);
