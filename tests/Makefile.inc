@@ -103,6 +103,7 @@ EXTRA_DIST += \
 	tests/conformance/check-python-package \
 	tests/conformance/http_tools.py \
 	tests/conformance/pictures.py \
+	tests/conformance/promise.py \
 	$(NULL)
 
 include tests/conformance/onnx/Makefile.inc
