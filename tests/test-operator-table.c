@@ -48,7 +48,7 @@ static void write_section(FILE *page, const struct xnnd_importer *importer)
 		size_t width = strlen(names.at[i]) + strlen(" ``,");
 		bool wraps = column + width > LINE_WIDTH;
 
-		ck_assert_msg(!i || strcmp(names.at[i], names.at[i - 1]), "%s is listed twice", names.at[i]);
+		ck_assert_msg(!i || strcmp(names.at[i], names.at[i - 1]) != 0, "%s is listed twice", names.at[i]);
 		fprintf(page, "%s`%s`%s", wraps ? "\n" : i ? " " : "", names.at[i], i + 1 < names.n ? "," : "\n");
 		column = (wraps ? 0 : column) + width;
 	}

@@ -1,5 +1,9 @@
 /* Linked into xnnd with --wrap, this puts each pass of a thread over its streams under RealtimeSanitizer. */
+#if __has_include(<sanitizer/rtsan_interface.h>)
 #include <sanitizer/rtsan_interface.h>
+#else /* the linter is an older clang */
+void __rtsan_disable(void), __rtsan_enable(void);
+#endif
 
 #include "daemon/stream-host.h"
 
