@@ -88,7 +88,7 @@ PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {
 }
 
 
-def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 6) -> list[Array]:
+def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 16) -> list[Array]:
     """Times each call in turn, in bursts that let it warm the caches. Returns all of each one's times, in µs."""
     times: list[list[int]] = [[] for _ in runs]
     clock, burst_ns = time.perf_counter_ns, int(seconds * 1e9 / n_rounds / len(runs))

@@ -378,6 +378,38 @@ START_TEST(patterns_become_few_steps)
 }
 END_TEST
 
+/* The bits of *context choose where the half goes, and whether the scale inside is GELU's or only near it. */
+static void build_gelu(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	int form = *(const int *)context;
+	uint32_t error =
+		xnnd_build_unary(b, XNND_ERF, xnnd_build_binary_scalar(b, XNND_DIV, in[0], form < 3 ? M_SQRT2 : 1.41));
+	uint32_t factors[] = { in[0], xnnd_build_binary_scalar(b, XNND_ADD, error, 1),
+			       xnnd_build_scalar(b, XNND_F32, 0.5) };
+
+	out[0] = xnnd_build_binary(b, XNND_MUL,
+				   xnnd_build_binary(b, XNND_MUL, factors[form % 3], factors[(form + 1) % 3]),
+				   factors[(form + 2) % 3]);
+}
+
+START_TEST(gelu_is_found_in_each_order_and_only_when_exact)
+{
+	uint64_t seed = 1;
+	struct test_graph graph = { build_gelu, &_i,
+				    .inputs = { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(50)) } };
+	struct xnnd_model *model = test_graph_model(&graph, NULL);
+	struct xnnd_plan *plan;
+	struct xnnd_error err;
+
+	test_assert_optimised_agrees(&graph, 1e-6);
+	assert_ok(xnnd_plan_new(model, &(struct xnnd_plan_request){ 0 }, &plan, &err), &err);
+	ck_assert_uint_eq(xnnd_plan_step(plan, 0)->flops, _i < 3 ? 50 : 5 * 50); /* one link, or five */
+	xnnd_plan_unref(plan);
+	xnnd_model_unref(model);
+	free((void *)graph.inputs[0].data);
+}
+END_TEST
+
 static void build_function(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
 {
 	out[0] = XNND_BUILD(b, &xnnd_op_unary, context, in[0]);
@@ -436,6 +468,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, random_graphs_give_the_same_results_optimised, 0,
 			    getenv("XNND_LONG_TESTS") ? 400 : 10);
 	tcase_add_loop_test(tests, patterns_become_few_steps, 0, XNND_COUNT(patterns));
+	tcase_add_loop_test(tests, gelu_is_found_in_each_order_and_only_when_exact, 0, 6);
 	tcase_add_loop_test(tests, vector_functions_match_the_c_library, 0, XNND_IS_NAN);
 	tcase_add_test(tests, integer_division_rounds_as_named_and_never_traps);
 }

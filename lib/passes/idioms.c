@@ -95,6 +95,45 @@ static uint32_t match_normalisation(struct xnnd_builder *b, uint32_t centred, ui
 	return xnnd_build_layer_norm(b, p.rms ? centred : difference[0], &p, XNND_NO_VALUE, XNND_NO_VALUE);
 }
 
+/* What @value is a multiple of, if the factor is @factor to within a float's precision. */
+static uint32_t match_scaled(struct xnnd_builder *b, uint32_t value, double factor)
+{
+	const uint32_t *product = xnnd_match_binary(b, value, XNND_MUL);
+	const uint32_t *operands = product ? product : xnnd_match_binary(b, value, XNND_DIV);
+	double found;
+
+	if (!operands || !xnnd_build_match_scalar(b, operands[1], &found) ||
+	    xnnd_build_rank(b, operands[1]) > xnnd_build_rank(b, operands[0]))
+		return XNND_NO_VALUE;
+	return fabs((product ? found : 1 / found) / factor - 1) < 1e-7 ? operands[0] : XNND_NO_VALUE;
+}
+
+/* True if @value is erf(@x / sqrt(2)) + 1. */
+static bool is_gelu_gate(struct xnnd_builder *b, uint32_t value, uint32_t x)
+{
+	const uint32_t *sum = xnnd_match_binary(b, value, XNND_ADD);
+
+	return x && sum && is_scalar(b, sum[1], 1) && xnnd_build_rank(b, value) == xnnd_build_rank(b, x) &&
+	       match_scaled(b, xnnd_match_unary(b, sum[0], XNND_ERF), M_SQRT1_2) == x;
+}
+
+/* The product of x, its gate and a half, in any order. */
+static uint32_t match_gelu(struct xnnd_builder *b, const uint32_t *in)
+{
+	const uint32_t *inner = xnnd_match_binary(b, in[0], XNND_MUL);
+	bool halves_last = inner && is_scalar(b, in[1], 0.5) && xnnd_build_rank(b, in[1]) <= xnnd_build_rank(b, in[0]);
+
+	for (int i = 0; i < 2; i++) {
+		if (halves_last && is_gelu_gate(b, inner[!i], inner[i]))
+			return xnnd_build_unary(b, XNND_GELU, inner[i]);
+		if (is_gelu_gate(b, match_scaled(b, in[!i], 0.5), in[i]))
+			return xnnd_build_unary(b, XNND_GELU, in[i]);
+		if (is_gelu_gate(b, in[!i], match_scaled(b, in[i], 0.5)))
+			return xnnd_build_unary(b, XNND_GELU, match_scaled(b, in[i], 0.5));
+	}
+	return XNND_NO_VALUE;
+}
+
 static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn fn, const uint32_t *in)
 {
 	uint32_t found = XNND_NO_VALUE;
@@ -110,6 +149,8 @@ static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn f
 					    root ? xnnd_match_unary(b, root, XNND_SQRT)
 						 : xnnd_match_unary(b, in[i], XNND_RSQRT));
 	}
+	if (!found && fn == XNND_MUL)
+		found = match_gelu(b, in);
 	return found || fn != XNND_MUL ? found : match_hard_swish(b, in);
 }
 
