@@ -207,7 +207,8 @@ bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth,
 	bool is_small = n_rows < 8 || (n_weights < 1 << 17 && n_rows * n_weights < 1 << 17);
 	bool fills_tiles =
 		XNND_ROUND_UP(n_channels, 2 * lanes) * 6 < XNND_ROUND_UP(n_channels, lanes) * 7 && n_channels > lanes;
-	bool outgrows_cache = n_weights * (int64_t)sizeof(float) > 2 * MIDDLE_BYTES && n_rows <= 64;
+	bool outgrows_cache =
+		n_weights * (int64_t)sizeof(float) > 2 * MIDDLE_BYTES && (n_rows <= 64 || xnnd_isa() >= XNND_ISA_AVX2);
 
 	/* With AVX-512, XNNPACK's large product falls well behind the peak that wider tiles reach. */
 	return is_small || !fills_tiles || outgrows_cache || (call->has_follower && depth <= 128) ||

@@ -82,7 +82,7 @@ uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params
 
 /*
  * XNNPACK is the default for a plain product with constant weights. True for the shapes on which our kernel measures
- * at least 1.2 times as fast.
+ * about 1.2 times as fast or more; and for large weights, where it gains only 5% but XNNPACK trails ONNX Runtime.
  */
 bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth, int64_t n_channels);
 /* The convolution node of @p and @in, or XNND_NO_VALUE if it cannot be done so within the cost of @budget. */
