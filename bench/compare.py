@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from cases import PUBLISHED, Case, case_in, error_share, find_case
 from footprint import footprint
-from peers import PEERS, interleave
+from peers import PEERS, interleave, paired_ratio
 from probe import TOP, Array, Engine, library
 from report import chart, number, replace_section, table
 
@@ -49,13 +49,10 @@ class Result:
     case: Case
     ours_us: float
     peer_us: float
+    ratio: float
     share: str
     ours: dict[str, float]
     peer: dict[str, float]
-
-    @property
-    def ratio(self) -> float:
-        return self.peer_us / self.ours_us
 
     def row(self) -> list[str]:
         times = [number(self.ours_us), number(self.peer_us), f"**{self.ratio:.2f}**"]
@@ -109,9 +106,15 @@ def checked_engine(case: Case, threads: int = 1) -> Engine:
 
 def measure(case: Case, seconds: float) -> Result:
     engine, peer = checked_engine(case), PEERS[case.path.suffix](case.path, case.arrays("in"))
-    ours_us, peer_us = (float(np.median(times)) for times in interleave([engine.run, peer.run], seconds))
+    ours, theirs = interleave([engine.run, peer.run], seconds)
+    ours_us, peer_us, ratio = float(np.median(ours)), float(np.median(theirs)), paired_ratio(theirs, ours)
     result = Result(
-        case, ours_us, peer_us, share_of_peak(engine, ours_us), *(footprint(side, [case]) for side in ("ours", "peer"))
+        case,
+        ours_us,
+        peer_us,
+        ratio,
+        share_of_peak(engine, ours_us),
+        *(footprint(side, [case]) for side in ("ours", "peer")),
     )
     print(*result.row(), file=sys.stderr)
     return result
@@ -140,7 +143,7 @@ def stream_times(name: str, seconds: float) -> tuple[float, float]:
 def two_thread_gain(case: Case, seconds: float) -> float:
     engines = [checked_engine(case, threads) for threads in (1, 2)]
     one, two = interleave([engine.run for engine in engines], seconds)
-    return float(np.median(one) / np.median(two))
+    return paired_ratio(one, two)
 
 
 def daemon_mib(cases: list[Case]) -> float:
@@ -160,7 +163,7 @@ def growth(seconds: float) -> list[list[str]]:
         small, large = (Engine(case.path, [x]) for x in inputs)
         once, tenfold = interleave([small.run, large.run], seconds)
         memory = large.scratch_bytes() / small.scratch_bytes()
-        rows.append([f"{name}, {what}", f"{np.median(tenfold) / np.median(once):.1f}", f"{memory:.1f} (scratch)"])
+        rows.append([f"{name}, {what}", f"{paired_ratio(tenfold, once):.1f}", f"{memory:.1f} (scratch)"])
     with Daemon({"workers": 1, "models": {"m": settings("mlperf-kws-int8", "infer")}}) as daemon:
         runs = [
             (daemon.json("bench", "m", "--clients", n, "--requests", 4000)["p50_us"], daemon.resident_bytes())

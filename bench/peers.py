@@ -89,17 +89,22 @@ PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {
 
 
 def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 16) -> list[Array]:
-    """Times each call in turn, in bursts that let it warm the caches. Returns all of each one's times, in µs."""
-    times: list[list[int]] = [[] for _ in runs]
+    """Times each call in turn, in bursts that let it warm the caches. Returns each one's median by round, in µs."""
+    medians = np.zeros((len(runs), n_rounds))
     clock, burst_ns = time.perf_counter_ns, int(seconds * 1e9 / n_rounds / len(runs))
-    for _ in range(n_rounds):
-        for run, kept in zip(runs, times, strict=True):
+    for round_ in range(n_rounds):
+        for k, run in enumerate(runs):
             run()
-            now = clock()
-            end = now + burst_ns
-            while now < end:
+            times: list[int] = []
+            end = clock() + burst_ns
+            while not times or clock() < end:
                 start = clock()
                 run()
-                now = clock()
-                kept.append(now - start)
-    return [np.array(kept) / 1000 for kept in times]
+                times.append(clock() - start)
+            medians[k, round_] = np.median(times) / 1000
+    return list(medians)
+
+
+def paired_ratio(over: Array, under: Array) -> float:
+    """A shared machine's speed drifts by tens of percent, so only times from the same round are compared."""
+    return float(np.median(over / under))
