@@ -35,7 +35,7 @@ struct xnnd_ring_shared {
 	_Atomic uint32_t stale; /* 1 once the model has been reloaded or unloaded */
 	_Atomic int32_t ended;	/* 0, then the negative errno that ended the stream */
 
-	/* A side sets its flag before it sleeps on the other's counter. Whoever wakes it clears the flag. */
+	/* A side sets its flag before it sleeps on the other's counter. It clears the flag once it is awake. */
 	_Alignas(XNND_RING_LINE) _Atomic uint32_t daemon_sleeps;
 	_Alignas(XNND_RING_LINE) _Atomic uint32_t client_sleeps;
 };
@@ -101,10 +101,11 @@ static inline struct xnnd_ring_slot *xnnd_ring_output(const struct xnnd_ring *ri
 /*
  * A sleeper sets its flag and then looks at the counter; its peer stores the counter and then looks at the flag.
  * All four are sequentially consistent, so at least one side sees the other, and no wake-up is lost.
+ * The waker must not clear the flag: its wake-up may be for a block that is done, and come just before the next sleep.
  */
 static inline void xnnd_ring_wake(_Atomic uint32_t *sleeps, _Atomic uint32_t *counter)
 {
-	if (atomic_load(sleeps) && atomic_exchange(sleeps, 0))
+	if (atomic_load(sleeps))
 		xnnd_futex_wake(counter);
 }
 
