@@ -166,8 +166,19 @@ START_TEST(ring_loses_no_wake_up_in_either_direction)
 }
 END_TEST
 
+/* The sleeper has set its flag but is not in the kernel yet, so this wake-up reaches nobody. The next one must come. */
+START_TEST(a_late_wake_up_leaves_the_sleeper_flagged)
+{
+	_Atomic uint32_t sleeps = 1, counter = 0;
+
+	xnnd_ring_wake(&sleeps, &counter);
+	ck_assert_uint_eq(sleeps, 1);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
+	tcase_add_test(tests, a_late_wake_up_leaves_the_sleeper_flagged);
 	tcase_add_test(tests, ring_keeps_order_across_the_counters_wrap);
 	tcase_add_test(tests, ring_rejects_counters_out_of_range);
 	tcase_add_test(tests, ring_loses_no_wake_up_in_either_direction);
