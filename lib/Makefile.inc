@@ -20,6 +20,7 @@ include lib/base/Makefile.inc
 include lib/graph/Makefile.inc
 include lib/kernels/Makefile.inc
 include lib/ops/Makefile.inc
+include lib/tuned/Makefile.inc
 include lib/import/Makefile.inc
 include lib/passes/Makefile.inc
 include lib/runtime/Makefile.inc

@@ -99,11 +99,6 @@ struct xnnd_op {
 	 * The kernel must then skip a copy onto itself.
 	 */
 	bool (*embeds)(const struct xnnd_call *call, uint32_t input, size_t *offset);
-	/*
-	 * Optional, as the last pass: returns the same result from operators that are faster for these shapes, such
-	 * as a kernel over packed weights, or false to keep the node.
-	 */
-	bool (*tune)(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
 	/* Optional: defines the node in XNNPACK (lib/ops/lower.h). If it returns false or XNNPACK refuses, the kernel
 	 * runs. */
 	bool (*lower)(const struct xnnd_call *call, struct xnnd_lowering *lowering);

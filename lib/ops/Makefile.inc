@@ -10,20 +10,17 @@ lib_libcore_la_SOURCES += \
 	%D%/combine.c \
 	%D%/combine.h \
 	%D%/conv-build.c \
-	%D%/conv-tune.c \
 	%D%/conv.c \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
 	%D%/delay.c \
 	%D%/delay.h \
-	%D%/depthwise.c \
 	%D%/detection.c \
 	%D%/detection.h \
 	%D%/elementwise.c \
 	%D%/elementwise.h \
 	%D%/gather.c \
-	%D%/gemm.c \
 	%D%/grid-sample.c \
 	%D%/grid-sample.h \
 	%D%/index.h \
@@ -31,7 +28,6 @@ lib_libcore_la_SOURCES += \
 	%D%/iota.c \
 	%D%/lower.c \
 	%D%/lower.h \
-	%D%/matmul-tune.c \
 	%D%/matmul.c \
 	%D%/matmul.h \
 	%D%/movement-build.c \
@@ -43,27 +39,16 @@ lib_libcore_la_SOURCES += \
 	%D%/offsets.c \
 	%D%/offsets.h \
 	%D%/order.c \
-	%D%/pack.c \
-	%D%/packed.h \
 	%D%/pad.c \
 	%D%/pad.h \
 	%D%/pooling.c \
 	%D%/pooling.h \
-	%D%/qconv-depthwise.c \
-	%D%/qconv-gemm.c \
-	%D%/qconv-packed.c \
-	%D%/qconv-panels.c \
-	%D%/qconv-panels.h \
-	%D%/qconv-winograd.c \
 	%D%/qconv.c \
 	%D%/qconv.h \
 	%D%/qelementwise.c \
 	%D%/qelementwise.h \
-	%D%/qnibble.c \
-	%D%/qnibble.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
-	%D%/recurrent-tune.c \
 	%D%/recurrent.c \
 	%D%/recurrent.h \
 	%D%/reduce.c \
@@ -85,5 +70,4 @@ lib_libcore_la_SOURCES += \
 	%D%/walk.h \
 	%D%/window.c \
 	%D%/window.h \
-	%D%/winograd.c \
 	$(NULL)

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "lib/ops/lower.h"
-#include "lib/ops/packed.h"
 
 #define MAX_LOWERED_TERMS (1 << 24) /* XNNPACK counts the bytes of a packed channel in 32 bits */
 #define MAX_TILE_PIXELS 32	    /* of any kernel of XNNPACK's */
@@ -233,7 +232,6 @@ const struct xnnd_op xnnd_op_conv = {
 	.flags = XNND_OP_WIDENS | XNND_OP_PACKS_WEIGHTS,
 	.params_size = sizeof(struct xnnd_conv_params),
 	.infer = infer_conv,
-	.tune = xnnd_tune_conv,
 	.lower = lower_conv,
 	.kernel = run_conv,
 	.flops = count_conv,
@@ -246,7 +244,6 @@ const struct xnnd_op xnnd_op_deconv = {
 	.flags = XNND_OP_WIDENS | XNND_OP_PACKS_WEIGHTS,
 	.params_size = sizeof(struct xnnd_conv_params),
 	.infer = infer_deconv,
-	.tune = xnnd_tune_deconv,
 	.lower = lower_deconv,
 	.kernel = run_deconv,
 	.flops = count_deconv,

@@ -5,7 +5,7 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/lower.h"
 #include "lib/ops/movement.h"
-#include "lib/ops/packed.h"
+#include "lib/ops/walk.h"
 
 enum {
 	X,
@@ -80,7 +80,6 @@ const struct xnnd_op xnnd_op_linear = {
 	.flags = XNND_OP_WIDENS | XNND_OP_PACKS_WEIGHTS,
 	.params_size = sizeof(struct xnnd_matmul_params),
 	.infer = infer_linear,
-	.tune = xnnd_tune_linear,
 	.lower = lower_linear,
 	.kernel = run_linear,
 	.flops = count_product,
@@ -169,7 +168,6 @@ const struct xnnd_op xnnd_op_matmul = {
 	.max_inputs = 2,
 	.flags = XNND_OP_WIDENS,
 	.infer = infer_matmul,
-	.tune = xnnd_tune_matmul,
 	.kernel = run_matmul,
 	.flops = count_product,
 };

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "lib/ops/matmul.h"
-#include "lib/ops/packed.h"
 #include "lib/ops/scalar.h"
 
 enum {
@@ -162,7 +161,7 @@ static uint64_t count_recurrent(const struct xnnd_call *call)
 	       xnnd_shape_count(&call->in[XNND_RECURRENT_WEIGHTS].shape);
 }
 
-static const struct xnnd_op op_recurrent = {
+const struct xnnd_op xnnd_op_recurrent = {
 	.name = "recurrent",
 	.min_inputs = 2,
 	.max_inputs = XNND_RECURRENT_N_INPUTS,
@@ -170,7 +169,6 @@ static const struct xnnd_op op_recurrent = {
 	.flags = XNND_OP_WIDENS,
 	.params_size = sizeof(struct xnnd_recurrent_params),
 	.infer = infer_recurrent,
-	.tune = xnnd_tune_recurrent,
 	.prepare = prepare_recurrent,
 	.kernel = run_recurrent,
 	.flops = count_recurrent,
@@ -214,5 +212,5 @@ void xnnd_build_recurrent(struct xnnd_builder *b, const struct xnnd_recurrent_pa
 		has_full_lengths(b, in) ? XNND_NO_VALUE : in->lengths,
 	};
 
-	xnnd_build_node(b, &op_recurrent, params, inputs, XNND_RECURRENT_N_INPUTS, out, 3);
+	xnnd_build_node(b, &xnnd_op_recurrent, params, inputs, XNND_RECURRENT_N_INPUTS, out, 3);
 }

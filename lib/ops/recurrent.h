@@ -50,6 +50,8 @@ enum xnnd_recurrent_input {
 	XNND_RECURRENT_N_INPUTS
 };
 
+extern const struct xnnd_op xnnd_op_recurrent;
+
 static inline int xnnd_cell_gates(enum xnnd_cell cell)
 {
 	return cell == XNND_CELL_LSTM ? 4 : cell == XNND_CELL_GRU ? 3 : 1;

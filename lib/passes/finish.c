@@ -2,9 +2,9 @@
  */
 #include <string.h>
 
-#include "lib/ops/packed.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
+#include "lib/tuned/packed.h"
 
 /* A copy of a packed node, to be changed. */
 struct packed {

@@ -7,11 +7,11 @@
 #include "lib/ops/pooling.h"
 #include "lib/ops/qconv.h"
 #include "lib/ops/qelementwise.h"
-#include "lib/ops/qnibble.h"
 #include "lib/ops/quantize.h"
 #include "lib/ops/reduce.h"
 #include "lib/passes/match.h"
 #include "lib/passes/quantized.h"
+#include "lib/tuned/qnibble.h"
 
 #define MAX_AVERAGE_TAPS 256
 

@@ -1,10 +1,12 @@
 /* tune.c: each operator may trade its node for faster ones, now that nothing else needs to recognise it. */
+#include "lib/tuned/tune.h"
 #include "lib/ops/elementwise.h"
 #include "lib/passes/passes.h"
 
 static bool tune_node(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
 {
 	struct xnnd_builder *b = rewrite->b;
+	xnnd_tune_fn *tune = xnnd_tuner_of(node->op);
 	struct xnnd_region region = { 0 };
 	struct xnnd_call call;
 	bool tuned = false;
@@ -13,12 +15,12 @@ static bool tune_node(struct xnnd_rewrite *rewrite, const struct xnnd_node *node
 		*out = xnnd_build_cast(b, *in, rewrite->old->values[node->outputs[0]]->dtype);
 		return true;
 	}
-	if (!node->op->tune || rewrite->old->values[node->outputs[0]]->is_constant)
+	if (!tune || rewrite->old->values[node->outputs[0]]->is_constant)
 		return false;
 	if (xnnd_node_describe(rewrite->old, node, b->options.n_threads, &region, &call)) {
 		call.has_follower =
 			rewrite->reads[node->outputs[0]] == 1 && ((const bool *)rewrite->context)[node->outputs[0]];
-		tuned = node->op->tune(b, &call, in, out);
+		tuned = tune(b, &call, in, out);
 	} else {
 		xnnd_build_no_memory(b);
 	}

@@ -1,5 +1,5 @@
 /* qconv-packed.c: what the quantised convolutions over packed weights have in common. */
-#include "lib/ops/qconv.h"
+#include "lib/tuned/qconv.h"
 
 enum {
 	WEIGHTS,

@@ -96,10 +96,3 @@ bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth,
 struct xnnd_conv_params;
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
 			     const struct xnnd_shape *result, double budget);
-
-/* The tune hooks. */
-bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
-bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
-bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
-bool xnnd_tune_matmul(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);
-bool xnnd_tune_recurrent(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out);

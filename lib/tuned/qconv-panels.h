@@ -7,7 +7,7 @@
 #pragma once
 
 #include "lib/kernels/qgemm.h"
-#include "lib/ops/qconv.h"
+#include "lib/tuned/qconv.h"
 
 static inline size_t xnnd_panels_terms(const struct xnnd_qconv_packed *packed)
 {

@@ -4,7 +4,7 @@
 #include "lib/kernels/gemm.h"
 #include "lib/kernels/transpose.h"
 #include "lib/ops/copy.h"
-#include "lib/ops/packed.h"
+#include "lib/tuned/packed.h"
 
 struct pack_params {
 	int64_t offset, n_channels, depth;

@@ -14,8 +14,8 @@
 #include "lib/ops/along.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
-#include "lib/ops/packed.h"
 #include "lib/ops/pad.h"
+#include "lib/tuned/packed.h"
 
 #define PIXELS XNND_WINOGRAD_PIXELS
 #define MAX_POINTS XNND_WINOGRAD_MAX_POINTS

@@ -2,7 +2,7 @@
 #include "lib/kernels/depthwise.h"
 
 #include "lib/ops/along.h"
-#include "lib/ops/packed.h"
+#include "lib/tuned/packed.h"
 
 struct depthwise_setup {
 	const struct xnnd_depthwise_kernels *kernels;

@@ -1,9 +1,10 @@
-/* conv-tune.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
-#include "lib/kernels/gemm.h"
+/* conv.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
 #include "lib/ops/conv.h"
+#include "lib/kernels/gemm.h"
 #include "lib/ops/copy.h"
-#include "lib/ops/packed.h"
 #include "lib/ops/pad.h"
+#include "lib/tuned/packed.h"
+#include "lib/tuned/tune.h"
 
 #define MAX_PIXELS_AT_ONCE 32
 #define MAX_MULTIPLIER 64

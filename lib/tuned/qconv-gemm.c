@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "lib/ops/along.h"
-#include "lib/ops/qconv-panels.h"
+#include "lib/tuned/qconv-panels.h"
 
 #define BAND_BYTES 20000 /* with its output, it should stay in the first cache */
 #define MIN_BAND_PIXELS 48

@@ -1,4 +1,4 @@
-#include "lib/ops/qnibble.h"
+#include "lib/tuned/qnibble.h"
 
 #include <string.h>
 

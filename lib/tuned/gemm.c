@@ -5,7 +5,7 @@
 
 #include "lib/ops/along.h"
 #include "lib/ops/copy.h"
-#include "lib/ops/packed.h"
+#include "lib/tuned/packed.h"
 
 #define MAX_BLOCK_ROWS 240
 #define NEAR_BYTES (20 << 10)	 /* of the first cache, */

@@ -1,8 +1,9 @@
-/* matmul-tune.c: turns linear layers and batched products into the gemm node. */
+/* matmul.c: turns linear layers and batched products into the gemm node. */
+#include "lib/ops/matmul.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/elementwise.h"
-#include "lib/ops/matmul.h"
-#include "lib/ops/packed.h"
+#include "lib/tuned/packed.h"
+#include "lib/tuned/tune.h"
 
 #define MAX_PIECES 256
 #define MAX_DELEGATED_RANK 6 /* XNNPACK takes no more axes */

@@ -3,7 +3,7 @@
 
 #include "lib/kernels/qdepthwise.h"
 #include "lib/ops/along.h"
-#include "lib/ops/qconv.h"
+#include "lib/tuned/qconv.h"
 
 #define MAX_TAPS 1024
 

@@ -1,4 +1,4 @@
-#include "lib/ops/qconv-panels.h"
+#include "lib/tuned/qconv-panels.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,12 @@
-/* recurrent-tune.c: the recurrent node on the vector kernels, for the usual activations. */
+/* recurrent.c: the recurrent node on the vector kernels, for the usual activations. */
 #include <math.h>
 #include <string.h>
 
 #include "lib/kernels/cells.h"
-#include "lib/ops/packed.h"
 #include "lib/ops/pad.h"
 #include "lib/ops/recurrent.h"
+#include "lib/tuned/packed.h"
+#include "lib/tuned/tune.h"
 
 enum {
 	ALL_H,

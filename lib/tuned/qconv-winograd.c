@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "lib/kernels/qwinograd.h"
-#include "lib/ops/qconv.h"
+#include "lib/tuned/qconv.h"
 
 #define PRODUCTS XNND_QWINOGRAD_PRODUCTS
 #define MIN_CHANNELS 16	  /* with fewer, the transforms cost what they save */

@@ -1,0 +1,22 @@
+lib_libcore_la_SOURCES += \
+	%D%/conv.c \
+	%D%/depthwise.c \
+	%D%/gemm.c \
+	%D%/matmul.c \
+	%D%/pack.c \
+	%D%/packed.h \
+	%D%/qconv-depthwise.c \
+	%D%/qconv-gemm.c \
+	%D%/qconv-packed.c \
+	%D%/qconv-panels.c \
+	%D%/qconv-panels.h \
+	%D%/qconv-winograd.c \
+	%D%/qconv.c \
+	%D%/qconv.h \
+	%D%/qnibble.c \
+	%D%/qnibble.h \
+	%D%/recurrent.c \
+	%D%/tune.c \
+	%D%/tune.h \
+	%D%/winograd.c \
+	$(NULL)
