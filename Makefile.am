@@ -10,7 +10,7 @@ AM_LDFLAGS = -pthread
 # Each folder's fragment appends to these.
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE debian scripts
+EXTRA_DIST = CHANGELOG.md LICENSE debian scripts
 TESTS =
 bin_PROGRAMS =
 check_LTLIBRARIES =

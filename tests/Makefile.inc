@@ -1,71 +1,20 @@
-# A C suite is tests/test-NAME.c, which defines test_suite(). It links LDADD unless it says otherwise.
+# A C suite is tests/FOLDER/test-NAME.c, which defines test_suite(). It links LDADD unless it says otherwise.
 # A Python suite is a unittest file that drives the built programs; $XNND_BUILD says where they are.
 LDADD = tests/libsupport.la lib/libcore.la lib/libbase.la $(XNNPACK_LIBS) $(CHECK_LIBS)
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 AM_TESTS_ENVIRONMENT = export XNND_BUILD='$(abs_top_builddir)' XNND_SOURCE='$(abs_top_srcdir)' \
-	CK_DEFAULT_TIMEOUT=120 PYTHONDONTWRITEBYTECODE=1;
-EXTRA_DIST += $(python_suites) tests/abi-1.c
+	PYTHONPATH='$(abs_top_srcdir)/tests' CK_DEFAULT_TIMEOUT=120 PYTHONDONTWRITEBYTECODE=1;
+EXTRA_DIST += $(python_suites)
 
-c_suites = \
-	tests/test-base \
-	tests/test-client \
-	tests/test-config \
-	tests/test-conv \
-	tests/test-delegate \
-	tests/test-functions \
-	tests/test-graph \
-	tests/test-incremental \
-	tests/test-model \
-	tests/test-onnx \
-	tests/test-operator-table \
-	tests/test-ops-elementwise \
-	tests/test-ops-index \
-	tests/test-ops-reduce \
-	tests/test-ops-sample \
-	tests/test-passes \
-	tests/test-proto \
-	tests/test-pte \
-	tests/test-qconv \
-	tests/test-quantize \
-	tests/test-random-graphs \
-	tests/test-ring \
-	tests/test-scheduler \
-	tests/test-tflite \
-	tests/test-threads \
-	tests/test-workspace \
-	$(NULL)
-
-python_suites = \
-	tests/test_abi.py \
-	tests/test_daemon_changes.py \
-	tests/test_daemon_faults.py \
-	tests/test_daemon_limits.py \
-	tests/test_daemon_queues.py \
-	tests/test_daemon_service.py \
-	tests/test_daemon_serving.py \
-	tests/test_daemon_sharing.py \
-	tests/test_http.py \
-	tests/test_http_limits.py \
-	tests/test_input_files.py \
-	tests/test_json.py \
-	tests/test_onnx_files.py \
-	tests/test_operators.py \
-	tests/test_pictures.py \
-	tests/test_pte.py \
-	tests/test_python.py \
-	tests/test_stream_files.py \
-	tests/test_streams.py \
-	tests/test_systemd.py \
-	tests/test_xnnctl.py \
-	$(NULL)
-
-tests_test_client_LDADD = tests/libsupport.la client/libclient.la lib/libbase.la $(CHECK_LIBS)
-tests_test_proto_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
-tests_test_ring_LDADD = $(tests_test_proto_LDADD)
-
-tests_test_config_LDADD = tests/libsupport.la $(xnnd_LDADD) $(CHECK_LIBS)
-tests_test_scheduler_LDADD = $(tests_test_config_LDADD)
+c_suites =
+python_suites =
+include tests/client/Makefile.inc
+include tests/daemon/Makefile.inc
+include tests/engine/Makefile.inc
+include tests/formats/Makefile.inc
+include tests/ops/Makefile.inc
+include tests/streams/Makefile.inc
 
 # Preloaded into the daemon; -rpath makes libtool build it as a shared object.
 check_LTLIBRARIES += tests/probe.la
@@ -120,15 +69,8 @@ EXTRA_DIST += \
 
 include tests/conformance/onnx/Makefile.inc
 include tests/conformance/pte/Makefile.inc
-EXTRA_DIST += tests/check-install tests/systemd/boot tests/systemd/checks
+EXTRA_DIST += tests/systemd/boot tests/systemd/checks
 
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
-
-# test_streams.py runs it, among the models that it needs.
-if HAVE_CHECK
-check_PROGRAMS += tests/stream-suite
-tests_stream_suite_LDADD = tests/libsupport.la client/libclient.la lib/engine/libxnnd-engine.la lib/libbase.la $(CHECK_LIBS)
-endif
-
 include tests/realtime/Makefile.inc

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from client.test_input_files import X, npy
+from client.test_pictures import RGB, exif, jpeg, png
 from support import records, web, wire
 from support import stream_wire as stream
 from support.examples import code_blocks
-from test_input_files import X, npy
-from test_pictures import RGB, exif, jpeg, png
 
 PICTURE, WINDOW = np.ones((1, 1, 8, 8), "float32"), np.ones((1, 1, 64), "float32")
 

@@ -1,4 +1,4 @@
-"""Checks the models of cases.txt against ONNX Runtime, or writes them as the fixtures of tests/test-onnx.c."""
+"""Checks the models of cases.txt against ONNX Runtime, or writes them as the fixtures of tests/formats/test-onnx.c."""
 
 import argparse
 import re

@@ -1,4 +1,4 @@
-"""Writes the records of tests/test_operators.py: a model for each line below, with ONNX Runtime's answers.
+"""Writes the records of tests/formats/test_operators.py: a model for each line below, with ONNX Runtime's answers.
 
 The models also seed the fuzzer.
 """

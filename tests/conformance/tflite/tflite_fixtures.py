@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes tests/data/tflite/, the files of tests/test-tflite.c and test_operators.py. Needs ai-edge-litert.
+"""Writes tests/data/tflite/, the files of tests/formats/test-tflite.c and test_operators.py. Needs ai-edge-litert.
 
 After a model come the bytes of each call's inputs and LiteRT's outputs, then the number of calls and the model's size.
 """

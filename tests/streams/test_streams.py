@@ -404,13 +404,15 @@ class ClientsOnAnOldKernel(Clients):
 
 class Libraries(unittest.TestCase):
     def test_the_suite_in_c(self):
-        if not (BUILD / "tests/stream-suite").exists():
+        if not (BUILD / "tests/streams/stream-suite").exists():
             self.skipTest("built without Check")
         with tempfile.TemporaryDirectory() as folder:
             for name, data in FILES.items():
                 Path(folder, name).write_bytes(data)
             Path(folder, "quantized.tflite").symlink_to(SOURCE / "tests/data/tflite/depthwise-i1.tflite")
-            done = run("tests/stream-suite", cwd=folder, env=os.environ | {"XNND_BUILD": str(BUILD)}, status=None)
+            done = run(
+                "tests/streams/stream-suite", cwd=folder, env=os.environ | {"XNND_BUILD": str(BUILD)}, status=None
+            )
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
 
 

@@ -15,7 +15,8 @@ static const char introduction[] =
 	"type that\n"
 	"is not supported, fails to load with all of them in one message. `xnnd --inspect FILE` shows that list "
 	"too.\n\n"
-	"This page is made from the code: `XNND_WRITE_DOCS=1 build/tests/test-operator-table` writes it anew.\n";
+	"This page is made from the code: `XNND_WRITE_DOCS=1 build/tests/formats/test-operator-table` writes it "
+	"anew.\n";
 
 struct names {
 	char *at[MAX_NAMES];

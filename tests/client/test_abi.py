@@ -10,7 +10,7 @@ from support.daemon import BUILD, SOURCE, is_sanitized
 
 HEADERS = sorted((SOURCE / "include/xnnd").glob("*.h"))
 LIBRARIES = {"LIBXNND_1": "client/.libs/libxnnd.so", "LIBXNND_ENGINE_1": "lib/engine/.libs/libxnnd-engine.so"}
-RECORD = (SOURCE / "tests/abi-1.c").read_text()
+RECORD = (SOURCE / "tests/client/abi-1.c").read_text()
 
 
 def output(*command, text=None):

@@ -1,0 +1,11 @@
+c_suites += \
+	%D%/test-base \
+	%D%/test-delegate \
+	%D%/test-graph \
+	%D%/test-incremental \
+	%D%/test-model \
+	%D%/test-passes \
+	%D%/test-random-graphs \
+	%D%/test-threads \
+	%D%/test-workspace \
+	$(NULL)

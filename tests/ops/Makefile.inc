@@ -1,0 +1,10 @@
+c_suites += \
+	%D%/test-conv \
+	%D%/test-functions \
+	%D%/test-ops-elementwise \
+	%D%/test-ops-index \
+	%D%/test-ops-reduce \
+	%D%/test-ops-sample \
+	%D%/test-qconv \
+	%D%/test-quantize \
+	$(NULL)
