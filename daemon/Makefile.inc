@@ -2,11 +2,19 @@
 noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_LIBADD = $(UV_LIBS) $(CJSON_LIBS)
 daemon_libdaemon_la_SOURCES = \
-	%D%/budget.c \
-	%D%/budget.h \
-	%D%/buffer.c \
-	%D%/buffer.h \
-	%D%/chain.h \
+	%D%/base/budget.c \
+	%D%/base/budget.h \
+	%D%/base/inbox.c \
+	%D%/base/inbox.h \
+	%D%/base/json.c \
+	%D%/base/json.h \
+	%D%/base/list.h \
+	%D%/base/log.c \
+	%D%/base/log.h \
+	%D%/base/tasks.c \
+	%D%/base/tasks.h \
+	%D%/base/thread.c \
+	%D%/base/thread.h \
 	%D%/config/config.c \
 	%D%/config/config.h \
 	%D%/config/keys.c \
@@ -16,20 +24,30 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/config/text.h \
 	%D%/daemon.c \
 	%D%/daemon.h \
-	%D%/endpoint.c \
-	%D%/endpoint.h \
 	%D%/extension.h \
 	%D%/extensions.c \
-	%D%/inbox.c \
-	%D%/inbox.h \
-	%D%/json.c \
-	%D%/json.h \
-	%D%/listener.c \
-	%D%/listener.h \
-	%D%/loader.c \
-	%D%/loader.h \
-	%D%/log.c \
-	%D%/log.h \
+	%D%/front/endpoint.c \
+	%D%/front/endpoint.h \
+	%D%/front/listener.c \
+	%D%/front/listener.h \
+	%D%/front/report-models.c \
+	%D%/front/report-stats.c \
+	%D%/front/report-streams.c \
+	%D%/front/report.h \
+	%D%/front/socket/connection-read.c \
+	%D%/front/socket/connection-write.c \
+	%D%/front/socket/connection.c \
+	%D%/front/socket/connection.h \
+	%D%/front/socket/handle-change.c \
+	%D%/front/socket/handle-infer.c \
+	%D%/front/socket/handle-query.c \
+	%D%/front/socket/handle-stream.c \
+	%D%/front/socket/handlers.h \
+	%D%/front/socket/request.c \
+	%D%/front/socket/request.h \
+	%D%/front/socket/tensors.c \
+	%D%/front/socket/tensors.h \
+	%D%/front/systemd.h \
 	%D%/models/change-items.c \
 	%D%/models/change-private.h \
 	%D%/models/change.c \
@@ -44,71 +62,53 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/plans.h \
 	%D%/models/registry.c \
 	%D%/models/registry.h \
+	%D%/models/stats.c \
+	%D%/models/stats.h \
+	%D%/models/stream-shapes.c \
+	%D%/models/stream-shapes.h \
 	%D%/models/version.c \
 	%D%/models/version.h \
-	%D%/peer.c \
-	%D%/peer.h \
-	%D%/report-models.c \
-	%D%/report-stats.c \
-	%D%/report.h \
-	%D%/scheduler/board.c \
-	%D%/scheduler/board.h \
-	%D%/scheduler/cores.c \
-	%D%/scheduler/cores.h \
-	%D%/scheduler/job.c \
-	%D%/scheduler/job.h \
-	%D%/scheduler/line.c \
-	%D%/scheduler/line.h \
-	%D%/scheduler/queue.c \
-	%D%/scheduler/queue.h \
-	%D%/scheduler/stats.c \
-	%D%/scheduler/stats.h \
-	%D%/scheduler/workers.c \
-	%D%/scheduler/workers.h \
-	%D%/socket/connection-read.c \
-	%D%/socket/connection-write.c \
-	%D%/socket/connection.c \
-	%D%/socket/connection.h \
-	%D%/socket/handle-change.c \
-	%D%/socket/handle-infer.c \
-	%D%/socket/handle-query.c \
-	%D%/socket/handlers.h \
-	%D%/socket/request.c \
-	%D%/socket/request.h \
-	%D%/socket/tensors.c \
-	%D%/socket/tensors.h \
-	%D%/stream/host.c \
-	%D%/stream/host.h \
-	%D%/stream/model.c \
-	%D%/stream/model.h \
-	%D%/stream/open.c \
-	%D%/stream/realtime.c \
-	%D%/stream/realtime.h \
-	%D%/stream/relay.c \
-	%D%/stream/relay.h \
-	%D%/stream/report.c \
-	%D%/stream/runner.c \
-	%D%/stream/runner.h \
-	%D%/stream/stream.c \
-	%D%/stream/stream.h \
-	%D%/stream/turns.c \
+	%D%/serve/buffer.c \
+	%D%/serve/buffer.h \
+	%D%/serve/job.c \
+	%D%/serve/job.h \
+	%D%/serve/peer.c \
+	%D%/serve/peer.h \
+	%D%/serve/runner.c \
+	%D%/serve/runner.h \
+	%D%/serve/stream-open.c \
+	%D%/serve/stream.c \
+	%D%/serve/stream.h \
 	%D%/study/inspect.c \
 	%D%/study/profile.c \
 	%D%/study/study.c \
 	%D%/study/study.h \
-	%D%/systemd.h \
 	%D%/text.c \
 	%D%/text.h \
-	%D%/thread.c \
-	%D%/thread.h \
+	%D%/workers/cores.c \
+	%D%/workers/cores.h \
+	%D%/workers/dispatcher.c \
+	%D%/workers/dispatcher.h \
+	%D%/workers/fair-queue.c \
+	%D%/workers/fair-queue.h \
+	%D%/workers/queue.c \
+	%D%/workers/queue.h \
+	%D%/workers/realtime.c \
+	%D%/workers/realtime.h \
+	%D%/workers/relay.c \
+	%D%/workers/relay.h \
+	%D%/workers/rings.c \
+	%D%/workers/rings.h \
+	%D%/workers/worker.c \
+	%D%/workers/worker.h \
 	$(NULL)
 
 if HAVE_SYSTEMD
-daemon_libdaemon_la_SOURCES += %D%/systemd.c
+daemon_libdaemon_la_SOURCES += %D%/front/systemd.c
 daemon_libdaemon_la_LIBADD += $(SYSTEMD_LIBS)
 endif
 
-include daemon/http/Makefile.inc
+include daemon/front/http/Makefile.inc
 
 bin_PROGRAMS += xnnd
 xnnd_SOURCES = %D%/main.c

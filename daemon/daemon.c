@@ -9,12 +9,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
+#include "daemon/base/thread.h"
 #include "daemon/extension.h"
-#include "daemon/log.h"
+#include "daemon/front/socket/connection.h"
 #include "daemon/models/change.h"
-#include "daemon/scheduler/cores.h"
-#include "daemon/socket/connection.h"
-#include "daemon/thread.h"
+#include "daemon/workers/cores.h"
 #include "lib/base/clock.h"
 
 void xnnd_daemon_hold(struct xnnd_daemon *daemon)

@@ -1,11 +1,11 @@
 /* daemon.h: the whole of a running daemon, and its life. All of it belongs to the loop unless it says otherwise. */
 #pragma once
 
-#include "daemon/budget.h"
-#include "daemon/buffer.h"
-#include "daemon/listener.h"
+#include "daemon/base/budget.h"
+#include "daemon/front/listener.h"
 #include "daemon/models/registry.h"
-#include "daemon/scheduler/job.h"
+#include "daemon/serve/buffer.h"
+#include "daemon/serve/job.h"
 
 enum xnnd_daemon_state {
 	XNND_STARTING, /* listening, while the first config loads */

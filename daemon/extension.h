@@ -1,8 +1,8 @@
 /* extension.h: how a part that the core does not know, such as a front end, joins the daemon's life. */
 #pragma once
 
+#include "daemon/base/json.h"
 #include "daemon/daemon.h"
-#include "daemon/json.h"
 
 /* Every function is optional, and runs on the loop unless it says otherwise. */
 struct xnnd_extension {

@@ -1,7 +1,7 @@
 #include "daemon/extension.h"
-#include "daemon/http/server.h"
-#include "daemon/stream/stream.h"
-#include "daemon/systemd.h"
+#include "daemon/front/http/server.h"
+#include "daemon/front/systemd.h"
+#include "daemon/serve/stream.h"
 
 const struct xnnd_extension *const xnnd_extensions[] = {
 #ifdef HAVE_SYSTEMD

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/extension.h"
-#include "daemon/log.h"
 #include "daemon/models/change-private.h"
 #include "lib/base/clock.h"
 

@@ -1,8 +1,8 @@
 /* file.h: a model file in memory, and what the methods of one program share. */
 #pragma once
 
-#include "daemon/loader.h"
-#include "daemon/scheduler/board.h"
+#include "daemon/base/tasks.h"
+#include "daemon/workers/dispatcher.h"
 #include "lib/runtime/workspace.h"
 
 struct xnnd_file {

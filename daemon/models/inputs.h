@@ -1,7 +1,7 @@
 /* inputs.h: which of a model's inputs each given tensor is. */
 #pragma once
 
-#include "daemon/scheduler/job.h"
+#include "daemon/serve/job.h"
 
 /*
  * Copies each given tensor to its position in @inputs, which is zeroed and has one entry per model input. Inputs that

@@ -1,8 +1,8 @@
 /* plans.h: a version's plans by input shape: the prepared ones, and a bounded cache of others. */
 #pragma once
 
-#include "daemon/loader.h"
-#include "daemon/scheduler/line.h"
+#include "daemon/base/tasks.h"
+#include "daemon/workers/fair-queue.h"
 #include "lib/runtime/instance.h"
 
 struct xnnd_job;

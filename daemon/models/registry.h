@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/models/version.h"
-#include "daemon/peer.h"
+#include "daemon/serve/peer.h"
 
 /* Ready if it has a version, and otherwise loading unless it has failed. */
 struct xnnd_entry {

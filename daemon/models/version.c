@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/extension.h"
-#include "daemon/log.h"
 #include "daemon/models/inputs.h"
 #include "daemon/text.h"
 

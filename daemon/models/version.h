@@ -4,8 +4,8 @@
 #include "daemon/models/file.h"
 #include "daemon/models/labels.h"
 #include "daemon/models/plans.h"
-#include "daemon/scheduler/queue.h"
-#include "daemon/scheduler/stats.h"
+#include "daemon/models/stats.h"
+#include "daemon/workers/queue.h"
 
 /* What the policy gives an instance. Without a lock, only one worker may run on it. */
 struct xnnd_seat {

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/front/report.h"
 #include "daemon/models/inputs.h"
-#include "daemon/report.h"
 #include "daemon/study/study.h"
 #include "daemon/text.h"
 

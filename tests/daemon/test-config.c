@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/base/json.h"
 #include "daemon/config/config.h"
-#include "daemon/json.h"
-#include "daemon/scheduler/cores.h"
+#include "daemon/workers/cores.h"
 #include "tests/support/suite.h"
 
 /* The texts here have ' for ". */

@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/http/codec.h"
-#include "daemon/http/guard.h"
+#include "daemon/front/http/codec.h"
+#include "daemon/front/http/guard.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/live.h"
 

@@ -1,5 +1,5 @@
 /* A stream's memory, changed by the input between the daemon's steps; and then as a client would be handed it. */
-#include "daemon/stream/runner.h"
+#include "daemon/serve/runner.h"
 #include "tests/fuzz/fuzz.h"
 
 #define N_SLOTS 4

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
 #include "daemon/daemon.h"
-#include "daemon/log.h"
 #include "proto/socket.h"
 #include "tests/fuzz/fuzz.h"
 

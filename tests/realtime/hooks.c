@@ -5,7 +5,7 @@
 void __rtsan_disable(void), __rtsan_enable(void);
 #endif
 
-#include "daemon/stream/host.h"
+#include "daemon/workers/rings.h"
 
 __typeof__(xnnd_host_init) __real_xnnd_host_init, __wrap_xnnd_host_init;
 __typeof__(xnnd_inbox_ring) __real_xnnd_inbox_ring, __wrap_xnnd_inbox_ring;

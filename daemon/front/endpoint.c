@@ -1,0 +1,89 @@
+#include "daemon/front/endpoint.h"
+
+#include <unistd.h>
+
+#include "daemon/daemon.h"
+
+/* How long a draining daemon waits for a client. */
+#define DRAIN_STALL_MS 2000
+
+int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops, struct xnnd_daemon *daemon,
+		       int fd, struct xnnd_error *err)
+{
+	int r = xnnd_peer_init(&endpoint->peer, daemon, fd, err);
+
+	if (r < 0)
+		return r;
+	r = uv_poll_init_socket(&daemon->loop, &endpoint->poll, fd);
+	if (r < 0) {
+		xnnd_peer_fini(&endpoint->peer);
+		return xnnd_error_set(err, r, "%s", uv_strerror(r));
+	}
+	endpoint->ops = ops;
+	endpoint->fd = fd;
+	uv_timer_init(&daemon->loop, &endpoint->timer);
+	xnnd_daemon_hold(daemon);
+	return 0;
+}
+
+/* libuv reports any error on the socket as a negative status, and stops watching it. */
+static void on_event(uv_poll_t *poll, int status, int events)
+{
+	struct xnnd_endpoint *endpoint = XNND_CONTAINER(poll, struct xnnd_endpoint, poll);
+
+	endpoint->ops->ready(endpoint, events, status < 0);
+}
+
+void xnnd_endpoint_watch(struct xnnd_endpoint *endpoint, int events)
+{
+	if (events != endpoint->events)
+		uv_poll_start(&endpoint->poll, endpoint->events = events, on_event);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+	struct xnnd_endpoint *endpoint = XNND_CONTAINER(timer, struct xnnd_endpoint, timer);
+
+	endpoint->ops->expired(endpoint);
+}
+
+void xnnd_endpoint_set_timer(struct xnnd_endpoint *endpoint, uint64_t since_ms, uint64_t allowed_ms)
+{
+	struct xnnd_daemon *daemon = endpoint->peer.daemon;
+	uint64_t spent_ms = uv_now(&daemon->loop) - since_ms;
+
+	if (daemon->state == XNND_DRAINING)
+		allowed_ms = XNND_MIN(allowed_ms, DRAIN_STALL_MS);
+	uv_timer_start(&endpoint->timer, on_timer, allowed_ms - XNND_MIN(spent_ms, allowed_ms), 0);
+}
+
+void xnnd_endpoint_stop_timer(struct xnnd_endpoint *endpoint)
+{
+	uv_timer_stop(&endpoint->timer);
+}
+
+static void on_timer_closed(uv_handle_t *handle)
+{
+	struct xnnd_endpoint *endpoint = XNND_CONTAINER(handle, struct xnnd_endpoint, timer);
+	struct xnnd_daemon *daemon = endpoint->peer.daemon;
+
+	endpoint->ops->closed(endpoint);
+	xnnd_daemon_release(daemon);
+}
+
+static void on_poll_closed(uv_handle_t *handle)
+{
+	uv_close((uv_handle_t *)&XNND_CONTAINER(handle, struct xnnd_endpoint, poll)->timer, on_timer_closed);
+}
+
+void xnnd_endpoint_close(struct xnnd_endpoint *endpoint)
+{
+	uv_timer_stop(&endpoint->timer);
+	uv_close((uv_handle_t *)&endpoint->poll, on_poll_closed);
+	close(endpoint->fd);
+}
+
+bool xnnd_endpoint_is_closed(const struct xnnd_endpoint *endpoint)
+{
+	return uv_is_closing((const uv_handle_t *)&endpoint->poll);
+}

@@ -1,0 +1,186 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/base/json.h"
+#include "daemon/extension.h"
+#include "daemon/front/report.h"
+
+#define MAX_SHOWN_VALUES 64
+
+static void add_summary(struct xnnd_json *json, cJSON *object, const struct xnnd_entry *entry)
+{
+	const struct xnnd_version *version = entry->version;
+	char hash[17];
+
+	xnnd_json_string(json, object, "state", xnnd_entry_state(entry));
+	xnnd_json_string(json, object, "sharing", xnnd_sharing_name(xnnd_entry_sharing(entry)));
+	xnnd_json_string(json, object, "path", version ? version->path : entry->config->path);
+	xnnd_json_string(json, object, "error", entry->failed ? xnnd_entry_error(entry) : NULL);
+	if (!version)
+		return;
+	snprintf(hash, sizeof(hash), "%016" PRIx64, version->hash);
+	xnnd_json_string(json, object, "format", xnnd_model_info(version->model)->format);
+	xnnd_json_string(json, object, "version", hash);
+	xnnd_json_number(json, object, "generation", (double)version->generation);
+}
+
+cJSON *xnnd_report_models(const struct xnnd_peer *peer)
+{
+	struct xnnd_json json = xnnd_json_begin();
+
+	xnnd_json_bool(&json, json.root, "ready", peer->daemon->state != XNND_STARTING);
+
+	cJSON *models = xnnd_json_object(&json, json.root, "models");
+
+	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &peer->daemon->registry.entries, link)
+		if (xnnd_peer_may_use(peer, entry->config))
+			add_summary(&json, xnnd_json_object(&json, models, entry->config->name), entry);
+	return xnnd_json_finish(&json);
+}
+
+static void add_shape(struct xnnd_json *json, cJSON *parent, const char *key, const struct xnnd_shape *shape)
+{
+	cJSON *dims = xnnd_json_add(json, parent, key, shape->rank < 0 ? cJSON_CreateNull() : cJSON_CreateArray());
+
+	for (int i = 0; i < shape->rank; i++)
+		xnnd_json_number(json, dims, NULL, (double)shape->dims[i]);
+}
+
+static void add_port(struct xnnd_json *json, cJSON *array, const struct xnnd_port *port)
+{
+	cJSON *object = xnnd_json_object(json, array, NULL);
+
+	xnnd_json_string(json, object, "name", port->name);
+	xnnd_json_string(json, object, "alias", port->alias);
+	xnnd_json_string(json, object, "type", xnnd_dtype_name(port->dtype));
+	add_shape(json, object, "shape", &port->shape);
+	xnnd_json_string(json, object, "role", xnnd_role_name(port->role));
+	if (port->scale != 0) {
+		xnnd_json_number(json, object, "scale", port->scale);
+		xnnd_json_number(json, object, "zero_point", port->zero_point);
+	}
+	if (port->value.data && xnnd_shape_count(&port->value.shape) <= MAX_SHOWN_VALUES) {
+		cJSON *values = xnnd_json_array(json, object, "value");
+
+		for (size_t i = 0; i < xnnd_shape_count(&port->value.shape); i++)
+			xnnd_json_number(json, values, NULL, xnnd_element_get(port->value.dtype, port->value.data, i));
+	}
+	if (port->steers)
+		xnnd_json_bool(json, object, "steers", true);
+}
+
+static void add_ports(struct xnnd_json *json, const struct xnnd_version *version)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	cJSON *inputs = xnnd_json_array(json, json->root, "inputs");
+	cJSON *outputs = xnnd_json_array(json, json->root, "outputs");
+
+	for (uint32_t i = 0; i < info->n_inputs; i++)
+		add_port(json, inputs, &info->inputs[i]);
+	for (uint32_t i = 0; i < info->n_outputs; i++) {
+		struct xnnd_port port = xnnd_version_output(version, i);
+
+		add_port(json, outputs, &port);
+	}
+}
+
+static void add_plans(struct xnnd_json *json, const struct xnnd_version *version)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	cJSON *shapes = xnnd_json_array(json, json->root, "shapes");
+	size_t scratch_bytes = 0;
+
+	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.prepared, link) {
+		const struct xnnd_plan_info *plan = xnnd_plan_info(cached->plan);
+		cJSON *set = xnnd_json_object(json, shapes, NULL);
+
+		for (uint32_t i = 0; i < info->n_inputs; i++)
+			if (info->inputs[i].role != XNND_ROLE_CONSTANT)
+				add_shape(json, set, info->inputs[i].name, &plan->inputs[i].shape);
+		scratch_bytes = XNND_MAX(scratch_bytes, plan->scratch_bytes);
+	}
+	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.cached, link)
+		scratch_bytes = XNND_MAX(scratch_bytes, xnnd_plan_info(cached->plan)->scratch_bytes);
+	xnnd_json_number(json, json->root, "weight_bytes", (double)xnnd_source_bytes(version->file->source));
+	xnnd_json_number(json, json->root, "scratch_bytes", (double)scratch_bytes);
+}
+
+static void add_image(struct xnnd_json *json, const struct xnnd_image_config *image)
+{
+	cJSON *object = xnnd_json_object(json, json->root, "image");
+
+	xnnd_json_add(json, object, "mean", cJSON_CreateDoubleArray(image->mean, XNND_COUNT(image->mean)));
+	xnnd_json_add(json, object, "scale", cJSON_CreateDoubleArray(image->scale, XNND_COUNT(image->scale)));
+	xnnd_json_string(json, object, "channels", image->channels);
+	xnnd_json_string(json, object, "resize", image->resize);
+}
+
+static void add_audio(struct xnnd_json *json, const struct xnnd_model_config *config,
+		      const struct xnnd_model_info *info)
+{
+	cJSON *object = xnnd_json_object(json, json->root, "audio");
+
+	xnnd_json_number(json, object, "rate", config->audio_rate);
+	xnnd_json_number(json, object, "block", config->options.audio.block);
+	xnnd_json_number(json, object, "history", config->options.audio.history);
+	xnnd_json_number(json, object, "channels", config->audio_channels);
+	xnnd_json_number(json, object, "axis", info->audio_axis);
+	xnnd_json_number(json, object, "input", info->audio_input);
+	xnnd_json_number(json, object, "output", info->audio_output);
+}
+
+static void add_realtime(struct xnnd_json *json, const struct xnnd_realtime_config *realtime)
+{
+	cJSON *object = xnnd_json_object(json, json->root, "realtime");
+	cJSON *cpus = xnnd_json_array(json, object, "cpu");
+
+	for (size_t i = 0; i < realtime->n_cpus; i++)
+		xnnd_json_number(json, cpus, NULL, realtime->cpus[i]);
+	xnnd_json_number(json, object, "priority", realtime->priority);
+	xnnd_json_number(json, object, "poll_us", realtime->poll_us);
+}
+
+cJSON *xnnd_report_info(const struct xnnd_entry *entry)
+{
+	struct xnnd_version *version = entry->version;
+	const struct xnnd_model_config *config = version->config;
+	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	struct xnnd_json json = xnnd_json_begin();
+
+	xnnd_json_string(&json, json.root, "name", config->name);
+	add_summary(&json, json.root, entry);
+	xnnd_json_string(&json, json.root, "method", info->method);
+	add_ports(&json, version);
+	xnnd_json_number(&json, json.root, "instances", version->n_seats);
+	xnnd_json_number(&json, json.root, "threads", config->options.threads);
+	xnnd_json_bool(&json, json.root, "stateful", info->stateful);
+	xnnd_json_bool(&json, json.root, "realtime_safe",
+		       !xnnd_sharing_locks(version->sharing) && config->options.threads == 1);
+	xnnd_json_bool(&json, json.root, "strict_shapes", config->strict_shapes);
+	add_plans(&json, version);
+	if (version->labels.n_names)
+		xnnd_json_add(&json, json.root, "labels",
+			      cJSON_CreateStringArray(version->labels.names, (int)version->labels.n_names));
+	if (config->image.enabled)
+		add_image(&json, &config->image);
+	if (config->options.audio.block)
+		add_audio(&json, config, info);
+	if (config->realtime.enabled)
+		add_realtime(&json, &config->realtime);
+	XNND_FOR_EACH_EXTENSION(extension)
+		if (extension->add_info && !json.failed)
+			extension->add_info(version, &json);
+	return xnnd_json_finish(&json);
+}
+
+const char *xnnd_role_name(enum xnnd_role role)
+{
+	static const char *const names[] = {
+		[XNND_ROLE_FREE] = "free",
+		[XNND_ROLE_CONSTANT] = "constant",
+		[XNND_ROLE_CONTROL] = "control",
+		[XNND_ROLE_STATE] = "state",
+	};
+
+	return names[role];
+}

@@ -1,0 +1,14 @@
+/* handlers.h: what the native socket's requests do. */
+#pragma once
+
+#include "daemon/front/socket/request.h"
+
+void xnnd_handle_infer(struct xnnd_request *request);
+void xnnd_handle_describe(struct xnnd_request *request);
+void xnnd_handle_wait(struct xnnd_request *request);
+void xnnd_handle_models(struct xnnd_request *request);
+void xnnd_handle_info(struct xnnd_request *request);
+void xnnd_handle_stats(struct xnnd_request *request);
+void xnnd_handle_reload(struct xnnd_request *request);
+void xnnd_handle_load(struct xnnd_request *request);
+void xnnd_handle_unload(struct xnnd_request *request);

@@ -1,0 +1,250 @@
+#include "daemon/serve/runner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/front/socket/tensors.h"
+
+static bool could_be_index(enum xnnd_dtype dtype)
+{
+	return !xnnd_dtype_is_float(dtype) && xnnd_dtype_size(dtype) >= 4;
+}
+
+/* With @n_channels above 1, the tensor gains a leading axis of that length. */
+static int add_port(struct xnnd_runner_side *side, uint32_t position, const struct xnnd_port *port,
+		    const struct xnnd_tensor *planned, uint32_t n_channels, struct xnnd_error *err)
+{
+	struct xnnd_wire_tensor *described = &side->described[side->n_ports];
+	struct xnnd_runner_port *added = &side->ports[side->n_ports++];
+	struct xnnd_shape *shape = &described->tensor.shape;
+
+	*described = xnnd_describe_port(port, position);
+	described->tensor = *planned;
+	if (n_channels > 1) {
+		if (shape->rank == XNND_MAX_RANK || xnnd_shape_count(shape) > XNND_MAX_ELEMENTS / n_channels)
+			return xnnd_error_set(err, -ENOSPC, "\"%s\" of shape %s has no room for an axis of %u channels",
+					      port->name, xnnd_shape_text(shape).text, n_channels);
+		memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof(*shape->dims));
+		shape->dims[0] = n_channels;
+		added->channel_step = xnnd_tensor_bytes(planned->dtype, &planned->shape);
+	}
+	added->size = xnnd_tensor_bytes(planned->dtype, shape);
+	added->offset = xnnd_ring_slot_add(&side->stride, &described->tensor);
+	added->is_copied = port->steers || could_be_index(planned->dtype);
+	return 0;
+}
+
+/* Each channel has its own tensor at position @per_channel, or at all if that is negative. */
+static int init_side(struct xnnd_runner_side *side, const struct xnnd_port *ports, const struct xnnd_tensor *planned,
+		     uint32_t count, uint32_t n_channels, int per_channel, struct xnnd_error *err)
+{
+	side->stride = sizeof(struct xnnd_ring_slot);
+	side->described = calloc(count + 1, sizeof(*side->described));
+	side->ports = calloc(count + 1, sizeof(*side->ports));
+	side->pointers = calloc(count + 1, sizeof(*side->pointers));
+	if (!side->described || !side->ports || !side->pointers)
+		return xnnd_error_no_memory(err);
+	for (uint32_t i = 0; i < count; i++) {
+		if (ports[i].role == XNND_ROLE_CONSTANT || ports[i].role == XNND_ROLE_STATE)
+			continue;
+
+		int status = add_port(side, i, &ports[i], &planned[i],
+				      per_channel < 0 || per_channel == (int)i ? n_channels : 1, err);
+
+		if (status < 0)
+			return status;
+	}
+	return 0;
+}
+
+static int init_steering(struct xnnd_runner *runner, const struct xnnd_model_info *info)
+{
+	const struct xnnd_tensor *planned = xnnd_plan_info(runner->plan)->inputs;
+	bool steers = false;
+
+	for (uint32_t i = 0; i < runner->in.n_ports; i++)
+		steers |= info->inputs[runner->in.described[i].position].steers;
+	if (!steers)
+		return 0;
+	runner->steering = calloc(info->n_inputs, sizeof(*runner->steering));
+	if (!runner->steering)
+		return -ENOMEM;
+	for (uint32_t i = 0; i < runner->in.n_ports; i++) {
+		uint32_t position = runner->in.described[i].position;
+
+		runner->steering[position] = planned[position];
+		runner->steering[position].data = runner->in.ports[i].staging;
+	}
+	return 0;
+}
+
+int xnnd_runner_init(struct xnnd_runner *runner, struct xnnd_plan *plan, uint32_t n_channels, struct xnnd_error *err)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(plan));
+	const struct xnnd_plan_info *planned = xnnd_plan_info(plan);
+
+	*runner = (struct xnnd_runner){ .plan = plan, .n_channels = n_channels };
+
+	int status = init_side(&runner->in, info->inputs, planned->inputs, info->n_inputs, n_channels,
+			       info->audio_input, err);
+
+	if (status == 0)
+		status = init_side(&runner->out, info->outputs, planned->outputs, info->n_outputs, n_channels, -1, err);
+	if (status < 0)
+		return status;
+	for (struct xnnd_wire_tensor *t = runner->in.described; t < runner->in.described + runner->in.n_ports; t++)
+		if ((t->has_data = t->role == XNND_ROLE_CONTROL))
+			t->tensor.data = xnnd_plan_control(plan, t->position);
+	return 0;
+}
+
+static bool allocate_copies(struct xnnd_runner_side *side)
+{
+	for (struct xnnd_runner_port *port = side->ports; port < side->ports + side->n_ports; port++) {
+		if (!port->is_copied)
+			continue;
+		if (!(port->staging = xnnd_tensor_alloc(port->size)))
+			return false;
+		memset(port->staging, 0, port->size);
+	}
+	return true;
+}
+
+int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err)
+{
+	if (!allocate_copies(&runner->in) || !allocate_copies(&runner->out) ||
+	    init_steering(runner, xnnd_model_info(xnnd_plan_model(runner->plan))) < 0 ||
+	    !(runner->states = calloc(runner->n_channels, sizeof(*runner->states))))
+		return xnnd_error_no_memory(err);
+	for (uint32_t i = 0; i < runner->n_channels; i++)
+		if (xnnd_state_new(runner->plan, &runner->states[i]) < 0)
+			return xnnd_error_no_memory(err);
+	return 0;
+}
+
+static void fini_side(struct xnnd_runner_side *side)
+{
+	for (uint32_t i = 0; i < side->n_ports; i++)
+		free(side->ports[i].staging);
+	free(side->described);
+	free(side->ports);
+	free(side->pointers);
+}
+
+void xnnd_runner_fini(struct xnnd_runner *runner)
+{
+	xnnd_ring_fini(&runner->ring);
+	for (uint32_t i = 0; runner->states && i < runner->n_channels; i++)
+		xnnd_state_free(runner->states[i]);
+	free(runner->states);
+	free(runner->steering);
+	fini_side(&runner->in);
+	fini_side(&runner->out);
+	*runner = (struct xnnd_runner){ 0 };
+}
+
+static size_t staging_bytes(const struct xnnd_runner_side *side)
+{
+	size_t bytes = 0;
+
+	for (uint32_t i = 0; i < side->n_ports; i++)
+		bytes += side->ports[i].is_copied ? side->ports[i].size : 0;
+	return bytes;
+}
+
+size_t xnnd_runner_bytes(const struct xnnd_runner *runner, uint32_t n_slots)
+{
+	size_t ring_bytes = xnnd_ring_size(n_slots, runner->in.stride, runner->out.stride);
+
+	if (ring_bytes == 0)
+		return SIZE_MAX;
+	return ring_bytes + runner->n_channels * xnnd_plan_info(runner->plan)->state_bytes +
+	       staging_bytes(&runner->in) + staging_bytes(&runner->out);
+}
+
+static void point_at(const struct xnnd_runner_side *side, struct xnnd_ring_slot *slot, uint32_t channel)
+{
+	for (uint32_t i = 0; i < side->n_ports; i++) {
+		const struct xnnd_runner_port *port = &side->ports[i];
+		char *data = port->staging ? port->staging : (char *)slot + port->offset;
+
+		side->pointers[side->described[i].position] = data + channel * port->channel_step;
+	}
+}
+
+/* With one writer, a load and a store are enough, and cheaper than an atomic addition. */
+static void count(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static int compute(struct xnnd_runner *runner, struct xnnd_ring_slot *input, struct xnnd_ring_slot *output,
+		   uint64_t *compute_ns)
+{
+	for (const struct xnnd_runner_port *port = runner->in.ports; port < runner->in.ports + runner->in.n_ports;
+	     port++)
+		if (port->staging)
+			memcpy(port->staging, (char *)input + port->offset, port->size);
+	if (runner->steering &&
+	    !xnnd_plan_matches(runner->plan,
+			       &(struct xnnd_plan_request){ .inputs = runner->steering, .stream = true })) {
+		runner->fault = "an input that a shape or a branch depends on differs from when the stream was opened";
+		return -EDOM;
+	}
+	for (uint32_t channel = 0; channel < runner->n_channels; channel++) {
+		struct xnnd_run run = {
+			.inputs = (const void *const *)runner->in.pointers,
+			.outputs = runner->out.pointers,
+			.state = runner->states[channel],
+		};
+
+		point_at(&runner->in, input, channel);
+		point_at(&runner->out, output, channel);
+
+		int status = xnnd_instance_run(runner->instance, &run);
+
+		*compute_ns += run.compute_ns;
+		if (run.lock.locked) {
+			xnnd_count(&runner->model_stats->lock_acquisitions, 1);
+			xnnd_histogram_add(&runner->model_stats->lock_wait, run.lock.wait_ns);
+		}
+		if (status < 0) {
+			runner->fault = run.fault;
+			return status;
+		}
+	}
+	for (const struct xnnd_runner_port *port = runner->out.ports; port < runner->out.ports + runner->out.n_ports;
+	     port++)
+		if (port->staging)
+			memcpy((char *)output + port->offset, port->staging, port->size);
+	return 0;
+}
+
+int xnnd_runner_run(struct xnnd_runner *runner)
+{
+	int n_waiting = xnnd_ring_waiting(&runner->ring);
+
+	if (n_waiting <= 0)
+		return n_waiting;
+
+	struct xnnd_ring_slot *input = xnnd_ring_input(&runner->ring, runner->ring.done);
+	struct xnnd_ring_slot *output = xnnd_ring_output(&runner->ring, runner->ring.done);
+	uint64_t compute_ns = 0;
+
+	if (atomic_load_explicit(&input->flags, memory_order_relaxed) & XNND_RING_RESET)
+		for (uint32_t channel = 0; channel < runner->n_channels; channel++)
+			xnnd_state_reset(runner->states[channel]);
+
+	int status = compute(runner, input, output, &compute_ns);
+
+	count(&runner->stats.blocks, 1);
+	count(&runner->stats.errors, status < 0);
+	count(&runner->stats.compute_ns, compute_ns);
+	if (compute_ns > atomic_load_explicit(&runner->stats.worst_ns, memory_order_relaxed))
+		atomic_store_explicit(&runner->stats.worst_ns, compute_ns, memory_order_relaxed);
+	atomic_store_explicit(&output->status, status, memory_order_relaxed);
+	atomic_store_explicit(&output->compute_ns, compute_ns, memory_order_relaxed);
+	xnnd_ring_finish(&runner->ring);
+	return 1;
+}

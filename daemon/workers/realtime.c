@@ -1,0 +1,163 @@
+#include "daemon/workers/realtime.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/thread.h"
+#include "daemon/models/stats.h"
+#include "lib/base/clock.h"
+
+#define STACK_TO_FAULT_IN (256 * 1024)
+
+/* Returns 0 or an errno. */
+static int start_thread(pthread_t *thread, const char *name, const unsigned *cpus, size_t n_cpus, void *(*run)(void *),
+			void *argument)
+{
+	pthread_attr_t attributes;
+	cpu_set_t set;
+	int failure = pthread_attr_init(&attributes);
+
+	if (failure)
+		return failure;
+	CPU_ZERO(&set);
+	for (size_t i = 0; i < n_cpus; i++)
+		CPU_SET(cpus[i], &set);
+	if (n_cpus)
+		failure = pthread_attr_setaffinity_np(&attributes, sizeof(set), &set);
+	if (!failure)
+		failure = -xnnd_thread_start(thread, &attributes, name, run, argument);
+	pthread_attr_destroy(&attributes);
+	return failure;
+}
+
+static void *do_nothing(void *argument)
+{
+	return argument;
+}
+
+int xnnd_realtime_check(const struct xnnd_realtime_config *config, struct xnnd_error *err)
+{
+	/* Only trying tells: an isolated CPU is outside our affinity, yet allowed. */
+	for (size_t i = 0; i < config->n_cpus; i++) {
+		pthread_t thread;
+		int failure = start_thread(&thread, "xnnd-check", &config->cpus[i], 1, do_nothing, NULL);
+
+		if (failure)
+			return xnnd_error_set(err, -EINVAL, "\"realtime\": cannot run on cpu %u: %s", config->cpus[i],
+					      failure == EINVAL ? "it is absent, offline or outside the daemon's cpuset"
+								: strerror(failure));
+		pthread_join(thread, NULL);
+	}
+	return 0;
+}
+
+void xnnd_realtime_lock_memory(struct xnnd_realtime *realtime)
+{
+	/* Not MCL_FUTURE, under which a finite limit would make later allocations fail. */
+	atomic_store(&realtime->memory_error, mlockall(MCL_CURRENT | MCL_ONFAULT) < 0 ? errno : 0);
+}
+
+__attribute__((noinline)) static void fault_stack_in(void)
+{
+	volatile char stack[STACK_TO_FAULT_IN];
+
+	for (size_t i = 0; i < sizeof(stack); i += 1024)
+		stack[i] = 0;
+}
+
+static void *run(void *argument)
+{
+	struct xnnd_realtime *realtime = argument;
+	struct xnnd_guest *guest = &realtime->host.guest;
+	_Atomic uint32_t *state = &realtime->worker.state;
+	uint64_t poll_ns = realtime->config->poll_us * UINT64_C(1000), poll_until_ns = 0;
+
+	fault_stack_in();
+	for (;;) {
+		xnnd_count(&realtime->worker.turns, 1);
+		/* Only a computed block earns more polling, so no client can prolong it for free. */
+		if (guest->serve(guest)) {
+			poll_until_ns = poll_ns ? xnnd_clock_ns() + poll_ns : 0;
+		} else if (poll_until_ns && xnnd_clock_ns() < poll_until_ns) {
+			xnnd_spin_pause();
+		} else {
+			atomic_store(state, XNND_WORKER_ASLEEP);
+			if (atomic_load(&realtime->stopping))
+				return NULL;
+			guest->sleep(guest, state, XNND_WORKER_ASLEEP);
+			atomic_store_explicit(state, XNND_WORKER_AWAKE, memory_order_relaxed);
+		}
+	}
+}
+
+/* False if nothing was denied. */
+static bool advise(const struct xnnd_realtime *realtime, struct xnnd_error *advice)
+{
+	int memory_error = atomic_load(&realtime->memory_error);
+	unsigned priority = realtime->config->priority;
+
+	xnnd_error_set(advice, 0, "the streams run anyway, but may be late");
+	if (memory_error)
+		xnnd_error_prefix(advice, 0,
+				  "locking memory was denied (%s); grant it with LimitMEMLOCK=infinity in the systemd "
+				  "unit, or \"memlock unlimited\" in /etc/security/limits.conf",
+				  strerror(memory_error));
+	if (realtime->priority_error)
+		xnnd_error_prefix(advice, 0,
+				  "real-time priority was denied (%s); grant it with LimitRTPRIO=%u in the systemd "
+				  "unit, or \"rtprio %u\" in /etc/security/limits.conf",
+				  strerror(realtime->priority_error), priority, priority);
+	return memory_error || realtime->priority_error;
+}
+
+int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_config *model, struct xnnd_inbox *inbox,
+			struct xnnd_error *err)
+{
+	static unsigned n_started;
+	const struct xnnd_realtime_config *config = &model->realtime;
+	struct xnnd_error advice;
+
+	if (realtime->config)
+		return 0;
+	realtime->config = config;
+	xnnd_host_init(&realtime->host, &realtime->worker, inbox);
+	snprintf(realtime->name, sizeof(realtime->name), "xnnd-rt-%u", n_started++ % 1000000);
+
+	int failure =
+		start_thread(&realtime->worker.thread, realtime->name, config->cpus, config->n_cpus, run, realtime);
+
+	if (failure) {
+		realtime->config = NULL;
+		return xnnd_error_set(err, -ENOSPC, "cannot start a real-time thread: %s", strerror(failure));
+	}
+	if (config->priority)
+		realtime->priority_error =
+			pthread_setschedparam(realtime->worker.thread, SCHED_FIFO,
+					      &(struct sched_param){ .sched_priority = (int)config->priority });
+	if (advise(realtime, &advice))
+		xnnd_log(LOG_WARNING, "model \"%s\": %s", model->name, advice.message);
+	return 0;
+}
+
+void xnnd_realtime_stop(struct xnnd_realtime *realtime)
+{
+	if (!realtime->config)
+		return;
+	atomic_store(&realtime->stopping, true);
+	xnnd_worker_wake(&realtime->worker);
+	pthread_join(realtime->worker.thread, NULL);
+	realtime->config = NULL;
+}
+
+void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object)
+{
+	struct xnnd_error advice;
+
+	xnnd_json_string(json, object, "thread", realtime->name);
+	xnnd_json_bool(json, object, "priority_granted", realtime->config->priority && !realtime->priority_error);
+	xnnd_json_bool(json, object, "memory_locked", atomic_load(&realtime->memory_error) == 0);
+	if (advise(realtime, &advice))
+		xnnd_json_string(json, object, "advice", advice.message);
+}

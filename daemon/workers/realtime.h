@@ -1,0 +1,30 @@
+/* realtime.h: the thread that a real-time model's streams have to themselves. */
+#pragma once
+
+#include "daemon/base/json.h"
+#include "daemon/config/config.h"
+#include "daemon/workers/rings.h"
+
+/* Zeroed is not running. */
+struct xnnd_realtime {
+	struct xnnd_worker worker;
+	struct xnnd_host host;
+	const struct xnnd_realtime_config *config;
+	_Atomic bool stopping;
+	int priority_error;	  /* an errno, or 0 */
+	_Atomic int memory_error; /* likewise */
+	char name[16];
+};
+
+/* -EINVAL if @config names a CPU that we cannot run on. Slow. */
+int xnnd_realtime_check(const struct xnnd_realtime_config *config, struct xnnd_error *err);
+/* Locks what the process has mapped, as far as it is or becomes resident. A refusal is only noted. Slow. */
+void xnnd_realtime_lock_memory(struct xnnd_realtime *realtime);
+
+/* Borrows the config. Does nothing if it runs already. Thread: loop, since a thread inherits its maker's priority. */
+int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_config *model, struct xnnd_inbox *inbox,
+			struct xnnd_error *err);
+/* Waits for the thread to end. It must have no streams. */
+void xnnd_realtime_stop(struct xnnd_realtime *realtime);
+/* Adds what was granted, and how to grant the rest, to the object `realtime` of docs/json.md. Thread: loop. */
+void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object);
