@@ -3,6 +3,7 @@ lib_libcore_la_SOURCES += \
 	%D%/body.h \
 	%D%/composite.c \
 	%D%/composite.h \
+	%D%/file-settings.h \
 	%D%/flatbuffer.c \
 	%D%/flatbuffer.h \
 	%D%/import.c \

@@ -3,6 +3,8 @@
 
 #include "lib/graph/graph.h"
 
+struct xnnd_file_settings;
+
 /* Aligned to a cache line, with a readable tail. It outlives the program. */
 struct xnnd_bytes {
 	const uint8_t *data;
@@ -28,6 +30,7 @@ struct xnnd_import {
 	int (*open_weights)(const struct xnnd_import *import, size_t index, struct xnnd_weight_file *out,
 			    struct xnnd_error *err);
 	void *context;
+	double quality; /* from 0 to 1: chooses within a file that holds several sizes of its model */
 };
 
 /* What the file says of an input or an output. Its type and shape are its value's. */
@@ -50,6 +53,7 @@ struct xnnd_program {
 	struct xnnd_program_port *inputs, *outputs; /* one for each of the graph's */
 	struct xnnd_program_operator *operators;    /* by name */
 	struct xnnd_error unsupported;		    /* empty if it can run */
+	const struct xnnd_file_settings *settings;  /* NULL if the file brings none */
 };
 
 /*

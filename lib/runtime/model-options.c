@@ -1,6 +1,7 @@
 /* model-options.c: binds constants, controls, state pairs and audio settings to a model's ports. */
 #include <math.h>
 
+#include "lib/import/file-settings.h"
 #include "lib/runtime/model-private.h"
 
 #define MAX_THREADS 256
@@ -134,9 +135,47 @@ static int bind_audio(struct xnnd_model *model, const struct xnnd_audio_options 
 	info->audio_output = output;
 	info->audio_axis = axis;
 	info->stateful |= audio->history > 0;
+	info->audio_rate = audio->rate;
+	info->audio_block = audio->block;
+	info->audio_history = audio->history;
+	info->audio_causal = info->file->audio.is_causal;
 	model->block = audio->block;
 	model->history = audio->history;
 	return 0;
+}
+
+/* The file's knobs are controls, unless the options have given them a role. */
+static int bind_file_controls(struct xnnd_model *model, struct xnnd_error *err)
+{
+	const struct xnnd_file_settings *file = model->info.file;
+	int rc = 0;
+
+	for (uint32_t i = 0; !rc && i < file->n_controls; i++) {
+		const struct xnnd_port *port = &model->inputs[file->controls[i].input];
+		struct xnnd_input_value value = { port->name, &file->controls[i].start, 1 };
+
+		if (port->role == XNND_ROLE_FREE)
+			rc = bind_value(model, &value, XNND_ROLE_CONTROL, err);
+	}
+	return rc;
+}
+
+/* Completes @audio with what the file says, and binds it if it then has a block. */
+static int bind_audio_with_file(struct xnnd_model *model, struct xnnd_audio_options audio, struct xnnd_error *err)
+{
+	const struct xnnd_file_audio *file = &model->info.file->audio;
+
+	if (file->block && audio.history)
+		return xnnd_error_set(err, -EINVAL, "this model keeps its own past, so leave \"history\" out");
+	if (file->block && !audio.has_axis) {
+		audio.has_axis = true;
+		audio.axis = 0;
+	}
+	if (!audio.rate)
+		audio.rate = file->rate;
+	if (!audio.block)
+		audio.block = file->block;
+	return audio.block ? bind_audio(model, &audio, err) : 0;
 }
 
 int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_options *options, struct xnnd_error *err)
@@ -160,7 +199,11 @@ int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_o
 	for (size_t i = 0; i < options->n_state; i++)
 		if ((rc = bind_state(model, &options->state[i], err)))
 			return xnnd_error_prefix(err, rc, "state");
-	if (options->audio.block && (rc = bind_audio(model, &options->audio, err)))
+	rc = bind_file_controls(model, err);
+	if (rc)
+		return rc;
+	rc = bind_audio_with_file(model, options->audio, err);
+	if (rc)
 		return xnnd_error_prefix(err, rc, "audio");
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/import/file-settings.h"
 #include "lib/runtime/model-private.h"
 #include "lib/runtime/source-private.h"
 
@@ -67,6 +68,7 @@ static bool has_default_shape(const struct xnnd_port *input)
 
 static int describe(struct xnnd_model *model, const struct xnnd_model_options *options, struct xnnd_error *err)
 {
+	static const struct xnnd_file_settings no_settings;
 	const struct xnnd_program *program = &model->program;
 	struct xnnd_graph *graph = program->graph;
 	struct xnnd_model_info *info = &model->info;
@@ -83,7 +85,8 @@ static int describe(struct xnnd_model *model, const struct xnnd_model_options *o
 					  .stateful = has_effects(graph),
 					  .audio_input = -1,
 					  .audio_output = -1,
-					  .audio_axis = -1 };
+					  .audio_axis = -1,
+					  .file = program->settings ? program->settings : &no_settings };
 	if (info->unsupported && !options->allow_unsupported)
 		return xnnd_error_set(err, -ENOTSUP, "not supported: %s", info->unsupported);
 	info->inputs = model->inputs = describe_ports(graph, &graph->inputs, program->inputs, "input");
@@ -129,6 +132,10 @@ int xnnd_model_new(struct xnnd_source *source, const struct xnnd_model_options *
 {
 	struct xnnd_import import = xnnd_source_import(source, options ? options->method : NULL);
 	struct xnnd_program program;
+
+	if (options && options->has_quality)
+		import.quality = options->quality;
+
 	int rc = xnnd_import_program(&import, &program, err);
 
 	if (!rc)

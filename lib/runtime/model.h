@@ -7,6 +7,7 @@
 
 #define XNND_MAX_PORTS 1024 /* inputs, or outputs, of one model */
 
+struct xnnd_file_settings;
 struct xnnd_model;
 
 /* Tensors are named as xnnd_model_find_input() and _find_output() take them. */
@@ -21,8 +22,9 @@ struct xnnd_state_pair {
 };
 
 struct xnnd_audio_options {
-	uint32_t block; /* 0 if the model has no audio settings */
-	uint32_t history;
+	uint32_t block;		    /* 0: the file's own; without that, the model has no audio settings */
+	uint32_t history;	    /* 0: none, unless the model cannot run without */
+	uint32_t rate;		    /* 0: the file's own, if it has one */
 	const char *input, *output; /* NULL: the first free one */
 	bool has_axis;
 	int axis;
@@ -36,6 +38,8 @@ struct xnnd_model_options {
 	const struct xnnd_state_pair *state;
 	size_t n_state;
 	struct xnnd_audio_options audio;
+	bool has_quality;
+	double quality;		/* from 0 to 1: chooses within a file that holds several sizes of its model */
 	unsigned threads;	/* the size of the pools that its instances will be given */
 	bool allow_unsupported; /* for inspection: succeed anyway, and let xnnd_model_info() say what is missing */
 };
@@ -59,7 +63,7 @@ struct xnnd_operator_use {
 };
 
 struct xnnd_model_info {
-	const char *format; /* "onnx", "tflite" or "pte" */
+	const char *format; /* "onnx", "tflite", "pte", "nam" or "rtneural" */
 	const char *method; /* NULL if the format has none */
 	const struct xnnd_port *inputs, *outputs;
 	uint32_t n_inputs, n_outputs;
@@ -69,6 +73,10 @@ struct xnnd_model_info {
 	bool stateful;		 /* it has state pairs, variables, mutable buffers or audio history */
 	bool has_default_shape;	 /* only leading batch axes are open and no input steers: it can be planned unasked */
 	int audio_input, audio_output, audio_axis; /* -1 without audio settings */
+	/* As the options give them, or else the file, or as they were worked out. 0 if there is none. */
+	unsigned audio_rate, audio_block, audio_history;
+	bool audio_causal;		       /* no output sample depends on a later input */
+	const struct xnnd_file_settings *file; /* what the file itself says (lib/import/file-settings.h); never NULL */
 };
 
 /*

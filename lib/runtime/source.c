@@ -275,5 +275,5 @@ static int open_weights(const struct xnnd_import *import, size_t index, struct x
 
 struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method)
 {
-	return (struct xnnd_import){ source->file, method, open_companion, open_weights, source };
+	return (struct xnnd_import){ source->file, method, open_companion, open_weights, source, .quality = 1 };
 }
