@@ -220,6 +220,15 @@ uint32_t xnnd_build_affine(struct xnnd_builder *b, uint32_t x, uint32_t y, bool 
 	return xnnd_build_plus(b, xnnd_build_times(b, x, alpha), bias);
 }
 
+uint32_t xnnd_build_zero_masked_rows(struct xnnd_builder *b, uint32_t y, uint32_t mask, double hidden)
+{
+	int rank = xnnd_build_rank(b, mask);
+	uint32_t highest = rank ? xnnd_build_reduce(b, XNND_REDUCE_MAX, mask, 1u << (rank - 1), true) : mask;
+	uint32_t is_masked = xnnd_build_binary_scalar(b, XNND_LESS_EQUAL, highest, hidden);
+
+	return xnnd_build_select(b, is_masked, xnnd_build_scalar(b, xnnd_build_dtype(b, y), 0), y);
+}
+
 /* A window's sum is its mean times its size, once every window lies wholly within the padding. */
 uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options, double factor)
 {

@@ -56,6 +56,11 @@ uint32_t xnnd_build_bucketize(struct xnnd_builder *b, uint32_t x, uint32_t bound
 /* alpha * x y + beta * @bias, for matrices. @y_transposed says that @y is stored by columns. @bias is optional. */
 uint32_t xnnd_build_affine(struct xnnd_builder *b, uint32_t x, uint32_t y, bool y_transposed, uint32_t bias,
 			   double alpha, double beta);
+/*
+ * Zeroes each row of attention's result @y whose query may see no key: nothing in its row of the additive @mask is
+ * above @hidden. Softmax alone makes NaN of such a row, and left padding has them.
+ */
+uint32_t xnnd_build_zero_masked_rows(struct xnnd_builder *b, uint32_t y, uint32_t mask, double hidden);
 /* @factor times the sum over each window of the channels-first @x. Ignores options->fn. */
 uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options,
 			     double factor);

@@ -1,5 +1,7 @@
 #include "lib/import/pte/xnn.h"
 
+#include <math.h>
+
 #include "lib/base/half.h"
 #include "lib/import/composite.h"
 #include "lib/ops/conv.h"
@@ -83,7 +85,10 @@ EXPANSION(attention)
 		xnnd_build_matmul(b, xnnd_build_binary(b, XNND_MUL, in[0], in[3]), xnnd_build_swap_last_axes(b, in[1]));
 
 	scores = xnnd_build_binary(b, XNND_ADD, scores, in[4]);
-	return xnnd_build_matmul(b, xnnd_build_softmax(b, scores, last_axis(b, scores, 1), false), in[2]);
+
+	uint32_t y = xnnd_build_matmul(b, xnnd_build_softmax(b, scores, last_axis(b, scores, 1), false), in[2]);
+
+	return xnnd_build_zero_masked_rows(b, y, in[4], -INFINITY);
 }
 
 static struct xnnd_window window_of(struct xnnd_builder *b, const struct xnnd_xnn_node *node, uint32_t x)

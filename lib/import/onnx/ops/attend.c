@@ -1,5 +1,6 @@
 #include "lib/import/onnx/ops/attend.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "lib/ops/elementwise.h"
@@ -19,6 +20,14 @@ static uint32_t grouped_matmul(struct xnnd_builder *b, uint32_t x, uint32_t y)
 	return ONNX_RESHAPE(b, x, dims[0], dims[1], dims[2], onnx_dim(b, y, 3));
 }
 
+/* ONNX Runtime takes the lowest finite number of the type for "hidden" too, as exporters write masks with it. */
+static uint32_t zero_masked_rows(struct xnnd_builder *b, const struct onnx_attention *a, uint32_t x)
+{
+	double lowest = xnnd_build_dtype(b, a->query) == XNND_F16 ? -65504 : -FLT_MAX;
+
+	return a->zeroes_masked_rows ? xnnd_build_zero_masked_rows(b, x, onnx_widen(b, a->bias), lowest) : x;
+}
+
 uint32_t onnx_attend(struct xnnd_builder *b, const struct onnx_attention *a, uint32_t scores[ONNX_N_SCORE_STAGES])
 {
 	double scale = a->scale != 0 ? a->scale : 1 / sqrt((double)onnx_dim(b, a->query, -1));
@@ -30,11 +39,16 @@ uint32_t onnx_attend(struct xnnd_builder *b, const struct onnx_attention *a, uin
 		x = xnnd_build_times(b, xnnd_build_unary(b, XNND_TANH, xnnd_build_times(b, x, 1.0 / a->softcap)),
 				     a->softcap);
 	stages[ONNX_SCORES_CAPPED] = x;
-	stages[ONNX_SCORES_BIASED] = x = xnnd_build_plus(b, x, onnx_widen(b, a->bias));
-	stages[ONNX_SCORES_SOFTMAX] = x = xnnd_build_softmax(b, x, 3, false);
+	if (a->filled)
+		x = xnnd_build_select(b, a->filled, x, xnnd_build_scalar(b, xnnd_build_dtype(b, x), 0));
+	x = xnnd_build_plus(b, x, onnx_widen(b, a->bias));
+	stages[ONNX_SCORES_BIASED] = x;
+	x = xnnd_build_softmax(b, x, 3, false);
+	stages[ONNX_SCORES_SOFTMAX] = zero_masked_rows(b, a, x);
 	for (int i = 0; scores && i < ONNX_N_SCORE_STAGES; i++)
 		scores[i] = xnnd_build_cast(b, stages[i], xnnd_build_dtype(b, a->query));
-	return xnnd_build_result_as(b, grouped_matmul(b, x, onnx_widen(b, a->value)), xnnd_build_dtype(b, a->query));
+	x = grouped_matmul(b, x, onnx_widen(b, a->value));
+	return xnnd_build_result_as(b, zero_masked_rows(b, a, x), xnnd_build_dtype(b, a->query));
 }
 
 uint32_t onnx_split_heads(struct xnnd_builder *b, uint32_t x, int64_t heads)

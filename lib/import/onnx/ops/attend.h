@@ -8,6 +8,8 @@ struct onnx_attention {
 	uint32_t bias;		    /* optional; added to the scores */
 	float scale;		    /* 0 for the usual one */
 	float softcap;		    /* 0 for none */
+	uint32_t filled;	    /* optional, for each key: the others may hold anything, even NaN */
+	bool zeroes_masked_rows;    /* a query that the bias lets see no key gives zeros */
 };
 
 enum onnx_score_stage {

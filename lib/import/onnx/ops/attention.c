@@ -1,4 +1,5 @@
 /* attention.c: ONNX's attention operators, and those that ONNX Runtime's optimiser writes into transformers. */
+#include <float.h>
 #include <math.h>
 
 #include "lib/import/onnx/ops/attend.h"
@@ -43,6 +44,21 @@ static void apply_mask(struct xnnd_builder *b, struct onnx_attention *a, uint32_
 	a->bias = xnnd_build_pad(b, a->bias, &padding, xnnd_build_scalar(b, xnnd_build_dtype(b, a->bias), -INFINITY));
 }
 
+/* The keys are a cache that holds @lengths entries for each sequence. The queries belong to the last of those. */
+static void apply_lengths(struct xnnd_builder *b, struct onnx_attention *a, uint32_t lengths, bool is_causal)
+{
+	int64_t n_queries = onnx_dim(b, a->query, 2);
+	uint32_t ends = per_batch(b, lengths);
+
+	a->filled = keys_that_are(b, a, XNND_LESS, ends);
+	if (is_causal) {
+		uint32_t first_ends = xnnd_build_binary_scalar(b, XNND_SUB, ends, (double)n_queries - 1);
+
+		ends = xnnd_build_plus(b, first_ends, xnnd_build_positions(b, n_queries, 2, 4));
+	}
+	onnx_restrict(b, a, keys_that_are(b, a, XNND_LESS, ends), -INFINITY);
+}
+
 static uint32_t attention(struct xnnd_builder *b, const struct onnx_call *c)
 {
 	int64_t key_heads = onnx_int(c, "kv_num_heads", 0);
@@ -52,15 +68,16 @@ static uint32_t attention(struct xnnd_builder *b, const struct onnx_call *c)
 		.value = onnx_extend_cache(b, c->in[5], onnx_split_heads(b, c->in[2], key_heads)),
 		.scale = onnx_float(c, "scale", 0),
 		.softcap = onnx_float(c, "softcap", 0),
+		.zeroes_masked_rows = c->in[3] || c->in[6],
 	};
 	uint32_t scores[ONNX_N_SCORE_STAGES];
 
 	if (c->in[3])
 		apply_mask(b, &a, c->in[3]);
-	if (onnx_int(c, "is_causal", 0))
-		onnx_restrict_causally(b, &a, cache_length(b, c->in[4]));
 	if (c->in[6])
-		onnx_restrict(b, &a, keys_that_are(b, &a, XNND_LESS, per_batch(b, c->in[6])), -INFINITY);
+		apply_lengths(b, &a, c->in[6], onnx_int(c, "is_causal", 0));
+	else if (onnx_int(c, "is_causal", 0))
+		onnx_restrict_causally(b, &a, cache_length(b, c->in[4]));
 
 	uint32_t y = onnx_attend(b, &a, scores);
 
@@ -134,14 +151,35 @@ static void apply_key_mask(struct xnnd_builder *b, const struct onnx_call *c, st
 	onnx_restrict(b, a, allowed, onnx_float(c, "mask_filter_value", -10000));
 }
 
+/*
+ * As in ONNX Runtime, the lowest float takes the place of the key mask for later keys, so that no row is all minus
+ * infinity; and the last query sees every key, also where there are more keys than positions.
+ */
+static void hide_later_keys(struct xnnd_builder *b, struct onnx_attention *a, int64_t n_past)
+{
+	int64_t n_queries = onnx_dim(b, a->query, 2);
+	enum xnnd_dtype dtype = xnnd_build_dtype(b, onnx_widen(b, a->query));
+	uint32_t rows = xnnd_build_positions(b, n_queries, 2, 4);
+	uint32_t is_last = xnnd_build_binary_scalar(b, XNND_EQUAL, rows, (double)n_queries - 1);
+	uint32_t positions = xnnd_build_binary_scalar(b, XNND_ADD, rows, (double)n_past);
+	uint32_t allowed = xnnd_build_binary(b, XNND_OR, keys_that_are(b, a, XNND_LESS_EQUAL, positions), is_last);
+	uint32_t kept = a->bias ? a->bias : xnnd_build_scalar(b, dtype, 0);
+
+	a->bias = xnnd_build_select(b, allowed, kept, xnnd_build_scalar(b, dtype, -FLT_MAX));
+}
+
 static uint32_t attend_masked(struct xnnd_builder *b, const struct onnx_call *c, struct onnx_attention *a,
 			      uint32_t mask, int64_t n_past)
 {
+	uint32_t bias = onnx_widen(b, a->bias);
+
 	a->scale = onnx_float(c, "scale", 0);
+	a->bias = XNND_NO_VALUE;
 	if (mask)
 		apply_key_mask(b, c, a, mask);
 	if (onnx_int(c, "unidirectional", 0) && onnx_dim(b, a->query, 2) > 1)
-		onnx_restrict_causally(b, a, n_past);
+		hide_later_keys(b, a, n_past);
+	a->bias = a->bias ? xnnd_build_plus(b, a->bias, bias) : bias;
 	return onnx_merge_heads(b, onnx_attend(b, a, NULL));
 }
 
@@ -245,42 +283,78 @@ static uint32_t write_cache(struct xnnd_builder *b, uint32_t past, uint32_t x, u
 					   XNND_SCATTER_SET);
 }
 
+/* Zeroes each sequence's entries after its own @last. Those of a cache with room to spare may hold anything. */
+static uint32_t clear_cache_after(struct xnnd_builder *b, uint32_t cache, uint32_t last)
+{
+	uint32_t slots = xnnd_build_positions(b, onnx_dim(b, cache, 2), 2, 4);
+	uint32_t is_filled = xnnd_build_binary(b, XNND_LESS_EQUAL, slots, last);
+
+	return xnnd_build_select(b, is_filled, cache, xnnd_build_scalar(b, xnnd_build_dtype(b, cache), 0));
+}
+
+/*
+ * The positions that rotate the new entries, which go to @slots of the cache. For a prompt, the operator reads only
+ * the very first of position_ids, and counts up from it in every sequence.
+ */
+static uint32_t rotary_positions(struct xnnd_builder *b, const struct onnx_call *c, uint32_t slots, bool is_prompt)
+{
+	int64_t batch = onnx_dim(b, c->in[0], 0), length = onnx_dim(b, c->in[0], 1);
+
+	slots = ONNX_RESHAPE(b, slots, XNND_DIM_OPEN, length);
+	if (!c->in[GROUP_POSITION_IDS])
+		return slots;
+
+	uint32_t ids = ONNX_RESHAPE(b, xnnd_build_cast(b, c->in[GROUP_POSITION_IDS], XNND_I64), XNND_DIM_OPEN);
+
+	if (is_prompt)
+		return xnnd_build_plus(b, slots, xnnd_build_narrow(b, ids, 0, 0, 1));
+	return ONNX_RESHAPE(b, xnnd_build_narrow(b, ids, 0, 0, batch * length), batch, length);
+}
+
 static uint32_t group_query_attention(struct xnnd_builder *b, const struct onnx_call *c)
 {
 	int64_t total = xnnd_build_read_int(b, c->in[GROUP_TOTAL_LENGTH]), length = onnx_dim(b, c->in[0], 1);
 	uint32_t last = per_batch(b, c->in[GROUP_LAST_POSITIONS]), positions = xnnd_build_positions(b, length, 2, 4),
 		 parts[3];
+	bool is_prompt = total == length; /* which is padded on the right */
 
 	if (!ONNX_REQUIRE(b, c->in[GROUP_LAST_POSITIONS] && total >= length,
 			  "its sequence lengths are missing or too short"))
 		return XNND_NO_VALUE;
 	group_parts(b, c, parts);
-	if (total > length) /* else it is a prompt, which is padded on the right */
+	if (!is_prompt)
 		positions = xnnd_build_binary(b, XNND_ADD, positions,
 					      xnnd_build_binary_scalar(b, XNND_SUB, last, (double)length - 1));
 	for (int i = 0; onnx_int(c, "do_rotary", 0) && i < 2; i++)
-		parts[i] = rotate_at(b, parts[i], c->in + GROUP_CACHES,
-				     c->in[GROUP_POSITION_IDS] ? ONNX_RESHAPE(b, c->in[GROUP_POSITION_IDS],
-									      onnx_dim(b, c->in[0], 0), length)
-							       : ONNX_RESHAPE(b, positions, XNND_DIM_OPEN, length),
+		parts[i] = rotate_at(b, parts[i], c->in + GROUP_CACHES, rotary_positions(b, c, positions, is_prompt),
 				     onnx_dim(b, c->in[GROUP_CACHES], -1), onnx_int(c, "rotary_interleaved", 0));
 	for (int i = 1; i < 3; i++) {
-		c->out[i] = write_cache(b, c->in[GROUP_PAST + i - 1], parts[i], positions, total);
+		uint32_t past = c->in[GROUP_PAST + i - 1];
+
+		c->out[i] = write_cache(b, past, parts[i], positions, total);
+		if (onnx_dim(b, c->in[0], 0) > 1 || cache_length(b, past) != total - length)
+			c->out[i] = clear_cache_after(b, c->out[i], xnnd_build_narrow(b, positions, 2, length - 1, 1));
 		parts[i] = xnnd_build_narrow(b, c->out[i], 2, 0, total);
 	}
 
-	struct onnx_attention a = {
-		parts[0], parts[1], parts[2], c->in[GROUP_BIAS], onnx_float(c, "scale", 0), onnx_float(c, "softcap", 0)
-	};
 	int64_t window = onnx_int(c, "local_window_size", -1);
+	struct onnx_attention a = {
+		.query = parts[0],
+		.key = parts[1],
+		.value = parts[2],
+		.bias = c->in[GROUP_BIAS],
+		.scale = onnx_float(c, "scale", 0),
+		.softcap = onnx_float(c, "softcap", 0),
+		.zeroes_masked_rows = c->in[GROUP_BIAS] || window >= 0,
+	};
+	uint32_t newest = xnnd_build_binary(b, XNND_MINIMUM, positions, last);
 
-	positions = xnnd_build_binary(b, XNND_MINIMUM, positions, last);
-	onnx_restrict(b, &a, keys_that_are(b, &a, XNND_LESS_EQUAL, positions), -INFINITY);
-	if (window > 0)
-		onnx_restrict(b, &a,
-			      keys_that_are(b, &a, XNND_GREATER,
-					    xnnd_build_binary_scalar(b, XNND_SUB, positions, (double)window)),
-			      -INFINITY);
+	onnx_restrict(b, &a, keys_that_are(b, &a, XNND_LESS_EQUAL, newest), -INFINITY);
+	if (window >= 0) {
+		uint32_t too_old = xnnd_build_binary_scalar(b, XNND_SUB, positions, (double)window);
+
+		onnx_restrict(b, &a, keys_that_are(b, &a, XNND_GREATER, too_old), -INFINITY);
+	}
 	return onnx_merge_heads(b, onnx_attend(b, &a, NULL));
 }
 
