@@ -34,6 +34,10 @@ AC_SUBST([WARN_CFLAGS])
 XNND_CHECK_XNNPACK
 PKG_CHECK_MODULES([UV], [libuv >= 1.44])
 PKG_CHECK_MODULES([CJSON], [libcjson >= 1.7.13])
+XNND_CHECK_IN_PREFIX([yyjson], [YYJSON], [yyjson_locate_pos])
+AS_IF([test "$found" = no], [AC_MSG_ERROR([yyjson 0.10 or later is missing.
+  Debian 13:  apt install libyyjson-dev
+  Debian 12:  configure with --with-xnnpack="\$(scripts/get-xnnpack)", which has it])])
 PKG_CHECK_MODULES([PROTOBUF_C], [libprotobuf-c >= 1.3])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing; install protobuf-c-compiler])])
@@ -43,10 +47,10 @@ XNND_OPTIONAL([systemd], [SYSTEMD], [socket activation, readiness and the watchd
 XNND_OPTIONAL([sndfile], [SNDFILE], [sound files in xnnctl],
 	[PKG_CHECK_MODULES([SNDFILE], [sndfile], [found=yes], [:])])
 XNND_OPTIONAL([stb], [STB], [pictures in xnnctl],
-	[PKG_CHECK_MODULES([STB], [stb], [found=yes], [:])])
+	[PKG_CHECK_MODULES([STB], [stb libwebp], [found=yes], [:])])
 XNND_OPTIONAL([jack], [JACK], [xnnd-jack],
 	[PKG_CHECK_MODULES([JACK], [jack], [found=yes], [:])])
-XNND_OPTIONAL([llhttp], [LLHTTP], [the HTTP interface], [XNND_CHECK_LLHTTP])
+XNND_OPTIONAL([llhttp], [LLHTTP], [the HTTP interface], [XNND_CHECK_IN_PREFIX([llhttp], [LLHTTP], [llhttp_init])])
 XNND_OPTIONAL([check], [CHECK], [the tests],
 	[PKG_CHECK_MODULES([CHECK], [check >= 0.15], [found=yes], [:])])
 

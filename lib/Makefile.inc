@@ -1,6 +1,6 @@
 noinst_LTLIBRARIES += lib/libbase.la lib/libcore.la
 lib_libbase_la_SOURCES =
-lib_libbase_la_LIBADD = -lm
+lib_libbase_la_LIBADD = $(YYJSON_LIBS) -lm
 
 # The engine. It leaves lib/libbase.la to whoever links it.
 lib_libcore_la_SOURCES =

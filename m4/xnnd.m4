@@ -38,19 +38,19 @@ CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS
 dnl What scripts/get-xnnpack built is in a cache, which may be cleared and which the service cannot see. Install a copy.
 AS_IF([test -n "$prefix_ldflags" && test -e "$with_xnnpack/complete"], [
 	AC_SUBST([XNNPACK_COPY_FROM], [$with_xnnpack/lib])
-	XNNPACK_LIBS="-Wl,-rpath,\$(pkglibdir) $XNNPACK_LIBS"])
+	copy_ldflags="-Wl,-rpath,\$(pkglibdir)"
+	XNNPACK_LIBS="$copy_ldflags $XNNPACK_LIBS"])
 AM_CONDITIONAL([COPY_XNNPACK], [test -n "$XNNPACK_COPY_FROM"])
 AC_SUBST([XNNPACK_CFLAGS])
 AC_SUBST([XNNPACK_LIBS])
 ])
 
-dnl llhttp may live in XNNPACK's prefix. Sets LLHTTP_CFLAGS and LLHTTP_LIBS.
-AC_DEFUN([XNND_CHECK_LLHTTP], [
-saved_CPPFLAGS=$CPPFLAGS saved_LDFLAGS=$LDFLAGS
+dnl XNND_CHECK_IN_PREFIX(name, NAME, function): a library that may live in XNNPACK's prefix, whose headers
+dnl XNNPACK_CFLAGS covers. Sets found and NAME_LIBS.
+AC_DEFUN([XNND_CHECK_IN_PREFIX], [
+found=no saved_CPPFLAGS=$CPPFLAGS saved_LDFLAGS=$LDFLAGS
 CPPFLAGS="$CPPFLAGS $XNNPACK_CFLAGS" LDFLAGS="$LDFLAGS $prefix_ldflags"
-AC_CHECK_HEADER([llhttp.h], [AC_CHECK_LIB([llhttp], [llhttp_init],
-	[found=yes LLHTTP_CFLAGS=$XNNPACK_CFLAGS LLHTTP_LIBS="$prefix_ldflags -lllhttp"])])
+AC_CHECK_HEADER([$1.h], [AC_CHECK_LIB([$1], [$3], [found=yes $2_LIBS="$copy_ldflags $prefix_ldflags -l$1"])])
 CPPFLAGS=$saved_CPPFLAGS LDFLAGS=$saved_LDFLAGS
-AC_SUBST([LLHTTP_CFLAGS])
-AC_SUBST([LLHTTP_LIBS])
+AC_SUBST([$2_LIBS])
 ])
