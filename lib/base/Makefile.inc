@@ -1,5 +1,6 @@
 lib_libbase_la_SOURCES += \
 	%D%/checked.h \
+	%D%/checkpoint.h \
 	%D%/clock.h \
 	%D%/error.c \
 	%D%/error.h \

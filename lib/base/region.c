@@ -13,6 +13,7 @@
 
 struct xnnd_region_block {
 	struct xnnd_region_block *next;
+	size_t capacity;
 	alignas(16) char data[];
 };
 
@@ -31,6 +32,7 @@ void *xnnd_region_alloc(struct xnnd_region *region, size_t count, size_t size)
 
 	if (!block)
 		return NULL;
+	block->capacity = capacity;
 	region->total += capacity;
 	if (capacity == size && region->blocks) { /* keep filling the current block */
 		block->next = region->blocks->next;
@@ -78,6 +80,13 @@ char *xnnd_region_printf(struct xnnd_region *region, const char *format, ...)
 		va_end(args);
 	}
 	return text;
+}
+
+void xnnd_region_visit(const struct xnnd_region *region, void (*fn)(void *context, const void *block, size_t bytes),
+		       void *context)
+{
+	for (const struct xnnd_region_block *block = region->blocks; block; block = block->next)
+		fn(context, block->data, block->capacity);
 }
 
 void xnnd_region_fini(struct xnnd_region *region)

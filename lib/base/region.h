@@ -17,4 +17,7 @@ void *xnnd_region_copy(struct xnnd_region *region, const void *data, size_t coun
 /* A terminated copy of @length bytes. */
 char *xnnd_region_string(struct xnnd_region *region, const char *text, size_t length);
 char *xnnd_region_printf(struct xnnd_region *region, const char *format, ...) XNND_PRINTF(2, 3);
+/* Calls @fn for each block of memory that the region holds. */
+void xnnd_region_visit(const struct xnnd_region *region, void (*fn)(void *context, const void *block, size_t bytes),
+		       void *context);
 void xnnd_region_fini(struct xnnd_region *region);

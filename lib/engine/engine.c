@@ -240,6 +240,8 @@ int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine
 		status = xnnd_error_no_memory(&last_error);
 	else
 		status = xnnd_instance_new(model->plan, workspace, NULL, &engine->instance, &last_error);
+	if (status == 0)
+		status = xnnd_instance_warm_up(engine->instance, &last_error);
 	xnnd_workspace_unref(workspace);
 	if (status == 0)
 		*out = engine;

@@ -58,9 +58,24 @@ bool xnnd_builder_check_graph(struct xnnd_builder *b)
 
 uint64_t xnnd_max_build_work = 20000000000;
 
+#define WORK_PER_CHECKPOINT (1 << 17) /* that of a hundred nodes or so */
+
+bool xnnd_build_goes_on(struct xnnd_builder *b)
+{
+	int rc = b->status ? 0 : xnnd_checkpoint_pass(b->options.checkpoint);
+
+	if (rc)
+		xnnd_build_fail(b, rc, "planning was abandoned");
+	return !b->status;
+}
+
 bool xnnd_builder_spend(struct xnnd_builder *b, uint64_t work)
 {
+	uint64_t before = b->work;
+
 	b->work += XNND_MIN(work, xnnd_max_build_work + 1);
+	if (b->work / WORK_PER_CHECKPOINT != before / WORK_PER_CHECKPOINT)
+		xnnd_build_goes_on(b);
 	if (b->work > xnnd_max_build_work)
 		xnnd_build_fail(b, -ENOTSUP, "expanding the graph and folding its constants is past the limit of work");
 	return !b->status;

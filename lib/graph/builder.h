@@ -9,15 +9,17 @@
  */
 #pragma once
 
+#include "lib/base/checkpoint.h"
 #include "lib/graph/graph.h"
 
 #define XNND_MAX_NESTING 32
 
 struct xnnd_build_options {
 	struct xnnd_pool *pool;
-	bool stream;	    /* states are real; otherwise each is its initial value */
-	uint32_t n_threads; /* that the plan will run on; 0 counts as 1 */
-	size_t max_bytes;   /* of constants computed through this builder; 0 for no limit */
+	bool stream;			    /* states are real; otherwise each is its initial value */
+	uint32_t n_threads;		    /* that the plan will run on; 0 counts as 1 */
+	size_t max_bytes;		    /* of constants computed through this builder; 0 for no limit */
+	struct xnnd_checkpoint *checkpoint; /* passed as the work goes on; may be NULL */
 };
 
 struct xnnd_builder {
@@ -48,6 +50,8 @@ static inline bool xnnd_build_ok(const struct xnnd_builder *b)
 /* Keeps the first failure, with the label of the node being expanded before it. Returns XNND_NO_VALUE. */
 uint32_t xnnd_build_fail(struct xnnd_builder *b, int code, const char *format, ...) XNND_PRINTF(3, 4);
 void xnnd_build_no_memory(struct xnnd_builder *b);
+/* Passes the checkpoint, which may fail the builder. Building nodes does so by itself. Returns xnnd_build_ok(). */
+bool xnnd_build_goes_on(struct xnnd_builder *b);
 /* Zeroed memory that lives as long as the graph. After NULL, the builder has failed. */
 void *xnnd_build_alloc(struct xnnd_builder *b, size_t count, size_t size);
 

@@ -14,6 +14,8 @@ typedef void xnnd_task_fn(const void *context, size_t thread, size_t task);
 
 struct xnnd_parallel {
 	void (*run)(const struct xnnd_parallel *parallel, xnnd_task_fn *fn, const void *context, size_t n_tasks);
+	/* See xnnd_call_goes_on(). May be NULL. */
+	bool (*goes_on)(const struct xnnd_parallel *parallel);
 };
 
 /* One node, as its operator sees it. */
@@ -22,7 +24,7 @@ struct xnnd_call {
 	const void *const *src;		      /* the inputs' data; NULL for an absent one. Kernels only. */
 	void *const *dst;		      /* the outputs' data, never NULL. Kernels only. */
 	void *scratch;			      /* what prepare asked for, aligned to a cache line. Kernels only. */
-	const struct xnnd_parallel *parallel; /* NULL on one thread */
+	const struct xnnd_parallel *parallel; /* NULL for a short step on one thread */
 	const void *params;
 	/*
 	 * Types and shapes. There are always max_inputs of them, unless that is XNND_VARIADIC; an absent one has
@@ -34,7 +36,10 @@ struct xnnd_call {
 	bool has_follower; /* in tune: the only reader is a sum or an activation, which a kernel might take in */
 };
 
-/* Runs tasks 0 to @n_tasks - 1, on the call's threads if it has any. */
+/*
+ * Runs tasks 0 to @n_tasks - 1, on the call's threads if it has any. A long step passes a checkpoint after each. Once
+ * the run is cancelled they are skipped, so a kernel must not take an index from what they should have written.
+ */
 static inline void xnnd_call_tasks(const struct xnnd_call *call, xnnd_task_fn *fn, const void *context, size_t n_tasks)
 {
 	if (call->parallel && n_tasks > 1)
@@ -42,6 +47,12 @@ static inline void xnnd_call_tasks(const struct xnnd_call *call, xnnd_task_fn *f
 	else
 		for (size_t task = 0; task < n_tasks; task++)
 			fn(context, 0, task);
+}
+
+/* A checkpoint for a long kernel that works in sequence, outside any task. After false, it may as well return. */
+static inline bool xnnd_call_goes_on(const struct xnnd_call *call)
+{
+	return !call->parallel || !call->parallel->goes_on || call->parallel->goes_on(call->parallel);
 }
 
 struct xnnd_prepared {

@@ -3,6 +3,7 @@
 #define MIN_THREAD_WORK 2048 /* less is not worth handing over, even to keep it in the other core's cache */
 #define PART_WORK 16384
 #define MAX_THREAD_PARTS 8
+#define MAX_PART_WORK (1 << 20) /* a third of a millisecond, after which a checkpoint is due */
 #define COLUMN_BLOCK 64
 
 int xnnd_check_axis(const struct xnnd_shape *shape, int axis, struct xnnd_error *err)
@@ -37,7 +38,7 @@ struct xnnd_lines xnnd_lines_of(const struct xnnd_shape *shape, int first, int l
 	return lines;
 }
 
-size_t xnnd_count_parts(const struct xnnd_call *call, size_t work)
+static size_t count_thread_parts(const struct xnnd_call *call, size_t work)
 {
 	size_t each = work / XNND_MAX(call->n_threads, 1);
 
@@ -46,6 +47,11 @@ size_t xnnd_count_parts(const struct xnnd_call *call, size_t work)
 	if (each < MIN_THREAD_WORK)
 		return work / MIN_THREAD_WORK;
 	return call->n_threads * XNND_MIN(XNND_DIV_UP(each, PART_WORK), MAX_THREAD_PARTS);
+}
+
+size_t xnnd_count_parts(const struct xnnd_call *call, size_t work)
+{
+	return XNND_MAX(count_thread_parts(call, work), work / MAX_PART_WORK);
 }
 
 struct ranges {

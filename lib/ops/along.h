@@ -26,7 +26,10 @@ void xnnd_call_lines(const struct xnnd_call *call, xnnd_lines_fn *fn, const void
 
 typedef void xnnd_range_fn(const void *context, size_t thread, size_t first, size_t end);
 
-/* How many parts @work is best cut into, given in elements that take a cycle or so each: 1, or some for each thread. */
+/*
+ * How many parts @work is best cut into, given in elements that take a cycle or so each: 1, or some for each thread,
+ * or enough that none keeps a checkpoint waiting.
+ */
 size_t xnnd_count_parts(const struct xnnd_call *call, size_t work);
 /* Calls @fn for ranges of @n_items items, on the call's threads if their whole @work pays. */
 void xnnd_call_ranges(const struct xnnd_call *call, xnnd_range_fn *fn, const void *context, size_t n_items,

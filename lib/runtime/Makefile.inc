@@ -1,6 +1,8 @@
 lib_libcore_la_SOURCES += \
 	%D%/arena.c \
 	%D%/arena.h \
+	%D%/bands.c \
+	%D%/bands.h \
 	%D%/delegate.c \
 	%D%/delegate.h \
 	%D%/denormals.h \
@@ -14,6 +16,8 @@ lib_libcore_la_SOURCES += \
 	%D%/model-private.h \
 	%D%/model.c \
 	%D%/model.h \
+	%D%/pages.c \
+	%D%/pages.h \
 	%D%/places.c \
 	%D%/plan-private.h \
 	%D%/plan.c \

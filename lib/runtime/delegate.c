@@ -7,16 +7,26 @@
 
 #include "lib/base/hash.h"
 #include "lib/ops/lower.h"
+#include "lib/runtime/bands.h"
 #include "lib/runtime/heap.h"
 
 #define NOT_FOUND SIZE_MAX
 
 _Static_assert(XNN_EXTRA_BYTES <= XNND_TENSOR_TAIL, "XNNPACK reads further past a tensor than its tail");
 
+struct band {
+	xnn_runtime_t runtime; /* the same as the band before, if the two are alike */
+	size_t in_offset, out_offset;
+};
+
 struct xnnd_delegate {
-	xnn_runtime_t runtime;
+	struct xnnd_bands cut;
+	struct band *bands;
+	uint32_t result_id;
 	size_t n_externals;
-	size_t max_bytes, table_bytes;
+	xnn_runtime_t set_up; /* the runtime that was last given the externals */
+	struct xnnd_heap_account account;
+	size_t max_bytes;
 	int status; /* -ENOMEM or -ENOSPC, once memory was refused */
 
 	/* The weights cache. Its "offsets" are addresses, which never move. */
@@ -56,6 +66,12 @@ static uint64_t key_for(const struct xnnd_delegate *delegate, const struct xnn_w
 /* Takes @blob. */
 static size_t hold(struct xnnd_delegate *delegate, struct xnnd_blob *blob)
 {
+	for (size_t i = 0; i < delegate->n_packed; i++) {
+		if (delegate->packed[i] == blob) { /* for another band */
+			xnnd_blob_unref(blob);
+			return (size_t)delegate->packed[i]->data;
+		}
+	}
 	if (!blob || delegate->n_packed == XNND_MAX_PACKED) {
 		xnnd_blob_unref(blob);
 		return NOT_FOUND;
@@ -153,12 +169,12 @@ static void init_cache(struct xnnd_delegate *delegate, const struct xnnd_delegat
 }
 
 /* Our verifier and XNNPACK must agree on the size of each result, or it would write past one. */
-static bool outputs_agree(const struct xnnd_delegate *delegate, const struct xnnd_call *call)
+static bool outputs_agree(xnn_runtime_t runtime, const struct xnnd_call *call)
 {
 	for (uint32_t k = 0; k < call->n_out; k++) {
 		size_t rank = 0, dims[XNN_MAX_TENSOR_DIMS], count = 1;
 
-		if (xnn_get_external_value_shape(delegate->runtime, call->n_in + k, &rank, dims) != xnn_status_success)
+		if (xnn_get_external_value_shape(runtime, call->n_in + k, &rank, dims) != xnn_status_success)
 			return false;
 		for (size_t i = 0; i < rank; i++)
 			count *= dims[i];
@@ -168,36 +184,74 @@ static bool outputs_agree(const struct xnnd_delegate *delegate, const struct xnn
 	return true;
 }
 
-static int create_runtime(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
-			  struct xnnd_lowering *l)
+static bool build_runtime(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
+			  struct xnnd_lowering *l, xnn_runtime_t *runtime)
 {
-	uint32_t n_operands = l->call->n_in + l->call->n_out;
-	xnn_workspace_t own = NULL;
-	bool made = XNND_LOWER(l, xnn_create_subgraph(n_operands, 0, &l->subgraph)) && request->op->lower(l->call, l) &&
-		    may_allocate(delegate, l->table_bytes) &&
-		    (request->workspace || XNND_LOWER(l, xnn_create_workspace(&own))) &&
-		    XNND_LOWER(l, xnn_create_runtime_v4(l->subgraph, &delegate->cache, own ? own : request->workspace,
-							request->threads, 0, &delegate->runtime)) &&
-		    !delegate->status && !delegate->missed && (delegate->may_pack || delegate->n_packed) &&
-		    XNND_LOWER(l, xnn_reshape_runtime(delegate->runtime)) && outputs_agree(delegate, l->call);
+	if (!XNND_LOWER(l, xnn_create_subgraph(l->call->n_in + l->call->n_out, 0, &l->subgraph)))
+		return false;
+	if (!request->op->lower(l->call, l) || !may_allocate(delegate, l->table_bytes))
+		return false;
+	if (!XNND_LOWER(l, xnn_create_runtime_v4(l->subgraph, &delegate->cache, request->workspace, request->threads, 0,
+						 runtime)))
+		return false;
+	if (delegate->status || delegate->missed || (!delegate->may_pack && !delegate->n_packed))
+		return false;
+	return XNND_LOWER(l, xnn_reshape_runtime(*runtime)) && outputs_agree(*runtime, l->call);
+}
 
-	if (own)
-		xnn_release_workspace(own);
-	if (l->subgraph)
-		xnn_delete_subgraph(l->subgraph);
+/* The caller deletes *runtime, even after a failure. */
+static int create_runtime(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
+			  const struct xnnd_call *call, xnn_runtime_t *runtime)
+{
+	uint32_t n_operands = call->n_in + call->n_out;
+	struct xnnd_lowering l = { .call = call, .defined = calloc(n_operands, sizeof(bool)) };
+
+	if (!l.defined)
+		return -ENOMEM;
+
+	bool is_built = build_runtime(delegate, request, &l, runtime);
+
+	if (l.subgraph)
+		xnn_delete_subgraph(l.subgraph);
+	delegate->n_externals = 0;
 	for (uint32_t id = 0; id < n_operands; id++)
-		if (l->defined[id])
+		if (l.defined[id])
 			delegate->externals[delegate->n_externals++].id = id;
-	if (!made)
-		return delegate->status ? delegate->status : l->status == xnn_status_out_of_memory ? -ENOMEM : -ENOTSUP;
-	delegate->table_bytes = (size_t)l->table_bytes;
-	return 0;
+	free(l.defined);
+	if (is_built)
+		return 0;
+	if (delegate->status)
+		return delegate->status;
+	return l.status == xnn_status_out_of_memory ? -ENOMEM : -ENOTSUP;
+}
+
+static int create_bands(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
+			const struct xnnd_call *call)
+{
+	struct xnnd_band previous = { 0 };
+	int rc = 0;
+
+	if (xnnd_delegate_count_bands(delegate) == 1)
+		return create_runtime(delegate, request, call, &delegate->bands[0].runtime);
+	for (size_t i = 0; !rc && i < delegate->cut.n_bands; i++) {
+		struct xnnd_band band = xnnd_bands_get(&delegate->cut, call, i);
+		struct xnnd_band_call part;
+
+		delegate->bands[i] = (struct band){ NULL, band.in_offset, band.out_offset };
+		if (i && xnnd_bands_are_alike(&band, &previous)) {
+			delegate->bands[i].runtime = delegate->bands[i - 1].runtime;
+		} else {
+			xnnd_band_describe(&band, request->op, call, &part);
+			rc = create_runtime(delegate, request, &part.call, &delegate->bands[i].runtime);
+		}
+		previous = band;
+	}
+	return rc;
 }
 
 /* XNNPACK insists on an address for the weights. Untouched zeros cost no memory, and nothing packed from them is kept.
  */
-static int create_with_stand_in(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request,
-				struct xnnd_lowering *l)
+static int create_with_stand_in(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request)
 {
 	struct xnnd_call call = *request->call;
 	struct xnnd_tensor *in = calloc(call.n_in, sizeof(*in));
@@ -208,9 +262,7 @@ static int create_with_stand_in(struct xnnd_delegate *delegate, const struct xnn
 	if (in && zeros != MAP_FAILED) {
 		call.in = memcpy(in, call.in, call.n_in * sizeof(*in));
 		in[1].data = zeros;
-		l->call = &call;
-		rc = create_runtime(delegate, request, l);
-		l->call = request->call;
+		rc = create_bands(delegate, request, &call);
 	}
 	if (zeros != MAP_FAILED)
 		munmap(zeros, bytes);
@@ -218,21 +270,51 @@ static int create_with_stand_in(struct xnnd_delegate *delegate, const struct xnn
 	return rc;
 }
 
+static int create_all(struct xnnd_delegate *delegate, struct xnnd_delegate_request request)
+{
+	xnn_workspace_t own = NULL;
+
+	if (!request.workspace) {
+		if (xnn_create_workspace(&own) != xnn_status_success)
+			return -ENOMEM;
+		request.workspace = own;
+	}
+
+	int rc = request.lacks_weights ? create_with_stand_in(delegate, &request)
+				       : create_bands(delegate, &request, request.call);
+
+	if (own)
+		xnn_release_workspace(own); /* each runtime has a reference */
+	free(delegate->reserved);
+	delegate->reserved = NULL;
+	return rc;
+}
+
+static size_t struct_bytes(size_t n_operands)
+{
+	return sizeof(struct xnnd_delegate) + n_operands * sizeof(struct xnn_external_value);
+}
+
 int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_delegate **out)
 {
-	size_t n_operands = request->call->n_in + request->call->n_out;
-	struct xnnd_delegate *delegate = calloc(1, sizeof(*delegate) + n_operands * sizeof(delegate->externals[0]));
-	struct xnnd_lowering lowering = { .call = request->call, .defined = calloc(n_operands, sizeof(bool)) };
-	int rc = delegate && lowering.defined && xnnd_heap_reserve() ? start_xnnpack() : -ENOMEM;
+	struct xnnd_delegate *delegate = calloc(1, struct_bytes(request->call->n_in + request->call->n_out));
+
+	if (!delegate)
+		return -ENOMEM;
+	xnnd_heap_account_init(&delegate->account);
+	init_cache(delegate, request);
+	delegate->max_bytes = request->max_bytes ? request->max_bytes : SIZE_MAX / 2;
+	delegate->result_id = request->call->n_in;
+	delegate->cut = xnnd_bands_choose(request->op, request->call);
+	delegate->bands = calloc(delegate->cut.n_bands, sizeof(*delegate->bands));
+
+	int rc = delegate->bands && xnnd_heap_reserve() ? start_xnnpack() : -ENOMEM;
 
 	if (!rc) {
-		delegate->max_bytes = request->max_bytes ? request->max_bytes : SIZE_MAX / 2;
-		init_cache(delegate, request);
-		rc = (request->lacks_weights ? create_with_stand_in : create_runtime)(delegate, request, &lowering);
-		free(delegate->reserved);
-		delegate->reserved = NULL;
+		xnnd_heap_charge_to(&delegate->account);
+		rc = create_all(delegate, *request);
+		xnnd_heap_charge_to(NULL);
 	}
-	free(lowering.defined);
 	if (rc)
 		xnnd_delegate_free(delegate);
 	else
@@ -244,10 +326,16 @@ void xnnd_delegate_free(struct xnnd_delegate *delegate)
 {
 	if (!delegate)
 		return;
-	if (delegate->runtime)
-		xnn_delete_runtime(delegate->runtime);
+	for (size_t i = 0; delegate->bands && i < delegate->cut.n_bands; i++) {
+		xnn_runtime_t runtime = delegate->bands[i].runtime;
+
+		if (runtime && (i + 1 == delegate->cut.n_bands || runtime != delegate->bands[i + 1].runtime))
+			xnn_delete_runtime(runtime);
+	}
 	for (size_t i = 0; i < delegate->n_packed; i++)
 		xnnd_blob_unref(delegate->packed[i]);
+	xnnd_heap_account_fini(&delegate->account);
+	free(delegate->bands);
 	free(delegate);
 }
 
@@ -259,22 +347,47 @@ void xnnd_delegate_share_weights(const struct xnnd_delegate *delegate, struct xn
 
 size_t xnnd_delegate_table_bytes(const struct xnnd_delegate *delegate)
 {
-	return delegate->table_bytes;
+	return struct_bytes(delegate->n_externals) + delegate->cut.n_bands * sizeof(*delegate->bands) +
+	       xnnd_heap_account_bytes(&delegate->account);
 }
 
-int xnnd_delegate_run(struct xnnd_delegate *delegate, void *const *operands)
+void xnnd_delegate_list_pages(const struct xnnd_delegate *delegate, struct xnnd_pages *pages)
 {
-	bool moved = false;
+	xnnd_pages_add(pages, delegate, struct_bytes(delegate->n_externals));
+	xnnd_pages_add(pages, delegate->bands, delegate->cut.n_bands * sizeof(*delegate->bands));
+	for (size_t i = 0; i < delegate->n_packed; i++)
+		xnnd_pages_add(pages, delegate->packed[i]->data, delegate->packed[i]->size);
+	xnnd_heap_account_list(&delegate->account, pages);
+}
 
-	for (struct xnn_external_value *value = delegate->externals;
-	     value < delegate->externals + delegate->n_externals; value++) {
-		moved |= value->data != operands[value->id];
-		value->data = operands[value->id];
+size_t xnnd_delegate_count_bands(const struct xnnd_delegate *delegate)
+{
+	return delegate->cut.n_images * delegate->cut.n_bands;
+}
+
+int xnnd_delegate_run(struct xnnd_delegate *delegate, void *const *operands, size_t index)
+{
+	size_t image = index ? index / delegate->cut.n_bands : 0;
+	const struct band *band = &delegate->bands[index - image * delegate->cut.n_bands];
+	bool moved = delegate->set_up != band->runtime;
+
+	for (size_t i = 0; i < delegate->n_externals; i++) {
+		struct xnn_external_value *value = &delegate->externals[i];
+		char *data = operands[value->id];
+
+		if (value->id == 0)
+			data += image * delegate->cut.in_image_bytes + band->in_offset;
+		else if (value->id == delegate->result_id)
+			data += image * delegate->cut.out_image_bytes + band->out_offset;
+		moved |= value->data != data;
+		value->data = data;
 	}
-	if (moved &&
-	    xnn_setup_runtime_v2(delegate->runtime, delegate->n_externals, delegate->externals) != xnn_status_success) {
-		delegate->externals[0].data = NULL;
-		return -EIO;
+	if (moved) {
+		delegate->set_up = NULL;
+		if (xnn_setup_runtime_v2(band->runtime, delegate->n_externals, delegate->externals) !=
+		    xnn_status_success)
+			return -EIO;
+		delegate->set_up = band->runtime;
 	}
-	return xnn_invoke_runtime(delegate->runtime) == xnn_status_success ? 0 : -EIO;
+	return xnn_invoke_runtime(band->runtime) == xnn_status_success ? 0 : -EIO;
 }

@@ -1,12 +1,14 @@
 /*
  * delegate.h: one node as an XNNPACK runtime. All its tensors are external, so they live in our arena, and its
  * packed weights live in the source's pool under a key made from the whole node. A runtime is never reshaped again.
+ * A large node is run in bands (bands.h).
  */
 #pragma once
 
 #include <xnnpack.h>
 
 #include "lib/graph/graph.h"
+#include "lib/runtime/pages.h"
 
 #define XNND_MAX_PACKED 4 /* blobs of one node */
 
@@ -29,7 +31,11 @@ int xnnd_delegate_new(const struct xnnd_delegate_request *request, struct xnnd_d
 void xnnd_delegate_free(struct xnnd_delegate *delegate);
 /* Gives the caller its own references to the packed weights; the rest of @packed is NULL. */
 void xnnd_delegate_share_weights(const struct xnnd_delegate *delegate, struct xnnd_blob *packed[XNND_MAX_PACKED]);
-/* About what each runtime of this node has to itself. */
+/* What it has allocated for itself, which is all but the packed weights. */
 size_t xnnd_delegate_table_bytes(const struct xnnd_delegate *delegate);
-/* @operands has the inputs, then the outputs. RT-safe without threads. Returns 0 or -EIO. */
-int xnnd_delegate_run(struct xnnd_delegate *delegate, void *const *operands);
+/* Adds the memory that a run touches, apart from its operands. */
+void xnnd_delegate_list_pages(const struct xnnd_delegate *delegate, struct xnnd_pages *pages);
+
+size_t xnnd_delegate_count_bands(const struct xnnd_delegate *delegate);
+/* Runs band @index. @operands has the whole inputs, then the outputs. RT-safe without threads. Returns 0 or -EIO. */
+int xnnd_delegate_run(struct xnnd_delegate *delegate, void *const *operands, size_t index);

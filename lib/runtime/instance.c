@@ -10,10 +10,18 @@
 #include "lib/runtime/team.h"
 #include "lib/runtime/threads-private.h"
 
+/* A checkpoint follows the step that completes this much work: a fifth of a millisecond. */
+#define CHECKPOINT_WORK (200000ull * XNND_WORK_PER_NS)
+/* A step of twice that has checkpoints inside. */
+#define LONG_STEP_WORK (2 * CHECKPOINT_WORK)
+/* Faulting this in takes under a millisecond. It is also a huge page. */
+#define FAULT_IN_BYTES ((size_t)2 << 20)
+
 struct runnable {
 	const char *(*kernel)(const struct xnnd_call *call);
 	struct xnnd_delegate *delegate;
 	struct xnnd_call call;
+	bool has_checkpoint; /* after it */
 };
 
 struct xnnd_instance {
@@ -23,9 +31,14 @@ struct xnnd_instance {
 	struct xnnd_workspace_claim claim;
 	struct xnnd_threads *threads; /* NULL if the plan runs on one */
 	struct xnnd_team *team;
-	xnn_workspace_t temporaries; /* XNNPACK's own, such as a dynamically quantised row */
+	xnn_workspace_t temporaries;	 /* XNNPACK's own, such as a dynamically quantised row */
+	struct xnnd_parallel long_steps; /* runs their tasks, with checkpoints between */
 
 	/* the thread that is inside */
+	bool is_resident; /* its part of the workspace has been faulted in */
+	struct xnnd_checkpoint *checkpoint;
+	uint64_t caller_mode; /* of denormals */
+	atomic_int stop_code; /* what the checkpoint ended the run with. The team reads it too. */
 	struct runnable *steps;
 	char **bases;
 	void **slots; /* each is its base's address plus its offset */
@@ -93,16 +106,94 @@ static void bind_memory(struct xnnd_instance *instance, const struct xnnd_run *r
 		bind_state(instance, run->state);
 }
 
-static int run_step(const struct runnable *step, struct xnnd_run *run)
+static int stop_code(const struct xnnd_instance *instance)
 {
-	if (step->delegate)
-		return xnnd_delegate_run(step->delegate, (void *const *)step->call.src);
-	return (run->fault = step->kernel(&step->call)) ? -EDOM : 0;
+	return atomic_load_explicit(&instance->stop_code, memory_order_relaxed);
+}
+
+/* Returns 0 to go on. Whatever the caller does meanwhile sees its own floating-point mode. */
+static int pass_checkpoint(struct xnnd_instance *instance)
+{
+	if (!instance->checkpoint || stop_code(instance))
+		return stop_code(instance);
+	xnnd_denormals_restore(instance->caller_mode);
+
+	int rc = xnnd_checkpoint_pass(instance->checkpoint);
+
+	xnnd_denormals_flush();
+	if (rc)
+		atomic_store_explicit(&instance->stop_code, rc, memory_order_relaxed);
+	return rc;
+}
+
+struct long_tasks {
+	struct xnnd_instance *instance;
+	xnnd_task_fn *fn;
+	const void *context;
+};
+
+/* Thread 0 is the caller's. While it is at the checkpoint, the others take over its share. */
+static void run_long_task(const void *context, size_t thread, size_t task)
+{
+	const struct long_tasks *tasks = context;
+
+	if (stop_code(tasks->instance))
+		return;
+	tasks->fn(tasks->context, thread, task);
+	if (thread == 0)
+		pass_checkpoint(tasks->instance);
+}
+
+static void run_long_tasks(const struct xnnd_parallel *parallel, xnnd_task_fn *fn, const void *context, size_t n_tasks)
+{
+	struct xnnd_instance *instance = XNND_CONTAINER(parallel, struct xnnd_instance, long_steps);
+	struct xnnd_call threads = { .parallel = instance->team ? xnnd_team_parallel(instance->team) : NULL };
+
+	if (instance->checkpoint)
+		xnnd_call_tasks(&threads, run_long_task, &(struct long_tasks){ instance, fn, context }, n_tasks);
+	else
+		xnnd_call_tasks(&threads, fn, context, n_tasks);
+}
+
+static bool long_step_goes_on(const struct xnnd_parallel *parallel)
+{
+	return pass_checkpoint(XNND_CONTAINER(parallel, struct xnnd_instance, long_steps)) == 0;
+}
+
+static int run_delegate(struct xnnd_instance *instance, const struct runnable *step)
+{
+	void *const *operands = (void *const *)step->call.src;
+	size_t n_bands = xnnd_delegate_count_bands(step->delegate);
+	int rc = xnnd_delegate_run(step->delegate, operands, 0);
+
+	for (size_t band = 1; !rc && band < n_bands; band++) {
+		rc = pass_checkpoint(instance);
+		if (!rc)
+			rc = xnnd_delegate_run(step->delegate, operands, band);
+	}
+	return rc;
+}
+
+static int run_step(struct xnnd_instance *instance, const struct runnable *step, struct xnnd_run *run)
+{
+	int rc;
+
+	if (step->delegate) {
+		rc = run_delegate(instance, step);
+	} else {
+		run->fault = step->kernel(&step->call);
+		rc = run->fault ? -EDOM : 0;
+	}
+	if (!step->has_checkpoint)
+		return rc;
+	if (stop_code(instance)) /* a kernel whose tasks were skipped may have found fault with what was left */
+		return stop_code(instance);
+	return rc ? rc : pass_checkpoint(instance);
 }
 
 /* Some of the steps of one run. */
 struct stretch {
-	const struct xnnd_instance *instance;
+	struct xnnd_instance *instance;
 	struct xnnd_run *run;
 	uint32_t first, end;
 	uint64_t then_ns;
@@ -114,7 +205,8 @@ static void run_stretch(void *context)
 	struct stretch *s = context;
 	struct xnnd_run *run = s->run;
 
-	for (uint32_t i = s->first; i < s->end && !(s->rc = run_step(&s->instance->steps[i], run)); i++) {
+	for (uint32_t i = s->first; !s->rc && i < s->end; i++) {
+		s->rc = run_step(s->instance, &s->instance->steps[i], run);
 		if (run->step_ns) {
 			uint64_t now_ns = xnnd_clock_ns();
 
@@ -145,7 +237,7 @@ static void run_on_threads(struct stretch *s)
 		xnnd_threads_rest(instance->threads);
 }
 
-static int run_steps(const struct xnnd_instance *instance, struct xnnd_run *run)
+static int run_steps(struct xnnd_instance *instance, struct xnnd_run *run)
 {
 	const struct xnnd_plan *plan = instance->plan;
 	struct stretch all = { instance, run, 0, plan->info.n_steps, run->step_ns ? xnnd_clock_ns() : 0, 0 };
@@ -177,12 +269,30 @@ static int run_in(struct xnnd_instance *instance, struct xnnd_run *run, void *ar
 	if (run->fault)
 		return -EDOM;
 	bind_memory(instance, run, arena);
+	instance->checkpoint = run->checkpoint;
+	atomic_store_explicit(&instance->stop_code, 0, memory_order_relaxed);
+	instance->caller_mode = xnnd_denormals_flush();
 
-	uint64_t mode = xnnd_denormals_flush();
 	int rc = run_steps(instance, run);
 
-	xnnd_denormals_restore(mode);
+	xnnd_denormals_restore(instance->caller_mode);
 	return rc;
+}
+
+/* Before the first run of an instance that was not warmed up. It is done in pieces, since nobody may want the rest. */
+static int fault_in(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint, char *arena)
+{
+	size_t bytes = instance->plan->arena_bytes;
+
+	for (size_t done = 0; done < bytes; done += FAULT_IN_BYTES) {
+		int rc = done ? xnnd_checkpoint_pass(checkpoint) : 0;
+
+		if (rc)
+			return rc;
+		xnnd_workspace_fault_in(arena + done, XNND_MIN(bytes - done, FAULT_IN_BYTES));
+	}
+	instance->is_resident = true;
+	return 0;
 }
 
 int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
@@ -197,7 +307,10 @@ int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
 	if (!rc) {
 		uint64_t start_ns = xnnd_clock_ns();
 
-		rc = run_in(instance, run, arena);
+		if (!instance->is_resident)
+			rc = fault_in(instance, run->checkpoint, arena);
+		if (!rc)
+			rc = run_in(instance, run, arena);
 		run->compute_ns = xnnd_clock_ns() - start_ns;
 		xnnd_workspace_release(instance->workspace);
 	}
@@ -206,8 +319,8 @@ int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
 	return rc;
 }
 
-/* One run on zeros, in memory of its own, which faults in the code, the weights and XNNPACK's buffers. */
-static int warm_up(struct xnnd_instance *instance)
+/* In memory of its own, since another instance may be inside the workspace. */
+static int run_on_zeros(struct xnnd_instance *instance)
 {
 	struct xnnd_plan *plan = instance->plan;
 	const struct xnnd_model_info *info = &plan->model->info;
@@ -234,6 +347,27 @@ static int warm_up(struct xnnd_instance *instance)
 	return rc == -EDOM ? 0 : rc; /* zeros need not be valid data */
 }
 
+int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err)
+{
+	struct xnnd_team *team = instance->team;
+
+	/* This thread may have a low priority, so it must not hold the pool for a whole stretch of steps. */
+	instance->team = NULL;
+
+	int rc = instance->plan->is_warm ? 0 : run_on_zeros(instance);
+
+	instance->team = team;
+	if (team)
+		xnnd_threads_rest(instance->threads);
+	if (rc)
+		return rc == -ENOMEM ? xnnd_error_no_memory(err)
+				     : xnnd_error_set(err, rc, "XNNPACK failed to run a node");
+	instance->plan->is_warm = true;
+	xnnd_workspace_make_resident(instance->workspace, &instance->claim);
+	instance->is_resident = true;
+	return 0;
+}
+
 static int make_step(struct xnnd_instance *instance, const struct xnnd_step *step, struct runnable *runnable)
 {
 	struct xnnd_threads *threads = instance->threads;
@@ -242,6 +376,10 @@ static int make_step(struct xnnd_instance *instance, const struct xnnd_step *ste
 	runnable->call = step->call;
 	runnable->call.src = (const void *const *)instance->slots + step->first_slot;
 	runnable->call.dst = instance->slots + step->first_slot + step->call.n_in;
+	if (step->work >= LONG_STEP_WORK)
+		runnable->call.parallel = &instance->long_steps;
+	else if (instance->team)
+		runnable->call.parallel = xnnd_team_parallel(instance->team);
 	if (!step->info.delegated)
 		return 0;
 	if (!instance->temporaries && xnn_create_workspace(&instance->temporaries) != xnn_status_success)
@@ -275,6 +413,26 @@ static int make_steps(struct xnnd_instance *instance)
 	return rc;
 }
 
+static void place_checkpoints(struct xnnd_instance *instance)
+{
+	const struct xnnd_plan *plan = instance->plan;
+	uint64_t work = 0;
+
+	for (uint32_t i = 0; i < plan->info.n_steps; i++) {
+		work += plan->steps[i].work;
+		if (work >= CHECKPOINT_WORK) {
+			instance->steps[i].has_checkpoint = true;
+			work = 0;
+		}
+	}
+}
+
+size_t xnnd_instance_own_bytes(const struct xnnd_plan *plan)
+{
+	return sizeof(struct xnnd_instance) + plan->info.n_steps * sizeof(struct runnable) +
+	       ((size_t)plan->n_bases + plan->n_slots) * sizeof(void *);
+}
+
 static bool threads_pay(const struct xnnd_plan *plan, const struct xnnd_threads *threads)
 {
 	double work = 0;
@@ -282,17 +440,6 @@ static bool threads_pay(const struct xnnd_plan *plan, const struct xnnd_threads 
 	for (const struct xnnd_step *step = plan->steps; step < plan->steps + plan->info.n_steps; step++)
 		work += (double)step->info.flops + (double)step->info.bytes;
 	return threads && threads->n_threads > 1 && work >= (double)threads->min_work;
-}
-
-/* This comes after the warm-up, in which a thread of low priority must not hold the pool for long. */
-static int make_team(struct xnnd_instance *instance)
-{
-	xnnd_threads_rest(instance->threads);
-	if (!(instance->team = xnnd_team_new(instance->threads)))
-		return -ENOMEM;
-	for (uint32_t i = 0; i < instance->plan->info.n_steps; i++)
-		instance->steps[i].call.parallel = xnnd_team_parallel(instance->team);
-	return 0;
 }
 
 int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, struct xnnd_threads *threads,
@@ -309,13 +456,15 @@ int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, 
 	instance->plan = xnnd_plan_ref(plan);
 	instance->workspace = xnnd_workspace_ref(workspace);
 	instance->threads = threads_pay(plan, threads) ? xnnd_threads_ref(threads) : NULL;
+	instance->team = instance->threads ? xnnd_team_new(instance->threads) : NULL;
+	instance->long_steps = (struct xnnd_parallel){ run_long_tasks, long_step_goes_on };
 
-	int rc = make_steps(instance);
+	int rc = instance->threads && !instance->team ? -ENOMEM : make_steps(instance);
 
-	if (!rc && !(rc = warm_up(instance)) && instance->threads)
-		rc = make_team(instance);
-	if (!rc)
+	if (!rc) {
+		place_checkpoints(instance);
 		rc = xnnd_workspace_claim(workspace, &instance->claim, plan->info.scratch_bytes);
+	}
 	if (rc) {
 		xnnd_instance_free(instance);
 		return rc == -ENOMEM ? xnnd_error_no_memory(err)
@@ -342,6 +491,21 @@ void xnnd_instance_free(struct xnnd_instance *instance)
 	free(instance->bases);
 	free(instance->slots);
 	free(instance);
+}
+
+void xnnd_instance_list_pages(const struct xnnd_instance *instance, struct xnnd_pages *pages)
+{
+	const struct xnnd_plan *plan = instance->plan;
+
+	xnnd_pages_add(pages, instance, sizeof(*instance));
+	xnnd_pages_add(pages, instance->steps, plan->info.n_steps * sizeof(*instance->steps));
+	xnnd_pages_add(pages, instance->bases, plan->n_bases * sizeof(*instance->bases));
+	xnnd_pages_add(pages, instance->slots, plan->n_slots * sizeof(*instance->slots));
+	for (uint32_t i = 0; i < plan->info.n_steps; i++)
+		if (instance->steps[i].delegate)
+			xnnd_delegate_list_pages(instance->steps[i].delegate, pages);
+	xnnd_workspace_list_pages(instance->workspace, &instance->claim, pages);
+	xnnd_plan_list_pages(plan, pages);
 }
 
 struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance)

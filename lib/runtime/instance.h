@@ -17,21 +17,30 @@ struct xnnd_run {
 	 */
 	const void *const *inputs;
 	void *const *outputs;
-	struct xnnd_state *state; /* for a stream's plan; else NULL */
-	uint64_t *step_ns;	  /* if not NULL, each step's time is added to its entry */
+	struct xnnd_state *state;	    /* for a stream's plan; else NULL */
+	uint64_t *step_ns;		    /* if not NULL, each step's time is added to its entry */
+	struct xnnd_checkpoint *checkpoint; /* passed between and inside steps, unless the run is tiny; may be NULL */
 
 	/* Results */
 	struct xnnd_lock_cost lock;
-	uint64_t compute_ns;
-	const char *fault; /* after -EDOM: what was wrong with the data. Lives as long as the plan. */
+	uint64_t compute_ns; /* with the time spent at checkpoints */
+	const char *fault;   /* after -EDOM: what was wrong with the data. Lives as long as the plan. */
 };
 
 /*
- * Takes references on @plan, @workspace and @threads (NULL for none), and warms the instance up without entering
- * the workspace. Slow. Any thread, also while others run on the workspace.
+ * Takes references on @plan, @workspace and @threads (NULL for none). It runs nothing, and so costs less
+ * than planning. Any thread, also while others run on the workspace, but not from inside that.
  */
 int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, struct xnnd_threads *threads,
 		      struct xnnd_instance **out, struct xnnd_error *err);
+/*
+ * For an instance whose first run must be as quick as its later ones, and make no system call. Faults in its part of
+ * the workspace, without entering that, and for the first instance of a plan also the code and the weights, by a run
+ * on zeros. Slow.
+ */
+int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err);
+/* Adds the memory that a run on one thread touches, apart from its inputs, outputs and state. */
+void xnnd_instance_list_pages(const struct xnnd_instance *instance, struct xnnd_pages *pages);
 /* Slow: the workspace may shrink. Nobody may be running @instance. */
 void xnnd_instance_free(struct xnnd_instance *instance);
 
@@ -39,7 +48,8 @@ struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance);
 struct xnnd_workspace *xnnd_instance_workspace(const struct xnnd_instance *instance);
 
 /*
- * Runs the plan once, with denormals flushed. RT-safe if the workspace has no lock and there is no pool.
- * Returns 0, -EBUSY (another call is inside), -EDOM (such as an index out of range; the state is as it was) or -EIO.
+ * Runs the plan once, with denormals flushed. RT-safe if the workspace has no lock, there is no pool, and the
+ * instance has been warmed up or run before. Returns 0, -EBUSY (another call is inside), -EDOM (such as an index out of
+ * range), -EIO, or what the checkpoint did. After a failure the state is as it was.
  */
 int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run);

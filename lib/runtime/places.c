@@ -220,6 +220,7 @@ static int fit_arena(const struct placer *p, struct xnnd_region *region)
 		return -ENOMEM;
 	for (size_t i = 0; i < n_blocks; i++)
 		XNND_CONTAINER(blocks[i], struct tensor, block)->place.offset = blocks[i]->offset;
+	p->plan->arena_bytes = bytes;
 	for (uint32_t k = 0; k < p->graph->outputs.n; k++) {
 		if (p->plan->spares[k] != SIZE_MAX) {
 			p->plan->spares[k] = bytes;

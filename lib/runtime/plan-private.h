@@ -34,6 +34,7 @@ struct xnnd_step {
 	 */
 	struct xnnd_blob *packed_mark;
 	struct xnnd_step_info info;
+	uint64_t work; /* as in struct xnnd_plan_info */
 };
 
 /* After the steps: a result that could not be made where it is wanted. */
@@ -56,6 +57,7 @@ struct xnnd_plan {
 	struct xnnd_plan_info info;
 	struct xnnd_pass_report report;
 	bool unoptimised;
+	atomic_bool is_warm;   /* an instance has been warmed up, which touched the code and the weights */
 	const void **pinned;   /* for each input: the value that is built in, or NULL */
 	const void **defaults; /* for each input: what stands in if a run leaves it out, or NULL */
 
@@ -66,6 +68,7 @@ struct xnnd_plan {
 	uint32_t *slots_by_base, *base_starts;
 	struct xnnd_final_copy *copies;
 	uint32_t n_copies;
+	size_t arena_bytes; /* the scratch without the spares, which follow it */
 	size_t *spares; /* for each output: where in the arena it is made if it is not wanted; SIZE_MAX if nowhere */
 
 	/* A state is two halves, which swap after each run, and then the delay lines. */
@@ -88,6 +91,11 @@ static inline uint32_t xnnd_plan_delay_base(const struct xnnd_plan *plan)
 void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b);
 /* Gives every tensor of the steps a place, and sets the sizes of scratch and state. Returns 0 or -ENOMEM. */
 int xnnd_plan_place_tensors(struct xnnd_plan *plan);
+
+/* Adds the memory that a run reads: the plan, its model and its constants. */
+void xnnd_plan_list_pages(const struct xnnd_plan *plan, struct xnnd_pages *pages);
+/* What an instance of @plan allocates, apart from its delegates. */
+size_t xnnd_instance_own_bytes(const struct xnnd_plan *plan);
 
 struct xnnd_state {
 	struct xnnd_plan *plan;

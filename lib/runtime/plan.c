@@ -122,7 +122,8 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 	const struct xnnd_model *model = plan->model;
 	struct xnnd_build_options options = { xnnd_source_pool(model->source), request->stream, model->n_threads,
 					      request->max_bytes ? XNND_MIN(request->max_bytes, SIZE_MAX / 2)
-								 : DEFAULT_MAX_BYTES };
+								 : DEFAULT_MAX_BYTES,
+					      .checkpoint = request->checkpoint };
 	size_t weights_before = xnnd_pool_bytes(options.pool);
 	struct xnnd_plan_info *info = &plan->info;
 	int rc = build_graph(plan, request, &options, err);
@@ -131,6 +132,7 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 		return rc;
 	if (xnnd_plan_place_tensors(plan))
 		return xnnd_error_no_memory(err);
+	info->table_bytes += xnnd_instance_own_bytes(plan);
 
 	size_t weights = xnnd_pool_bytes(options.pool);
 	size_t needed = info->scratch_bytes + info->table_bytes + info->state_bytes + weights -
@@ -145,7 +147,8 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 				      count_operations(plan), MAX_OPERATIONS);
 	if (!describe_ports(plan, request))
 		return xnnd_error_no_memory(err);
-	info->own_bytes = plan->graph->region.total + info->n_steps * sizeof(*plan->steps);
+	info->own_bytes = sizeof(*plan) + plan->graph->region.total + info->n_steps * sizeof(*plan->steps) +
+			  ((size_t)plan->graph->value_capacity + plan->graph->node_capacity) * sizeof(void *);
 	info->stream = request->stream;
 	info->incremental = plan->report.incremental;
 	if (request->stream && model->history && !info->incremental)
@@ -192,6 +195,33 @@ void xnnd_plan_unref(struct xnnd_plan *plan)
 	xnnd_graph_free(plan->graph);
 	xnnd_model_unref(plan->model);
 	free(plan);
+}
+
+static void add_pages(void *pages, const void *block, size_t bytes)
+{
+	xnnd_pages_add(pages, block, bytes);
+}
+
+void xnnd_plan_list_pages(const struct xnnd_plan *plan, struct xnnd_pages *pages)
+{
+	const struct xnnd_model *model = plan->model;
+
+	xnnd_pages_add(pages, plan, sizeof(*plan));
+	xnnd_region_visit(&plan->graph->region, add_pages, pages);
+	xnnd_pages_add(pages, model, sizeof(*model));
+	xnnd_pages_add(pages, model->inputs, model->info.n_inputs * sizeof(*model->inputs));
+	for (uint32_t i = 0; i < model->info.n_inputs; i++) {
+		const struct xnnd_tensor *value = &model->inputs[i].value;
+
+		if (value->data)
+			xnnd_pages_add(pages, value->data, xnnd_tensor_bytes(value->dtype, &value->shape));
+	}
+	for (uint32_t id = 0; id < plan->graph->n_values; id++) {
+		const struct xnnd_value *value = plan->graph->values[id];
+
+		if (value->data)
+			xnnd_pages_add(pages, value->data, xnnd_tensor_bytes(value->dtype, &value->shape));
+	}
 }
 
 const struct xnnd_plan_info *xnnd_plan_info(const struct xnnd_plan *plan)

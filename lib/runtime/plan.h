@@ -1,7 +1,10 @@
 /* plan.h: a model, specialised for one set of input shapes and laid out as steps. Immutable. */
 #pragma once
 
+#include "lib/base/checkpoint.h"
 #include "lib/runtime/model.h"
+
+#define XNND_WORK_PER_NS 50
 
 struct xnnd_plan;
 
@@ -18,15 +21,18 @@ struct xnnd_plan_request {
 	size_t max_bytes;
 	/* Leaves out every optional pass, to check them. */
 	bool unoptimised;
+	/* Passed again and again while planning; may be NULL. */
+	struct xnnd_checkpoint *checkpoint;
 };
 
 struct xnnd_plan_info {
 	/* By the model's positions. Shapes are concrete, and data is NULL. */
 	const struct xnnd_tensor *inputs, *outputs;
 	size_t scratch_bytes; /* what an instance needs of its workspace */
-	size_t table_bytes;   /* at most this much of XNNPACK's pointers, which each instance has to itself */
+	size_t table_bytes;   /* what each instance has to itself: its steps, and XNNPACK's runtimes and tables */
 	size_t state_bytes;   /* of one struct xnnd_state */
 	size_t own_bytes;     /* the plan itself; its weights count in xnnd_source_bytes() */
+	uint64_t work;	      /* a rough measure of a run: one core does XNND_WORK_PER_NS of it in a nanosecond */
 	uint32_t n_steps;
 	bool stream;
 	bool incremental;	  /* each block computes only its new samples */
@@ -40,8 +46,8 @@ struct xnnd_step_info {
 };
 
 /*
- * Takes a reference on @model. Returns 0, -EINVAL (the shapes do not fit the graph), -ENOTSUP, -EBADMSG, -ENOSPC
- * or -ENOMEM. Slow. Any thread, also while other plans of the model are made or run.
+ * Takes a reference on @model. Returns 0, -EINVAL (the shapes do not fit the graph), -ENOTSUP, -EBADMSG, -ENOSPC,
+ * -ENOMEM or what the checkpoint did. Slow. Any thread, also while other plans of the model are made or run.
  */
 int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *request, struct xnnd_plan **out,
 		  struct xnnd_error *err);

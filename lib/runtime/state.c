@@ -30,6 +30,12 @@ void xnnd_state_free(struct xnnd_state *state)
 	free(state);
 }
 
+void xnnd_state_list_pages(const struct xnnd_state *state, struct xnnd_pages *pages)
+{
+	xnnd_pages_add(pages, state, sizeof(*state));
+	xnnd_pages_add(pages, state->memory, state->plan->info.state_bytes);
+}
+
 void xnnd_state_reset(struct xnnd_state *state)
 {
 	const struct xnnd_plan *plan = state->plan;

@@ -1,6 +1,7 @@
 /* state.h: what one stream remembers between blocks. It never lives in a workspace. */
 #pragma once
 
+#include "lib/runtime/pages.h"
 #include "lib/runtime/plan.h"
 
 struct xnnd_state;
@@ -10,3 +11,5 @@ int xnnd_state_new(struct xnnd_plan *plan, struct xnnd_state **out);
 void xnnd_state_free(struct xnnd_state *state);
 /* Back to the start of a stream. RT-safe. */
 void xnnd_state_reset(struct xnnd_state *state);
+/* Adds the memory that a run touches. */
+void xnnd_state_list_pages(const struct xnnd_state *state, struct xnnd_pages *pages);

@@ -8,6 +8,10 @@
 /* XNNPACK may pack weights again before it finds that the pool has them, which takes this much for granted. */
 #define MIN_DELEGATE_BYTES ((size_t)16 << 20)
 
+/* In operations, of which a core does XNND_WORK_PER_NS: memory moves at 10 GB/s, and a call takes 100 ns. */
+#define WORK_PER_BYTE 5
+#define WORK_PER_STEP 5000
+
 static uint64_t weights_key(const struct xnnd_graph *graph, const struct xnnd_node *node)
 {
 	uint64_t key = xnnd_hash(node->params, node->op->params_size,
@@ -49,6 +53,7 @@ static int describe_step(struct xnnd_step *step, struct xnnd_region *region)
 	step->info.flops = xnnd_call_flops(step->node->op, call);
 	for (const struct xnnd_tensor *tensor = call->in; tensor < call->out + call->n_out; tensor++)
 		step->info.bytes += xnnd_tensor_bytes(tensor->dtype, &tensor->shape);
+	step->work = step->info.flops + WORK_PER_BYTE * step->info.bytes + WORK_PER_STEP;
 	step->info.text =
 		xnnd_region_printf(region, "%s %s%s", step->node->op->name, xnnd_dtype_name(call->out[0].dtype),
 				   xnnd_shape_text(&call->out[0].shape).text);
@@ -117,7 +122,10 @@ static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct
 	step->call.setup = prepared.setup;
 	step->scratch_bytes = prepared.scratch_bytes;
 	plan->info.table_bytes += step->table_bytes;
-	return rc ? rc : describe_step(step, prepared.region);
+	if (!rc)
+		rc = describe_step(step, prepared.region);
+	plan->info.work += step->work;
+	return rc;
 }
 
 static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint32_t *reads, bool *needed)
@@ -131,7 +139,7 @@ static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint
 		if (!xnnd_node_is_live(node, reads) || xnnd_build_is_constant(b, node->outputs[0]))
 			continue;
 
-		int rc = add_step(plan, b, node, needed);
+		int rc = xnnd_build_goes_on(b) ? add_step(plan, b, node, needed) : 0;
 
 		if (rc == -ENOSPC ||
 		    xnnd_pool_bytes(b->options.pool) + plan->info.table_bytes > weights_before + b->options.max_bytes)

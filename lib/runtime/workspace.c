@@ -11,6 +11,18 @@
 #include "lib/base/macros.h"
 
 #define PAUSE_NS 100000
+/* Addresses are set aside for this many times the size, so that growth seldom has to move and touch everything anew. */
+#define HEADROOM 16
+/* A huge page is faulted in several times as fast as the small ones that it stands for. */
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+/* Addresses, of which only a workspace's bytes from `memory` on may be touched. */
+struct reservation {
+	void *start;
+	size_t length;
+	char *memory;
+	size_t capacity; /* from memory on */
+};
 
 struct xnnd_workspace {
 	/* Counts entries and exits, so it is odd while somebody is inside. */
@@ -22,10 +34,34 @@ struct xnnd_workspace {
 	atomic_uint refs;
 	atomic_size_t bytes;
 	pthread_mutex_t claims_lock;
-	struct xnnd_workspace_claim *claims; /* guarded by claims_lock */
+	/* guarded by claims_lock */
+	struct xnnd_workspace_claim *claims;
+	struct reservation reservation;
 };
 
 static atomic_size_t total_bytes, total_count;
+
+/* Returns 0 or -ENOMEM. */
+static int reserve(struct reservation *reservation, size_t capacity)
+{
+	size_t slack = capacity >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+	void *start = mmap(NULL, capacity + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (start == MAP_FAILED)
+		return -ENOMEM;
+	*reservation = (struct reservation){ start, capacity + slack, start, capacity };
+	if (slack) {
+		reservation->memory = (char *)XNND_ROUND_UP((uintptr_t)start, HUGE_PAGE_BYTES);
+		madvise(start, reservation->length, MADV_HUGEPAGE); /* only advice, which a kernel may not know */
+	}
+	return 0;
+}
+
+static void give_back(const struct reservation *reservation)
+{
+	if (reservation->start)
+		munmap(reservation->start, reservation->length);
+}
 
 int xnnd_workspace_new(bool locked, struct xnnd_workspace **out)
 {
@@ -56,8 +92,7 @@ void xnnd_workspace_unref(struct xnnd_workspace *workspace)
 {
 	if (!workspace || --workspace->refs)
 		return;
-	if (workspace->memory)
-		munmap(workspace->memory, workspace->bytes);
+	give_back(&workspace->reservation);
 	total_bytes -= workspace->bytes;
 	total_count--;
 	pthread_mutex_destroy(&workspace->lock);
@@ -74,7 +109,7 @@ int xnnd_workspace_acquire(struct xnnd_workspace *workspace, void **memory, stru
 		pthread_mutex_lock(&workspace->lock);
 		cost->wait_ns = xnnd_clock_ns() - start_ns;
 	}
-	/* Sequentially consistent with resize(): either it sees us inside, or we see its new memory. */
+	/* Sequentially consistent with move(): either it sees us inside, or we see its new memory. */
 	if (atomic_fetch_or(&workspace->epoch, 1) & 1)
 		return -EBUSY;
 	*memory = workspace->memory;
@@ -83,37 +118,82 @@ int xnnd_workspace_acquire(struct xnnd_workspace *workspace, void **memory, stru
 
 void xnnd_workspace_release(struct xnnd_workspace *workspace)
 {
-	/* Pairs with the loads in resize() and in the next acquisition. */
+	/* Pairs with the loads in move() and in the next acquisition. */
 	atomic_fetch_add_explicit(&workspace->epoch, 1, memory_order_release);
 	if (workspace->locked)
 		pthread_mutex_unlock(&workspace->lock);
 }
 
-/* Gives the workspace the size of its largest claim. */
-static int resize(struct xnnd_workspace *workspace)
+void xnnd_workspace_fault_in(void *memory, size_t bytes)
 {
-	size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = 0;
-	void *memory = NULL;
+	/* If this fails, the pages come one by one as they are touched. */
+	madvise(memory, bytes, MADV_POPULATE_WRITE);
+}
 
-	for (const struct xnnd_workspace_claim *claim = workspace->claims; claim; claim = claim->next)
-		bytes = XNND_MAX(bytes, XNND_ROUND_UP(claim->bytes, page));
-	if (bytes == workspace->bytes)
-		return 0;
-	if (bytes)
-		memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-	if (memory == MAP_FAILED)
-		return -ENOMEM;
-
-	void *old = atomic_exchange(&workspace->memory, memory);
-	size_t old_bytes = atomic_exchange(&workspace->bytes, bytes);
-
+/* Takes @reservation in place of the present one, which is given back once nobody is inside it. */
+static void move(struct xnnd_workspace *workspace, struct reservation reservation)
+{
+	workspace->memory = reservation.memory;
 	/* Polling keeps a wake-up call off the runner's path. It lasts one inference at most. */
 	for (unsigned epoch = workspace->epoch; epoch & 1 && workspace->epoch == epoch;)
 		nanosleep(&(struct timespec){ .tv_nsec = PAUSE_NS }, NULL);
-	if (old)
-		munmap(old, old_bytes);
-	total_bytes += bytes - old_bytes;
+	give_back(&workspace->reservation);
+	workspace->reservation = reservation;
+}
+
+static int grow(struct xnnd_workspace *workspace, size_t bytes)
+{
+	struct reservation larger;
+
+	if (bytes <= workspace->reservation.capacity)
+		return mprotect(workspace->reservation.memory, bytes, PROT_READ | PROT_WRITE) < 0 ? -ENOMEM : 0;
+
+	int rc = bytes < SIZE_MAX / 2 / HEADROOM ? reserve(&larger, bytes * HEADROOM) : -ENOMEM;
+
+	if (rc) /* addresses may be limited too */
+		rc = reserve(&larger, bytes);
+	if (rc)
+		return rc;
+	if (mprotect(larger.memory, bytes, PROT_READ | PROT_WRITE) < 0) {
+		give_back(&larger);
+		return -ENOMEM;
+	}
+	xnnd_workspace_fault_in(larger.memory, workspace->bytes); /* for the instances that are warm */
+	move(workspace, larger);
 	return 0;
+}
+
+/* Whoever is inside has a claim, and so keeps below @bytes. */
+static void shrink(struct xnnd_workspace *workspace, size_t bytes)
+{
+	if (!bytes) {
+		move(workspace, (struct reservation){ 0 });
+		return;
+	}
+
+	char *tail = workspace->reservation.memory + bytes;
+	size_t tail_bytes = workspace->bytes - bytes;
+
+	munlock(tail, tail_bytes); /* locked pages would not be given back */
+	madvise(tail, tail_bytes, MADV_DONTNEED);
+	mprotect(tail, tail_bytes, PROT_NONE);
+}
+
+/* Gives the workspace the size of its largest claim. Only growth can fail. */
+static int resize(struct xnnd_workspace *workspace)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = 0;
+	int rc = 0;
+
+	for (const struct xnnd_workspace_claim *claim = workspace->claims; claim; claim = claim->next)
+		bytes = XNND_MAX(bytes, XNND_ROUND_UP(claim->bytes, page));
+	if (bytes > workspace->bytes)
+		rc = grow(workspace, bytes);
+	else if (bytes < workspace->bytes)
+		shrink(workspace, bytes);
+	if (!rc)
+		total_bytes += bytes - atomic_exchange(&workspace->bytes, bytes);
+	return rc;
 }
 
 int xnnd_workspace_claim(struct xnnd_workspace *workspace, struct xnnd_workspace_claim *claim, size_t bytes)
@@ -136,10 +216,26 @@ void xnnd_workspace_unclaim(struct xnnd_workspace *workspace, struct xnnd_worksp
 	for (struct xnnd_workspace_claim **link = &workspace->claims; *link; link = &(*link)->next) {
 		if (*link == claim) {
 			*link = claim->next;
-			resize(workspace); /* if that fails, it only stays too large */
+			resize(workspace);
 			break;
 		}
 	}
+	pthread_mutex_unlock(&workspace->claims_lock);
+}
+
+void xnnd_workspace_make_resident(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim)
+{
+	pthread_mutex_lock(&workspace->claims_lock);
+	xnnd_workspace_fault_in(workspace->reservation.memory, claim->bytes);
+	pthread_mutex_unlock(&workspace->claims_lock);
+}
+
+void xnnd_workspace_list_pages(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim,
+			       struct xnnd_pages *pages)
+{
+	pthread_mutex_lock(&workspace->claims_lock);
+	xnnd_pages_add(pages, workspace, sizeof(*workspace));
+	xnnd_pages_add(pages, workspace->reservation.memory, claim->bytes);
 	pthread_mutex_unlock(&workspace->claims_lock);
 }
 

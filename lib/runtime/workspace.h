@@ -2,14 +2,17 @@
  * workspace.h: the scratch memory of an inference. A sharing policy is a choice of which instances are made on
  * which workspace, and of whether it locks.
  *
- * It is as large as its largest instance needs. The thread that makes or frees an instance prepares the new
- * memory and swaps a pointer, so a run never waits for growth, and a failed growth changes nothing.
+ * It is as large as its largest instance needs. It grows and shrinks at its end, within addresses that were set
+ * aside, and what it no longer needs goes back to the system at once. Past those addresses, the thread that makes an
+ * instance prepares new memory and swaps a pointer. A run never waits for growth, and a failed growth changes nothing.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "lib/runtime/pages.h"
 
 struct xnnd_workspace;
 
@@ -44,3 +47,10 @@ struct xnnd_workspace_claim {
 };
 int xnnd_workspace_claim(struct xnnd_workspace *workspace, struct xnnd_workspace_claim *claim, size_t bytes);
 void xnnd_workspace_unclaim(struct xnnd_workspace *workspace, struct xnnd_workspace_claim *claim);
+/* Faults in the memory of @claim, whoever is inside. */
+void xnnd_workspace_make_resident(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim);
+/* Adds the memory of @claim. It moves if the workspace outgrows its addresses. */
+void xnnd_workspace_list_pages(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim,
+			       struct xnnd_pages *pages);
+/* From inside: faults in a part that starts at a page, which is quicker than touching it. */
+void xnnd_workspace_fault_in(void *memory, size_t bytes);
