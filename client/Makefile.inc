@@ -70,6 +70,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/pixels.h \
 	%D%/cli/ranking.c \
 	%D%/cli/ranking.h \
+	%D%/cli/results.c \
+	%D%/cli/results.h \
 	%D%/cli/show.c \
 	%D%/cli/sound.c \
 	%D%/cli/sound.h \
@@ -77,6 +79,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/table.c \
 	%D%/cli/table.h \
 	%D%/cli/top.c \
+	%D%/cli/wav.c \
+	%D%/cli/wav.h \
 	$(NULL)
 
 bin_PROGRAMS += xnnctl

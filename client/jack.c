@@ -33,6 +33,7 @@ static struct {
 	_Atomic(struct xnnd_stream *) stream;
 	_Atomic bool processing, freewheeling, stopping, server_gone;
 	_Atomic uint32_t period, latency;
+	_Atomic uint32_t rate, stream_rate; /* the server's, and the one that the stream was opened for */
 	sem_t news;
 
 	/* Main thread */
@@ -41,6 +42,17 @@ static struct {
 	uint64_t past_misses, reported_misses;
 	struct xnnd_error reported_err;
 } app;
+
+/* What a missed block sounds like. At a rate that is not its own, a model would sound plausible but wrong. */
+static void play_fallback(const float *const *in, float *const *out, jack_nframes_t n_frames)
+{
+	for (uint32_t i = 0; i < app.out.count; i++) {
+		if (app.fallback == XNND_PROCESS_DRY)
+			memmove(out[i], in[i % app.in.count], n_frames * sizeof(float));
+		else
+			memset(out[i], 0, n_frames * sizeof(float));
+	}
+}
 
 /* Thread: JACK's. RT-safe, unless JACK renders offline. */
 static int process(jack_nframes_t n_frames, void *argument XNND_UNUSED)
@@ -52,6 +64,10 @@ static int process(jack_nframes_t n_frames, void *argument XNND_UNUSED)
 		in[i] = jack_port_get_buffer(app.in.list[i], n_frames);
 	for (uint32_t i = 0; i < app.out.count; i++)
 		out[i] = jack_port_get_buffer(app.out.list[i], n_frames);
+	if (app.rate != app.stream_rate) {
+		play_fallback(in, out, n_frames);
+		return 0;
+	}
 	app.processing = true; /* before the stream is read: see replace_stream() */
 	xnnd_stream_process(app.stream, in, out, n_frames, app.fallback | (app.freewheeling ? XNND_PROCESS_WAIT : 0));
 	app.processing = false;
@@ -80,6 +96,13 @@ static int on_period(jack_nframes_t period, void *argument XNND_UNUSED)
 	return 0;
 }
 
+static int on_rate(jack_nframes_t rate, void *argument XNND_UNUSED)
+{
+	app.rate = rate;
+	sem_post(&app.news);
+	return 0;
+}
+
 static void on_freewheel(int starting, void *argument XNND_UNUSED)
 {
 	app.freewheeling = starting;
@@ -97,10 +120,8 @@ static void on_shutdown(void *argument XNND_UNUSED)
 	on_signal(0);
 }
 
-static int check_audio(const struct xnnd_stream_audio *audio)
+static int check_audio(const struct xnnd_stream_audio *audio, uint32_t rate)
 {
-	uint32_t rate = jack_get_sample_rate(app.jack);
-
 	if (audio->rate && audio->rate != rate)
 		return xnnd_error_set(&app.cli->err, -EINVAL,
 				      "model \"%s\" runs at %u Hz, but JACK at %u Hz. Start the server with "
@@ -119,23 +140,25 @@ static int check_audio(const struct xnnd_stream_audio *audio)
 	return 0;
 }
 
-/* Opens a stream for the present period, and swaps it in. */
+/* Opens a stream for the present period and rate, and swaps it in. */
 static int replace_stream(void)
 {
 	struct xnnd_stream_options options = { .flags = XNND_STREAM_FIXED_FRAMES,
 					       .max_frames = app.period,
 					       .extra_frames = (uint32_t)app.extra_frames };
+	uint32_t rate = app.rate;
 	struct xnnd_stream *stream = NULL;
 	int status = cli_check(app.cli, xnnd_stream_open(app.cli->client, app.model, &options, &stream));
 
 	if (status == 0)
-		status = check_audio(xnnd_stream_audio(stream));
+		status = check_audio(xnnd_stream_audio(stream), rate);
 	if (status == 0)
 		status = knobs_set(app.cli, stream);
 	if (status == 0) {
 		app.latency = xnnd_stream_audio(stream)->latency;
 		app.stream_period = options.max_frames;
 		stream = atomic_exchange(&app.stream, stream);
+		app.stream_rate = rate;
 		while (app.processing)
 			usleep(100);
 		app.past_misses += stream ? xnnd_stream_misses(stream) : 0;
@@ -147,20 +170,28 @@ static int replace_stream(void)
 static void report_latency(void)
 {
 	jack_recompute_total_latencies(app.jack);
-	printf("latency: %u frames (%.1f ms) at a period of %u\n", app.latency,
-	       1e3 * app.latency / jack_get_sample_rate(app.jack), app.stream_period);
+	printf("latency: %u frames (%.1f ms) at a period of %u\n", app.latency, 1e3 * app.latency / app.stream_rate,
+	       app.stream_period);
 }
 
-/* Follows the period, reloads and restarts. Whatever fails is said once, and tried again. */
+/* Follows the period, the rate, reloads and restarts. Whatever fails is said once, and tried again. */
 static void tend(void)
 {
 	int status = 0;
 
-	if (xnnd_stream_check(app.stream) < 0 &&
-	    (status = cli_check(app.cli, xnnd_stream_reopen(app.stream, app.cli->client))) == 0)
-		puts("reopened");
-	if ((status == -EXDEV || (status == 0 && app.period != app.stream_period)) && (status = replace_stream()) == 0)
-		report_latency();
+	if (xnnd_stream_check(app.stream) < 0) {
+		status = cli_check(app.cli, xnnd_stream_reopen(app.stream, app.cli->client));
+		if (status == 0)
+			puts("reopened");
+	}
+
+	bool server_changed = app.period != app.stream_period || app.rate != app.stream_rate;
+
+	if (status == -EXDEV || (status == 0 && server_changed)) {
+		status = replace_stream();
+		if (status == 0)
+			report_latency();
+	}
 	if (status < 0 && strcmp(app.cli->err.message, app.reported_err.message) != 0)
 		fprintf(stderr, "xnnd-jack: %s; trying again\n", app.cli->err.message);
 	xnnd_error_set(&app.reported_err, 0, "%s", status < 0 ? app.cli->err.message : "");
@@ -231,25 +262,33 @@ static int start(void)
 	jack_set_error_function(NULL);
 	xnnd_client_set_timeout(app.cli->client, DAEMON_TIMEOUT_NS);
 	app.period = jack_get_buffer_size(app.jack);
-	if ((status = replace_stream()) < 0)
+	app.rate = jack_get_sample_rate(app.jack);
+	status = replace_stream();
+	if (status < 0)
 		return status;
 
 	const struct xnnd_stream_audio *audio = xnnd_stream_audio(app.stream);
 
-	if ((status = register_ports(&app.in, "in", JackPortIsInput, audio->n_input_channels)) < 0 ||
-	    (status = register_ports(&app.out, "out", JackPortIsOutput, audio->n_output_channels)) < 0)
+	status = register_ports(&app.in, "in", JackPortIsInput, audio->n_input_channels);
+	if (status == 0)
+		status = register_ports(&app.out, "out", JackPortIsOutput, audio->n_output_channels);
+	if (status < 0)
 		return status;
 	jack_on_shutdown(app.jack, on_shutdown, NULL);
 	if (jack_set_process_callback(app.jack, process, NULL) ||
 	    jack_set_buffer_size_callback(app.jack, on_period, NULL) ||
+	    jack_set_sample_rate_callback(app.jack, on_rate, NULL) ||
 	    jack_set_latency_callback(app.jack, pass_latency_on, NULL) ||
 	    jack_set_freewheel_callback(app.jack, on_freewheel, NULL) || jack_activate(app.jack))
 		return xnnd_error_set(&app.cli->err, -EIO, "JACK did not activate the client");
-	if (cli_option(app.cli, "connect") &&
-	    ((status = connect_ports(&app.in, true)) < 0 || (status = connect_ports(&app.out, false)) < 0))
-		return status;
-	report_latency();
-	return 0;
+	if (cli_option(app.cli, "connect")) {
+		status = connect_ports(&app.in, true);
+		if (status == 0)
+			status = connect_ports(&app.out, false);
+	}
+	if (status == 0)
+		report_latency();
+	return status;
 }
 
 static int play(void)
@@ -302,7 +341,7 @@ static const struct cli_command command = {
 static const struct cli_program xnnd_jack = {
 	.name = "xnnd-jack",
 	.usage = "[OPTION...] MODEL",
-	.options = { "connect", "set=", "dry", "margin=", "name=" },
+	.options = { CLI_FLAG("connect"), CLI_VALUE("set"), CLI_FLAG("dry"), CLI_VALUE("margin"), CLI_VALUE("name") },
 	.help = "  --connect            to the first capture and playback ports\n"
 		"  --set CONTROL=VALUE  turn a knob; may be repeated\n"
 		"  --dry                play the input in place of a missed block, not silence\n"

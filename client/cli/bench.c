@@ -172,6 +172,6 @@ const struct cli_command cli_bench = {
 	.summary = "time many requests; inputs without a file are seeded noise",
 	.min_args = 1,
 	.max_args = SIZE_MAX,
-	.options = { "requests=", "clients=", "via=" },
+	.options = { CLI_VALUE("requests"), CLI_VALUE("clients"), CLI_VALUE("via") },
 	.run = run_bench,
 };

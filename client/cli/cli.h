@@ -1,26 +1,30 @@
 /* cli.h: the command line of xnnctl and xnnd-jack, and what their commands share. */
 #pragma once
 
+#include <getopt.h>
+
 #include "client/connection.h"
 
 /* What a command returns, in place of an errno, when it was called wrongly. */
 #define CLI_USAGE (-4096)
 #define CLI_MAX_OPTIONS 8
+/* An option that stands alone, and one that takes a value. The name has no dashes. */
+#define CLI_FLAG(name) { name, no_argument, NULL, 0 }
+#define CLI_VALUE(name) { name, required_argument, NULL, 0 }
 
 struct cli;
 
-/* An option is listed without its dashes, and with an equals sign if it takes a value: "dry", "out=". */
 struct cli_command {
 	const char *name, *usage, *summary;
 	size_t min_args, max_args;
-	const char *options[CLI_MAX_OPTIONS];
+	struct option options[CLI_MAX_OPTIONS];
 	int (*run)(struct cli *cli); /* 0, -errno or CLI_USAGE */
 };
 
 struct cli_program {
 	const char *name, *usage;
-	const char *options[CLI_MAX_OPTIONS]; /* of all commands */
-	const char *help;		      /* about those */
+	struct option options[CLI_MAX_OPTIONS]; /* of all commands */
+	const char *help;			/* about those */
 	/* Ends with NULL. If the first has no name, it is all that the program does. */
 	const struct cli_command *const *commands;
 };
@@ -28,7 +32,7 @@ struct cli_program {
 struct cli {
 	const struct cli_program *program;
 	const struct cli_command *command;
-	const char *const *args; /* after the command's name, without options */
+	const char **args; /* after the command's name, without options */
 	size_t n_args;
 	struct cli_given *given; /* the options */
 	size_t n_given;

@@ -1,5 +1,4 @@
-/* command-line.c: from words to a command and its options. Nothing calls setlocale(), so numbers read alike everywhere.
- */
+/* command-line.c: from words to a command and its options. Nothing calls setlocale(), so numbers read alike. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,24 +6,15 @@
 #include "client/cli/file.h"
 
 struct cli_given {
-	const char *option; /* as it is listed */
-	const char *value;
+	const char *name, *value;
 };
-
-/* Both may go on after an equals sign. */
-static bool is_named(const char *option, const char *name)
-{
-	size_t length = strcspn(name, "=");
-
-	return option && strcspn(option, "=") == length && !strncmp(option, name, length);
-}
 
 const char *cli_option_next(const struct cli *cli, const char *name, size_t *cursor)
 {
 	while (*cursor < cli->n_given) {
 		const struct cli_given *given = &cli->given[(*cursor)++];
 
-		if (is_named(given->option, name))
+		if (!strcmp(given->name, name))
 			return given->value;
 	}
 	return NULL;
@@ -115,71 +105,82 @@ static int find_command(struct cli *cli, const char *name)
 	return xnnd_error_set(&cli->err, CLI_USAGE, "unknown command \"%s\"; there are %s", name, names.text);
 }
 
-static const char *find_option(const struct cli *cli, const char *name)
+static int take_argument(struct cli *cli, const char *word)
 {
-	for (size_t i = 0; i < CLI_MAX_OPTIONS; i++) {
-		if (is_named(cli->program->options[i], name))
-			return cli->program->options[i];
-		if (cli->command && is_named(cli->command->options[i], name))
-			return cli->command->options[i];
-	}
-	return is_named("socket", name) ? "socket=" : NULL;
-}
-
-/* Takes "--name" or "--name=VALUE", or "--name VALUE" and advances *@words. */
-static int take_option(struct cli *cli, char ***words)
-{
-	const char *word = **words, *equals = strchr(word, '='), *value = "";
-	const char *option = word[1] == '-' ? find_option(cli, word + 2) : NULL;
-
-	if (!option)
-		return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
-	if (strchr(option, '='))
-		value = equals ? equals + 1 : *++*words;
-	else if (equals)
-		return xnnd_error_set(&cli->err, CLI_USAGE, "--%s takes no value", option);
-	if (!value)
-		return xnnd_error_set(&cli->err, CLI_USAGE, "%s needs a value", word);
-	cli->given[cli->n_given++] = (struct cli_given){ option, value };
+	if (!cli->command)
+		return find_command(cli, word);
+	cli->args[cli->n_args++] = word;
 	return 0;
 }
 
-/* Gathers the arguments at the front of @words. Returns 1 if there is nothing left to do. */
-static int parse(struct cli *cli, char **words)
+/* The options that apply so far: a command's own follow its name. @table is zeroed. */
+static void list_options(const struct cli *cli, struct option *table)
 {
-	char **args = words;
-	bool options_ended = false;
+	*table++ = (struct option)CLI_VALUE("socket");
+	*table++ = (struct option){ "help", no_argument, NULL, 'h' };
+	*table++ = (struct option){ "version", no_argument, NULL, 'V' };
+	for (size_t i = 0; i < CLI_MAX_OPTIONS; i++) {
+		if (cli->program->options[i].name)
+			*table++ = cli->program->options[i];
+		if (cli->command && cli->command->options[i].name)
+			*table++ = cli->command->options[i];
+	}
+}
+
+/* Returns 1 if there is nothing left to do. */
+static int read_words(struct cli *cli, int argc, char **argv)
+{
 	int rc = 0;
 
-	cli->args = (const char *const *)args;
-	for (; rc == 0 && *words; words++) {
-		char *word = *words;
+	while (rc == 0 && optind < argc) {
+		struct option table[2 * CLI_MAX_OPTIONS + 4] = { 0 };
+		const char *word = argv[optind];
+		int index;
 
-		if (options_ended || word[0] != '-' || !word[1]) {
-			if (cli->command)
-				args[cli->n_args++] = word;
-			else
-				rc = find_command(cli, word);
-		} else if (!strcmp(word, "--")) {
-			options_ended = true;
-		} else if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
+		list_options(cli, table);
+		/* The leading "-" keeps the words in order, and ":" leaves the messages to us. */
+		switch (getopt_long(argc, argv, "-:h", table, &index)) {
+		case -1: /* "--" ends the options */
+			while (rc == 0 && optind < argc)
+				rc = take_argument(cli, argv[optind++]);
+			break;
+		case 1:
+			rc = take_argument(cli, optarg);
+			break;
+		case 'h':
 			print_help(cli);
 			return 1;
-		} else if (!strcmp(word, "--version")) {
+		case 'V':
 			printf("%s " PACKAGE_VERSION "\n", cli->program->name);
 			return 1;
-		} else {
-			rc = take_option(cli, &words);
+		case ':':
+			return xnnd_error_set(&cli->err, CLI_USAGE, "%s needs a value", word);
+		case 0:
+			/* An abbreviation in a script would change its meaning when we add an option. */
+			if (strcspn(word + 2, "=") != strlen(table[index].name))
+				return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
+			cli->given[cli->n_given++] = (struct cli_given){ table[index].name, optarg ? optarg : "" };
+			break;
+		default:
+			return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
 		}
 	}
-	if (rc < 0)
+	return rc;
+}
+
+static int parse(struct cli *cli, int argc, char **argv)
+{
+	int rc = read_words(cli, argc, argv);
+
+	if (rc != 0)
 		return rc;
 	if (!cli->command)
 		return xnnd_error_set(&cli->err, CLI_USAGE, "a command is missing");
 	if (cli->n_args < cli->command->min_args)
 		return xnnd_error_set(&cli->err, CLI_USAGE, "an argument is missing");
 	if (cli->n_args > cli->command->max_args)
-		return xnnd_error_set(&cli->err, CLI_USAGE, "unexpected argument \"%s\"", args[cli->command->max_args]);
+		return xnnd_error_set(&cli->err, CLI_USAGE, "unexpected argument \"%s\"",
+				      cli->args[cli->command->max_args]);
 	cli->json = cli_option(cli, "json");
 	return 0;
 }
@@ -189,13 +190,17 @@ int cli_main(const struct cli_program *program, int argc, char **argv)
 	struct cli cli = {
 		.program = program,
 		.command = program->commands[0]->name ? NULL : program->commands[0],
+		.args = calloc((size_t)argc + 1, sizeof(*cli.args)),
 		.given = calloc((size_t)argc + 1, sizeof(*cli.given)),
 	};
-	int rc = cli.given ? parse(&cli, argv + (argc > 0)) : xnnd_error_no_memory(&cli.err);
+	int rc = cli.args && cli.given ? parse(&cli, argc, argv) : xnnd_error_no_memory(&cli.err);
 
-	if (rc == 0 && (rc = cli_new_client(&cli, &cli.client)) == 0)
+	if (rc == 0)
+		rc = cli_new_client(&cli, &cli.client);
+	if (rc == 0)
 		rc = cli.command->run(&cli);
 	xnnd_client_free(cli.client);
+	free(cli.args);
 	free(cli.given);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && rc >= 0)
 		rc = xnnd_error_set(&cli.err, -EIO, "cannot write to standard output");

@@ -67,8 +67,8 @@ static int load_sound(struct feed *feed, struct cli *cli, const struct file *fil
 	int rc = sound_open(file, &feed->sound, &feed->format, &cli->err);
 
 	feed->sound_name = file->name;
-	if (rc == 0 && feed->format.is_cut_short)
-		cli_warn(cli, "%s is cut short: it has less sound than its header says", file->name);
+	if (rc == 0 && feed->format.warning)
+		cli_warn(cli, "%s %s", file->name, feed->format.warning);
 	return rc;
 }
 

@@ -1,13 +1,12 @@
 /* infer.c: the command that runs a model on files. */
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/inputs.h"
-#include "client/cli/npy.h"
 #include "client/cli/ranking.h"
+#include "client/cli/results.h"
 #include "client/cli/table.h"
 
 #define MAX_VALUES_SHOWN 32
@@ -170,13 +169,18 @@ static int rank(struct infer *infer)
 
 static int save(const struct infer *infer)
 {
-	const struct xnnd_tensor_info *output;
-	char numbered[PATH_MAX + 32];
-	int rc = 0;
+	size_t n_files = infer->result->frame.header.n_outputs;
+	struct result_file *files = calloc(n_files + 1, sizeof(*files));
 
-	snprintf(numbered, sizeof(numbered), "%s/%zu", infer->out, infer->request);
-	for (size_t i = 0; rc == 0 && (output = xnnd_result_output(infer->result, i)); i++)
-		rc = npy_write(infer->file ? numbered : infer->out, i, &output->tensor, &infer->cli->err);
+	if (!files)
+		return xnnd_error_no_memory(&infer->cli->err);
+	for (size_t i = 0; i < n_files; i++)
+		files[i] = (struct result_file){ i, xnnd_result_output(infer->result, i)->tensor };
+
+	int rc = results_write(infer->out, infer->file ? infer->request : RESULTS_ONLY, files, n_files,
+			       &infer->cli->err);
+
+	free(files);
 	return rc;
 }
 
@@ -237,6 +241,6 @@ const struct cli_command cli_infer = {
 	.summary = "run a model on .npy files, JSON arrays or pictures; - is standard input",
 	.min_args = 1,
 	.max_args = SIZE_MAX,
-	.options = { "out=", "top=" },
+	.options = { CLI_VALUE("out"), CLI_VALUE("top") },
 	.run = run_infer,
 };

@@ -9,7 +9,7 @@ static const struct cli_command *const commands[] = {
 static const struct cli_program xnnctl = {
 	.name = "xnnctl",
 	.usage = "[OPTION...] COMMAND",
-	.options = { "json", "timeout=" },
+	.options = { CLI_FLAG("json"), CLI_VALUE("timeout") },
 	.help = "  --json               print JSON in place of tables\n"
 		"  --timeout SECONDS    give up on a request after this long\n",
 	.commands = commands,

@@ -75,7 +75,7 @@ const struct cli_command cli_load = {
 	.summary = "serve FILE as MODEL, until the next reload",
 	.min_args = 2,
 	.max_args = 2,
-	.options = { "sharing=" },
+	.options = { CLI_VALUE("sharing") },
 	.run = run_load,
 };
 

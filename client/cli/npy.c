@@ -1,13 +1,14 @@
 #include "client/cli/npy.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/base/reader.h"
 
 #define MAX_HEADER_SIZE 65536
+/* numpy puts no space before the bracket that closes the shape, so this tells our files from its. */
+#define OUR_HEADER_END " ), }"
 
 /* ml_dtypes saves its bfloat16 as two opaque bytes. */
 static const char *const codes[XNND_N_DTYPES] = {
@@ -167,8 +168,8 @@ static void write_header(FILE *stream, enum xnnd_dtype dtype, const struct xnnd_
 			      xnnd_dtype_size(dtype) > 1 ? '<' : '|', codes[dtype]);
 
 	for (int i = 0; i < shape->rank; i++)
-		length += snprintf(text + length, sizeof(text) - (size_t)length, "%" PRId64 ", ", shape->dims[i]);
-	length += snprintf(text + length, sizeof(text) - (size_t)length, "), }");
+		length += snprintf(text + length, sizeof(text) - (size_t)length, "%" PRId64 ",", shape->dims[i]);
+	length += snprintf(text + length, sizeof(text) - (size_t)length, OUR_HEADER_END);
 
 	int size = XNND_ROUND_UP(PREAMBLE_SIZE + length + 1, ALIGN) - PREAMBLE_SIZE;
 
@@ -189,24 +190,29 @@ static void write_tensor(FILE *stream, const struct xnnd_tensor *tensor)
 	}
 }
 
-int npy_write(const char *folder, size_t index, const struct xnnd_tensor *tensor, struct xnnd_error *err)
+int npy_write(const char *path, const struct xnnd_tensor *tensor)
 {
-	char path[PATH_MAX + 32];
-	int rc = folder_make(folder, err);
-
-	if (rc < 0)
-		return rc;
-	snprintf(path, sizeof(path), "%s/%zu.npy", folder, index);
-
 	FILE *stream = fopen(path, "wbe");
 
-	if (stream) {
-		write_tensor(stream, tensor);
+	if (!stream)
+		return -errno;
+	write_tensor(stream, tensor);
 
-		bool failed = ferror(stream);
+	bool failed = ferror(stream);
 
-		if (fclose(stream) == 0 && !failed)
-			return 0;
-	}
-	return xnnd_error_set(err, -errno, "%s: %s", path, strerror(errno));
+	return fclose(stream) == 0 && !failed ? 0 : -errno;
+}
+
+bool npy_is_ours(const char *path)
+{
+	char header[512];
+	FILE *stream = fopen(path, "rbe");
+
+	if (!stream)
+		return false;
+
+	size_t size = fread(header, 1, sizeof(header), stream);
+
+	fclose(stream);
+	return memmem(header, size, OUR_HEADER_END, strlen(OUR_HEADER_END));
 }

@@ -11,10 +11,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/base/reader.h"
+#include "client/cli/wav.h"
 
 /* Sizes in a WAV header have 32 bits. */
 #define MAX_WAV_BYTES (UINT32_MAX - 4096)
+/* Some recorders pad their header to a page; a file that is larger holds more than a header. */
+#define MAX_HEADER_BYTES 4096
 
 struct sound {
 	SNDFILE *handle;
@@ -63,24 +65,16 @@ static sf_count_t read_bytes(void *bytes, sf_count_t count, void *data)
 	return count;
 }
 
-/* libsndfile plays what there is. A program that writes to a pipe cannot know the size, and claims 2 GiB or more. */
-static bool is_cut_short(const struct file *file)
-{
-	struct xnnd_reader r = xnnd_reader_of(file->data, file->size);
-
-	xnnd_reader_seek(&r, 4);
-
-	uint32_t promised = xnnd_reader_u32(&r);
-
-	/* Some writers count the first eight bytes too. */
-	return file_has(file, 0, "RIFF") && promised > file->size && promised < 0x7ff00000;
-}
-
 int sound_open(const struct file *file, struct sound **out, struct sound_format *format, struct xnnd_error *err)
 {
 	SF_VIRTUAL_IO io = { .get_filelen = get_length, .seek = seek, .read = read_bytes, .tell = tell };
-	struct sound *sound = calloc(1, sizeof(*sound));
 	SF_INFO info = { 0 };
+	int rc = wav_mend_sizes(file, &format->warning, err);
+
+	if (rc < 0)
+		return rc;
+
+	struct sound *sound = calloc(1, sizeof(*sound));
 
 	if (!sound)
 		return xnnd_error_no_memory(err);
@@ -91,8 +85,17 @@ int sound_open(const struct file *file, struct sound **out, struct sound_format 
 		return xnnd_error_set(err, sf_error(NULL) == SF_ERR_UNRECOGNISED_FORMAT ? -ENOMSG : -EBADMSG,
 				      "cannot read it as sound: %s", sf_strerror(NULL));
 	}
-	*format = (struct sound_format){ (uint32_t)info.samplerate, (uint32_t)info.channels,
-					 info.frames == SF_COUNT_MAX ? 0 : (uint64_t)info.frames, is_cut_short(file) };
+	if (info.frames == 0 && file->size > MAX_HEADER_BYTES) {
+		sf_close(sound->handle);
+		free(sound);
+		return xnnd_error_set(err, -EBADMSG,
+				      "its header says that there is no sound in its %zu bytes; "
+				      "the recording may not have been closed",
+				      file->size);
+	}
+	format->rate = (uint32_t)info.samplerate;
+	format->n_channels = (uint32_t)info.channels;
+	format->n_frames = info.frames == SF_COUNT_MAX ? 0 : (uint64_t)info.frames;
 	*out = sound;
 	return 0;
 }
@@ -147,12 +150,14 @@ int sound_create(const char *path, const struct sound_format *format, struct sou
 
 	int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 
-	if (fd < 0 || !(sound->handle = sf_open_fd(fd, SFM_WRITE, &info, SF_TRUE))) {
+	if (fd >= 0)
+		sound->handle = sf_open_fd(fd, SFM_WRITE, &info, SF_TRUE);
+	if (!sound->handle) {
 		xnnd_error_set(err, 0, "%s: %s", path, fd < 0 ? strerror(errno) : sf_strerror(NULL));
 		sound_free(sound);
 		return -EIO;
 	}
-	/* That chunk has a time stamp, and equal results should be equal files. */
+	/* The peak chunk has a time stamp, and equal results should be equal files. */
 	sf_command(sound->handle, SFC_SET_ADD_PEAK_CHUNK, NULL, SF_FALSE);
 	*out = sound;
 	return 0;

@@ -9,8 +9,8 @@ struct sound;
 
 struct sound_format {
 	uint32_t rate, n_channels;
-	uint64_t n_frames; /* as the header says, which may be wrong; 0 if it does not */
-	bool is_cut_short; /* it is a WAV file with less than its header promises */
+	uint64_t n_frames;   /* as the header says, which may be wrong; 0 if it does not */
+	const char *warning; /* to follow the file's name, as in "is cut short"; or NULL */
 };
 
 /*

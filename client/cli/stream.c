@@ -5,7 +5,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/feed.h"
-#include "client/cli/npy.h"
+#include "client/cli/results.h"
 #include "lib/base/clock.h"
 
 #define BAR_WIDTH 40
@@ -100,14 +100,19 @@ static int keep_rows(struct job *job)
 
 static int write_stacks(struct job *job)
 {
-	int rc = 0;
+	size_t n_files = job->stream->n_outputs;
+	struct result_file *files = calloc(n_files + 1, sizeof(*files));
 
-	for (size_t i = 0; rc == 0 && i < job->stream->n_outputs; i++) {
-		struct xnnd_tensor stack = array_tensor(&job->stacks[i]);
-
-		rc = npy_write(job->out, xnnd_result_output(job->stream->description, i)->position, &stack,
-			       &job->cli->err);
+	if (!files)
+		return xnnd_error_no_memory(&job->cli->err);
+	for (size_t i = 0; i < n_files; i++) {
+		files[i].position = xnnd_result_output(job->stream->description, i)->position;
+		files[i].tensor = array_tensor(&job->stacks[i]);
 	}
+
+	int rc = results_write(job->out, RESULTS_ONLY, files, n_files, &job->cli->err);
+
+	free(files);
 	return rc;
 }
 
@@ -129,7 +134,9 @@ static int take_result(struct job *job)
 	uint64_t compute_ns;
 	int rc = feed_wait(job->stream, job->cli);
 
-	if (rc < 0 || (rc = xnnd_stream_peek(job->stream, job->outputs, &compute_ns)) < 0)
+	if (rc == 0)
+		rc = xnnd_stream_peek(job->stream, job->outputs, &compute_ns);
+	if (rc < 0)
 		return xnnd_error_prefix(err, feed_explain(rc, err), "block %" PRIu64, job->n_done);
 	rc = job->sound ? keep_sound(job) : keep_rows(job);
 	xnnd_stream_release(job->stream);
@@ -201,23 +208,29 @@ static int check_files(const struct inputs *inputs, struct cli *cli)
 static int run_job(struct job *job, struct inputs *inputs)
 {
 	struct cli *cli = job->cli;
-	int rc;
+	int rc = feed_init(&job->feed, cli, inputs, false);
 
-	if ((rc = feed_init(&job->feed, cli, inputs, false)) < 0 || (rc = check_files(inputs, cli)) < 0)
+	if (rc == 0)
+		rc = check_files(inputs, cli);
+	if (rc < 0)
 		return rc;
 	if (!job->feed.sound && job->feed.n_rows == UINT64_MAX)
 		return xnnd_error_set(&cli->err, -EINVAL, "no file says how many blocks to run");
-	if ((rc = feed_open(&job->feed, cli, 0, &job->stream)) < 0)
+	rc = feed_open(&job->feed, cli, 0, &job->stream);
+	if (rc < 0)
 		return rc;
 	job->inputs = calloc(job->stream->n_inputs + 1, sizeof(*job->inputs));
 	job->outputs = calloc(job->stream->n_outputs + 1, sizeof(*job->outputs));
 	if (!job->inputs || !job->outputs)
 		return xnnd_error_no_memory(&cli->err);
-	if ((rc = path_ends_with(job->out, ".wav") ? begin_sound(job) : begin_stacks(job)) < 0 ||
-	    (rc = pump(job)) < 0 || (rc = job->sound ? sound_finish(job->sound, &cli->err) : write_stacks(job)) < 0)
-		return rc;
-	report(job);
-	return 0;
+	rc = path_ends_with(job->out, ".wav") ? begin_sound(job) : begin_stacks(job);
+	if (rc == 0)
+		rc = pump(job);
+	if (rc == 0)
+		rc = job->sound ? sound_finish(job->sound, &cli->err) : write_stacks(job);
+	if (rc == 0)
+		report(job);
+	return rc;
 }
 
 static int run_stream(struct cli *cli)
@@ -253,6 +266,6 @@ const struct cli_command cli_stream = {
 	.summary = "run a sound file, or arrays with a row per block, through a stream with its own state",
 	.min_args = 2,
 	.max_args = SIZE_MAX,
-	.options = { "out=", "set=" },
+	.options = { CLI_VALUE("out"), CLI_VALUE("set") },
 	.run = run_stream,
 };

@@ -127,6 +127,6 @@ const struct cli_command cli_top = {
 	.name = "top",
 	.usage = "[--interval SECONDS] [--count N]",
 	.summary = "watch each model's rate, latency, lock wait and misses, and each worker's load",
-	.options = { "interval=", "count=" },
+	.options = { CLI_VALUE("interval"), CLI_VALUE("count") },
 	.run = run_top,
 };

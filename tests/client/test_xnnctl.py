@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import unittest
@@ -79,6 +80,36 @@ class Commands(unittest.TestCase):
         printed = self.daemon.ctl("infer", "two", self.b, self.a, f"x0={self.a}", f"--out={out}", "--json")
         self.assertEqual([json.loads(line)["file"] for line in printed.splitlines()], [str(self.b), str(self.a)])
         self.assertEqual([np.load(out / f"{i}/1.npy").tolist() for i in range(2)], [[3, 4], [1, 2]])
+
+    def test_a_reused_folder_holds_the_new_result_alone(self):
+        out = self.daemon.write("reused/notes.txt", b"mine").parent
+        row = self.daemon.write("row.json", b"[1, 2, 3, 4]")
+        for words, names in [
+            (["two", self.a, self.b], "0.npy 1.npy"),
+            (["one", row, row, row], "0 0/0.npy 1 1/0.npy 2 2/0.npy"),
+            (["one", row, row], "0 0/0.npy 1 1/0.npy"),
+            (["one", row], "0.npy"),
+        ]:
+            self.daemon.ctl("infer", *words, "--out", out)
+            found = sorted(str(path.relative_to(out)) for path in out.rglob("*"))
+            self.assertEqual(found, [*names.split(), "notes.txt"])
+        np.save(out / "1.npy", [7])
+        self.assertIn("1.npy would pass for", self.daemon.refusal("infer", "one", row, "--out", out))
+        self.assertEqual((sorted(os.listdir(out)), np.load(out / "1.npy")), (["0.npy", "1.npy", "notes.txt"], [7]))
+
+    def test_a_failed_write_keeps_the_earlier_result(self):
+        out = self.daemon.dir / "full"
+        self.daemon.ctl("infer", "two", self.a, self.b, "--out", out)
+        before = {path: path.read_bytes() for path in out.iterdir()}
+        for action, status in (signal.SIG_IGN, 1), (signal.SIG_DFL, -signal.SIGXFSZ):
+
+            def limit(action=action):
+                signal.signal(signal.SIGXFSZ, action)
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
+
+            self.daemon.ctl("infer", "two", self.b, self.a, "--out", out, preexec_fn=limit, status=status)
+            self.assertEqual({path: path.read_bytes() for path in out.iterdir()}, before)
 
     def test_failures_say_what_was_expected(self):
         cases = {

@@ -18,5 +18,6 @@ EXTRA_DIST += \
 	%D%/check_jack.py \
 	%D%/check_sanitizer.py \
 	%D%/hooks.c \
+	%D%/rate-change.c \
 	%D%/run \
 	$(NULL)

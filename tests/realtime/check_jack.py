@@ -105,6 +105,20 @@ class WithServer(unittest.TestCase):
         self.assertEqual(effect.wait(TIMEOUT), 0)
         self.assertGreater(int(self.said(r"misses: (\d+)")[-1]), 0, "blocks were missed while the daemon was dead")
 
+    def test_a_change_of_the_servers_rate_is_noticed(self):
+        shim, path = self.daemon.dir / "rate-change.so", self.daemon.dir / "recording.wav"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, SOURCE / "tests/realtime/rate-change.c"], check=True)
+        words = [BUILD / "xnnd-jack", "--socket", self.daemon.socket, "overdrive"]
+        effect = self.spawn("effect", "env", f"LD_PRELOAD={shim}", *words)
+        self.spawn("metro", "jack_metro", "-b", "600", "-D", "80", "-f", "330", "-A", "0.4")
+        wait_until(lambda: self.said("latency") and "metro:600_bpm" in jack("jack_lsp"), "the ports")
+        jack("jack_connect", "metro:600_bpm", "xnnd:in_1")
+        for said, is_heard in (lambda: self.said("JACK at 44100 Hz"), False), (lambda: True, True):
+            effect.send_signal(signal.SIGUSR1)
+            wait_until(said, "the new rate to be noticed")
+            jack("jack_rec", "-f", path, "-d", "1", "-b", "32", "-B", "262144", "xnnd:out_1")
+            self.assertEqual(read_wav(path).any(), is_heard)
+
     def test_refusals_name_the_fix(self):
         for words, message in [(["slow"], "-r 44100"), (["--set", "tone=1", "overdrive"], '"drive"')]:
             self.assertIn(message, run("xnnd-jack", "--socket", self.daemon.socket, *words, env=ENV, status=1).stderr)

@@ -99,6 +99,24 @@ class Files(unittest.TestCase):
             assert_allclose(read_wav(self.out), echoed(MONO[:n_frames]), atol=1e-6)
 
     @needs_sound
+    def test_sizes_that_were_never_brought_up_to_date_lose_no_sample(self):
+        quiet_start = np.concatenate([0 * MONO[:8], MONO])
+        for signal in MONO, quiet_start:
+            for kind in "i1", "i2", "i3", "f4":
+                whole, width = wav(signal, kind), int(kind[1])
+                data = whole[44 : 44 + width * len(signal)]
+                for riff_size, n_frames in (0, 0), (36, 0), (36 + 4 * width, 4), (len(whole) - 8, 100):
+                    with self.subTest(kind=kind, riff_size=riff_size):
+                        head = chunk(b"RIFF", b"", riff_size) + whole[8:36] + chunk(b"data", b"", n_frames * width)
+                        assert_allclose(self.play("mono", head + data), echoed(signal), atol=1e-6)
+
+    @needs_sound
+    def test_what_follows_the_samples_is_not_played(self):
+        odd = wav(MONO, "i1")
+        for data in odd + b"TAG" + bytes(125), odd + chunk(b"id3 ", b"ID3"), odd[:-1] + chunk(b"cue ", bytes(4)):
+            assert_allclose(self.play("mono", data), echoed(MONO), atol=1e-6)
+
+    @needs_sound
     def test_any_length_comes_back_as_long(self):
         for length in 0, 4, BLOCK, BLOCK + 1:
             assert_allclose(self.play("mono", wav(MONO[:length])), echoed(MONO[:length]), atol=1e-6)
@@ -139,6 +157,8 @@ class Files(unittest.TestCase):
             ("mono", wav(MONO)[:30], [], "in.wav: cannot read it as sound"),
             ("mono", b"version https://git-lfs.github.com/spec/v1\n", [], "Git LFS"),
             ("mono", b"", [], "empty"),
+            ("mono", wav(MONO) * 2, [], "several WAV files"),
+            ("mono", struct.pack(">4s5I", b".snd", 24, 0, 3, RATE, 1) + bytes(9000), [], "no sound in its 9024 bytes"),
             ("mono", wav(MONO), ["--set", "volume=1"], '"gain"'),
             ("mono", wav(MONO), ["--set", "gain=loud"], "not a number"),
             ("mono", wav(MONO), ["--set", "gain=0,5"], "2 values"),

@@ -1,0 +1,82 @@
+#include "client/cli/wav.h"
+
+#include <ctype.h>
+
+#include "lib/base/reader.h"
+
+#define CHUNK_HEADER_SIZE 8
+/* A program that writes to a pipe cannot know the size, and claims this much or more. */
+#define UNKNOWN_SIZE 0x7ff00000
+
+/* Reads a chunk's name and size. False if no name stands here. */
+static bool read_chunk_header(struct xnnd_reader *r, uint32_t *size)
+{
+	const uint8_t *name = xnnd_reader_take(r, 4);
+
+	*size = xnnd_reader_u32(r);
+	return !r->failed && isalpha(name[0]) && isprint(name[1]) && isprint(name[2]) && isprint(name[3]);
+}
+
+/* Chunks are padded to an even size, though some writers forget that. */
+static void skip_chunk(struct xnnd_reader *r, uint32_t size)
+{
+	xnnd_reader_take(r, size);
+	if (size % 2 && xnnd_reader_left(r) && r->data[r->pos] == 0)
+		xnnd_reader_take(r, 1);
+}
+
+/* True if the rest of the file is tags and other chunks, and so no sound. */
+static bool is_metadata(const struct file *file, struct xnnd_reader r)
+{
+	uint32_t size;
+
+	while (!r.failed && xnnd_reader_left(&r) > 1) {
+		/* Taggers append ID3 and APE tags, which are no chunks. A LIST may be cut short. */
+		if (file_has(file, r.pos, "ID3") || file_has(file, r.pos, "APETAGEX") ||
+		    file_has(file, r.pos, "LIST") || (file_has(file, r.pos, "TAG") && xnnd_reader_left(&r) == 128))
+			return true;
+		if (!read_chunk_header(&r, &size))
+			return false;
+		skip_chunk(&r, size);
+	}
+	return !r.failed;
+}
+
+static void set_size(const struct file *file, size_t chunk)
+{
+	uint32_t size = (uint32_t)(file->size - chunk - CHUNK_HEADER_SIZE);
+
+	memcpy(file->data + chunk + 4, &size, sizeof(size));
+}
+
+int wav_mend_sizes(const struct file *file, const char **warning, struct xnnd_error *err)
+{
+	struct xnnd_reader r = xnnd_reader_of(file->data, file->size);
+	size_t chunk;
+	uint32_t size;
+
+	*warning = NULL;
+	if (!file_has(file, 0, "RIFF") || !file_has(file, 8, "WAVE"))
+		return 0;
+	xnnd_reader_seek(&r, 12);
+	do {
+		chunk = r.pos;
+		if (!read_chunk_header(&r, &size))
+			return 0; /* libsndfile says what is wrong */
+		skip_chunk(&r, size);
+	} while (!file_has(file, chunk, "data"));
+
+	if (r.failed) {
+		if (size < UNKNOWN_SIZE)
+			*warning = "is cut short: it has less sound than its header says";
+		return 0;
+	}
+	if (memmem(r.data + r.pos, xnnd_reader_left(&r), "WAVEfmt ", 8))
+		return xnnd_error_set(err, -EBADMSG, "it holds several WAV files in a row; join them with sox");
+	if (!is_metadata(file, r)) {
+		*warning = "has more sound than its header says; all of it is used";
+		set_size(file, chunk);
+	}
+	set_size(file, 0);
+	return 0;
+}
