@@ -76,7 +76,7 @@ static bool replace_if_empty(struct xnnd_builder *b, const struct xnnd_call *cal
 static void append(struct xnnd_builder *b, struct xnnd_node node, const struct xnnd_tensor *types, uint32_t *out)
 {
 	uint64_t key = hash_operator(&node);
-	bool is_constant = true;
+	bool is_constant = !(node.op->flags & XNND_OP_VOLATILE);
 	void *params = xnnd_build_alloc(b, 1, node.op->params_size);
 
 	if (!params)
@@ -114,7 +114,7 @@ static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struc
 				  .n_out = node->n_outputs,
 				  .n_threads = b->options.n_threads };
 
-	if (is_same_node(known, node)) {
+	if (!(node->op->flags & XNND_OP_VOLATILE) && is_same_node(known, node)) {
 		memcpy(out, known->outputs, node->n_outputs * sizeof(*out));
 		return;
 	}

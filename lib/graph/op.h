@@ -18,6 +18,13 @@ struct xnnd_parallel {
 	bool (*goes_on)(const struct xnnd_parallel *parallel);
 };
 
+/* Where the random numbers of one request, or of one step of a stream, come from. */
+struct xnnd_draw {
+	uint64_t seed;
+	uint64_t step;	  /* how many of the stream's steps came before */
+	uint64_t n_taken; /* each random node that runs counts itself, and so gets numbers of its own */
+};
+
 /* One node, as its operator sees it. */
 struct xnnd_call {
 	const void *setup;		      /* what prepare made */
@@ -25,6 +32,7 @@ struct xnnd_call {
 	void *const *dst;		      /* the outputs' data, never NULL. Kernels only. */
 	void *scratch;			      /* what prepare asked for, aligned to a cache line. Kernels only. */
 	const struct xnnd_parallel *parallel; /* NULL for a short step on one thread */
+	struct xnnd_draw *draw;		      /* Kernels of volatile operators only. */
 	const void *params;
 	/*
 	 * Types and shapes. There are always max_inputs of them, unless that is XNND_VARIADIC; an absent one has
@@ -76,6 +84,8 @@ enum xnnd_op_flag {
 	XNND_OP_PACKS_WEIGHTS = 1 << 4,
 	/* It only moves elements. It widens too if an input was just narrowed, so that float32 passes through it. */
 	XNND_OP_MOVES = 1 << 5,
+	/* Its result differs from run to run, so it is never a constant, and two equal nodes stay two. */
+	XNND_OP_VOLATILE = 1 << 6,
 };
 
 /*

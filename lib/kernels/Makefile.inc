@@ -15,6 +15,7 @@ lib_libcore_la_SOURCES += \
 	%D%/qnibble.h \
 	%D%/quantize.h \
 	%D%/qwinograd.h \
+	%D%/random.h \
 	%D%/reduce.h \
 	%D%/resample.h \
 	%D%/transpose.h \
@@ -42,6 +43,7 @@ vector_sources = \
 	%D%/qnibble.c \
 	%D%/quantize.c \
 	%D%/qwinograd.c \
+	%D%/random.c \
 	%D%/reduce.c \
 	%D%/resample.c \
 	%D%/transpose.c \

@@ -49,6 +49,8 @@ lib_libcore_la_SOURCES += \
 	%D%/qelementwise.h \
 	%D%/quantize.c \
 	%D%/quantize.h \
+	%D%/random.c \
+	%D%/random.h \
 	%D%/recurrent.c \
 	%D%/recurrent.h \
 	%D%/reduce.c \

@@ -40,6 +40,8 @@ struct xnnd_instance {
 	uint64_t caller_mode; /* of denormals */
 	atomic_int stop_code; /* what the checkpoint ended the run with. The team reads it too. */
 	struct runnable *steps;
+	struct xnnd_draw draw;
+	uint64_t next_seed; /* the first is random */
 	char **bases;
 	void **slots; /* each is its base's address plus its offset */
 };
@@ -258,6 +260,14 @@ static int run_steps(struct xnnd_instance *instance, struct xnnd_run *run)
 	return 0;
 }
 
+struct xnnd_draw xnnd_instance_new_draw(struct xnnd_instance *instance, const struct xnnd_state *state)
+{
+	const struct xnnd_model *model = instance->plan->model;
+	uint64_t seed = model->has_seed ? model->seed : instance->next_seed++;
+
+	return (struct xnnd_draw){ .seed = seed, .step = state ? state->n_runs : 0 };
+}
+
 static int run_in(struct xnnd_instance *instance, struct xnnd_run *run, void *arena)
 {
 	const struct xnnd_plan *plan = instance->plan;
@@ -269,6 +279,7 @@ static int run_in(struct xnnd_instance *instance, struct xnnd_run *run, void *ar
 	if (run->fault)
 		return -EDOM;
 	bind_memory(instance, run, arena);
+	instance->draw = run->draw ? *run->draw : xnnd_instance_new_draw(instance, run->state);
 	instance->checkpoint = run->checkpoint;
 	atomic_store_explicit(&instance->stop_code, 0, memory_order_relaxed);
 	instance->caller_mode = xnnd_denormals_flush();
@@ -276,6 +287,8 @@ static int run_in(struct xnnd_instance *instance, struct xnnd_run *run, void *ar
 	int rc = run_steps(instance, run);
 
 	xnnd_denormals_restore(instance->caller_mode);
+	if (run->draw)
+		*run->draw = instance->draw;
 	return rc;
 }
 
@@ -374,6 +387,7 @@ static int make_step(struct xnnd_instance *instance, const struct xnnd_step *ste
 
 	runnable->kernel = step->node->op->kernel;
 	runnable->call = step->call;
+	runnable->call.draw = &instance->draw;
 	runnable->call.src = (const void *const *)instance->slots + step->first_slot;
 	runnable->call.dst = instance->slots + step->first_slot + step->call.n_in;
 	if (step->work >= LONG_STEP_WORK)
@@ -453,6 +467,7 @@ int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, 
 
 	if (!instance)
 		return xnnd_error_no_memory(err);
+	arc4random_buf(&instance->next_seed, sizeof(instance->next_seed));
 	instance->plan = xnnd_plan_ref(plan);
 	instance->workspace = xnnd_workspace_ref(workspace);
 	instance->threads = threads_pay(plan, threads) ? xnnd_threads_ref(threads) : NULL;

@@ -17,8 +17,9 @@ struct xnnd_run {
 	 */
 	const void *const *inputs;
 	void *const *outputs;
-	struct xnnd_state *state;	    /* for a stream's plan; else NULL */
-	uint64_t *step_ns;		    /* if not NULL, each step's time is added to its entry */
+	struct xnnd_state *state; /* for a stream's plan; else NULL */
+	struct xnnd_draw *draw;	  /* if this run is part of a larger one, that one's random numbers; else NULL */
+	uint64_t *step_ns;	  /* if not NULL, each step's time is added to its entry */
 	struct xnnd_checkpoint *checkpoint; /* passed between and inside steps, unless the run is tiny; may be NULL */
 
 	/* Results */
@@ -43,6 +44,9 @@ int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err
 void xnnd_instance_list_pages(const struct xnnd_instance *instance, struct xnnd_pages *pages);
 /* Slow: the workspace may shrink. Nobody may be running @instance. */
 void xnnd_instance_free(struct xnnd_instance *instance);
+
+/* The random numbers of a new request, or of the next step of @state. For the thread that runs @instance. RT-safe. */
+struct xnnd_draw xnnd_instance_new_draw(struct xnnd_instance *instance, const struct xnnd_state *state);
 
 struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance);
 struct xnnd_workspace *xnnd_instance_workspace(const struct xnnd_instance *instance);

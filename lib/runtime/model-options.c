@@ -185,6 +185,8 @@ int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_o
 	if (options->threads > MAX_THREADS)
 		return xnnd_error_set(err, -EINVAL, "threads: the limit is %d", MAX_THREADS);
 	model->n_threads = XNND_MAX(options->threads, 1);
+	model->has_seed = options->has_seed;
+	model->seed = options->seed;
 	model->fed_by = xnnd_region_alloc(&model->program.graph->region, model->info.n_inputs, sizeof(int));
 	if (!model->fed_by)
 		return xnnd_error_no_memory(err);

@@ -15,6 +15,8 @@ struct xnnd_model {
 	struct xnnd_port *inputs, *outputs;
 	int *fed_by; /* for each input, the output that a stream feeds back into it, or -1 */
 	uint32_t block, history, n_threads;
+	bool has_seed;
+	uint64_t seed;
 };
 
 /* As xnnd_model_new(), from a graph made in memory. Takes @program's graph, even if it fails. */

@@ -39,7 +39,9 @@ struct xnnd_model_options {
 	size_t n_state;
 	struct xnnd_audio_options audio;
 	bool has_quality;
-	double quality;		/* from 0 to 1: chooses within a file that holds several sizes of its model */
+	double quality; /* from 0 to 1: chooses within a file that holds several sizes of its model */
+	bool has_seed;	/* then each request, and each stream from its start, draws the same random numbers */
+	uint64_t seed;
 	unsigned threads;	/* the size of the pools that its instances will be given */
 	bool allow_unsupported; /* for inspection: succeed anyway, and let xnnd_model_info() say what is missing */
 };

@@ -27,6 +27,7 @@ lib_libcore_la_SOURCES += \
 	%D%/ops/norm.c \
 	%D%/ops/pool.c \
 	%D%/ops/quantized.c \
+	%D%/ops/random.c \
 	%D%/ops/recurrent.c \
 	%D%/ops/reduce.c \
 	%D%/ops/resize.c \

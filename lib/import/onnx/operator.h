@@ -86,8 +86,8 @@ extern const struct onnx_operator onnx_attention_operators[], onnx_blockwise_ope
 	onnx_conv_operators[], onnx_einsum_operators[], onnx_elementwise_operators[], onnx_generator_operators[],
 	onnx_grid_operators[], onnx_index_operators[], onnx_loss_operators[], onnx_matmul_operators[],
 	onnx_movement_operators[], onnx_norm_operators[], onnx_pool_operators[], onnx_quantized_operators[],
-	onnx_recurrent_operators[], onnx_reduce_operators[], onnx_resize_operators[], onnx_sequence_operators[],
-	onnx_shape_operators[], onnx_signal_operators[];
+	onnx_random_operators[], onnx_recurrent_operators[], onnx_reduce_operators[], onnx_resize_operators[],
+	onnx_sequence_operators[], onnx_shape_operators[], onnx_signal_operators[];
 
 /* The operator of every imported node. Its parameters are a struct onnx_node. */
 extern const struct xnnd_op onnx_op;

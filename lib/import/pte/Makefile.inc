@@ -5,6 +5,7 @@ lib_libcore_la_SOURCES += \
 	%D%/aten-layers.c \
 	%D%/aten-movement.c \
 	%D%/aten-quantized.c \
+	%D%/aten-random.c \
 	%D%/aten-reduce.c \
 	%D%/aten-symbols.c \
 	%D%/aten-windows.c \

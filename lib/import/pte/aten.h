@@ -56,7 +56,7 @@ struct xnnd_aten_op {
 
 /* Each family ends with a zeroed entry, and their list with NULL. */
 extern const struct xnnd_aten_op xnnd_aten_elementwise[], xnnd_aten_index[], xnnd_aten_layers[], xnnd_aten_movement[],
-	xnnd_aten_quantized[], xnnd_aten_reduce[], xnnd_aten_symbols[], xnnd_aten_windows[];
+	xnnd_aten_quantized[], xnnd_aten_random[], xnnd_aten_reduce[], xnnd_aten_symbols[], xnnd_aten_windows[];
 extern const struct xnnd_aten_op *const xnnd_aten_families[];
 /* For calls that have a complex argument or result. */
 extern const struct xnnd_aten_op xnnd_aten_complex[];

@@ -13,6 +13,7 @@ lib_libcore_la_SOURCES += \
 	%D%/operands.c \
 	%D%/operator.h \
 	%D%/operators.c \
+	%D%/random.c \
 	%D%/recurrent.c \
 	%D%/reduction.c \
 	%D%/resampling.c \

@@ -142,8 +142,9 @@ struct tfl_operator {
 
 /* Each ends with a row without a name. A custom operator's name starts with "CUSTOM:". */
 extern const struct tfl_operator xnnd_tfl_control[], xnnd_tfl_convolution[], xnnd_tfl_detection[], xnnd_tfl_dilation[],
-	xnnd_tfl_elementwise[], xnnd_tfl_index[], xnnd_tfl_matmul[], xnnd_tfl_movement[], xnnd_tfl_recurrent[],
-	xnnd_tfl_reduction[], xnnd_tfl_resampling[], xnnd_tfl_shapes[], xnnd_tfl_signal[], xnnd_tfl_variables[];
+	xnnd_tfl_elementwise[], xnnd_tfl_index[], xnnd_tfl_matmul[], xnnd_tfl_movement[], xnnd_tfl_random[],
+	xnnd_tfl_recurrent[], xnnd_tfl_reduction[], xnnd_tfl_resampling[], xnnd_tfl_shapes[], xnnd_tfl_signal[],
+	xnnd_tfl_variables[];
 
 /* NULL if there is none. */
 const char *xnnd_tfl_builtin_name(int32_t code);

@@ -188,18 +188,6 @@ static uint32_t bitcast(struct xnnd_builder *b, const struct onnx_call *c)
 	return XNND_BUILD(b, &xnnd_op_bitcast, &params, c->in[0]);
 }
 
-/* Outside training, ratio and seed have no effect. */
-static uint32_t dropout(struct xnnd_builder *b, const struct onnx_call *c)
-{
-	enum xnnd_dtype mask = c->node->opset < 10 ? xnnd_build_dtype(b, c->in[0]) : XNND_BOOL;
-
-	if (c->in[2] && xnnd_build_read_int(b, c->in[2]) && (!c->in[1] || xnnd_build_read_double(b, c->in[1]) != 0))
-		return xnnd_build_fail(b, -ENOTSUP, "random dropout in training mode is not supported");
-	if (onnx_wants(c, 1))
-		c->out[1] = xnnd_build_full(b, mask, xnnd_build_shape(b, c->in[0]), 1);
-	return c->in[0];
-}
-
 #define UNARY(name, fn) { ONNX_ROW(name, "d", unary, ""), .code = (fn) }
 #define BINARY(name, fn) { ONNX_ROW(name, "dd", binary, ""), .code = (fn) }
 #define VARIADIC(name, fn) { ONNX_ROW(name, "d*", binary, ""), .code = (fn) }
@@ -260,7 +248,6 @@ const struct onnx_operator onnx_elementwise_operators[] = {
 	{ ONNX_ROW("CastLike", "nh", cast, FLOAT8_ATTRIBUTES) },
 	{ ONNX_ROW("Celu", "d", celu, "alpha:f") },
 	{ ONNX_ROW("Clip", "d|dd", clip, "min:f max:f") },
-	{ ONNX_ROW("Dropout", "d|ss", dropout, "ratio:f seed:i"), .n_outputs = 2, .since = 7 },
 	{ ONNX_ROW("Elu", "d", elu, "alpha:f") },
 	{ ONNX_ROW("Gelu", "d", gelu, "approximate:s=none|tanh") },
 	{ ONNX_ROW("HardSigmoid", "d", hard_sigmoid, "alpha:f beta:f") },
