@@ -17,11 +17,6 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/base/thread.h \
 	%D%/config/config.c \
 	%D%/config/config.h \
-	%D%/config/keys.c \
-	%D%/config/keys.h \
-	%D%/config/model.c \
-	%D%/config/text.c \
-	%D%/config/text.h \
 	%D%/daemon.c \
 	%D%/daemon.h \
 	%D%/extension.h \

@@ -5,7 +5,7 @@ lib_libbase_la_LIBADD = $(YYJSON_LIBS) -lm
 # The engine. It leaves lib/libbase.la to whoever links it.
 lib_libcore_la_SOURCES =
 nodist_lib_libcore_la_SOURCES =
-lib_libcore_la_LIBADD = $(XNNPACK_LIBS) $(PROTOBUF_C_LIBS)
+lib_libcore_la_LIBADD = $(XNNPACK_LIBS) $(PROTOBUF_C_LIBS) $(CJSON_LIBS)
 
 if COPY_XNNPACK
 install-exec-local:
@@ -24,4 +24,5 @@ include lib/tuned/Makefile.inc
 include lib/import/Makefile.inc
 include lib/passes/Makefile.inc
 include lib/runtime/Makefile.inc
+include lib/settings/Makefile.inc
 include lib/engine/Makefile.inc

@@ -3,22 +3,13 @@
 #include <string.h>
 #include <uv.h>
 
-#include "daemon/config/keys.h"
-#include "daemon/text.h"
+#include "daemon/config/config.h"
+#include "lib/base/text.h"
+#include "lib/settings/keys.h"
 #include "proto/frame.h"
 
-#define MAX_CONFIG_BYTES (4 << 20)
 #define KIB 1024.0
 #define TIB (KIB * KIB * KIB * KIB)
-
-static const struct {
-	const char *name, *executorch_name;
-} policies[] = {
-	[XNND_SHARING_DISABLED] = { "disabled", "Disabled" },
-	[XNND_SHARING_PER_MODEL] = { "per_model", "PerModel" },
-	[XNND_SHARING_GLOBAL] = { "global", "Global" },
-	[XNND_SHARING_PER_WORKER] = { "per_worker", "PerWorker" },
-};
 
 static const struct xnnd_config defaults = {
 	.socket_mode = 0660,
@@ -37,28 +28,6 @@ static const struct xnnd_config defaults = {
 		.plan_bytes = (size_t)XNND_MIN(UINT64_C(8) << 30, SIZE_MAX / 4),
 	},
 };
-
-const char *xnnd_sharing_name(enum xnnd_sharing sharing)
-{
-	return policies[sharing].name;
-}
-
-int xnnd_sharing_parse(const char *text, enum xnnd_sharing *out, struct xnnd_error *err)
-{
-	struct xnnd_nearest nearest = { .wanted = text };
-
-	for (size_t i = 0; i < XNND_COUNT(policies); i++) {
-		if (strcmp(text, policies[i].name) == 0 || strcmp(text, policies[i].executorch_name) == 0) {
-			*out = (enum xnnd_sharing)i;
-			return 0;
-		}
-		xnnd_nearest_consider(&nearest, policies[i].name);
-	}
-	return xnnd_error_set(err, -EINVAL,
-			      "unknown sharing policy \"%s\"; the nearest valid one is \"%s\" (there are disabled, "
-			      "per_model, global and per_worker)",
-			      text, nearest.best);
-}
 
 static int read_mode(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
 {
@@ -124,7 +93,8 @@ static int read_models(struct xnnd_config_reader *r, const cJSON *item, const st
 	if (result < 0)
 		return xnnd_error_prefix(r->err, result, "%s:%d", r->path, xnnd_config_line(item));
 	for (const cJSON *model = item->child; model && result == 0; model = model->next) {
-		result = xnnd_model_config_read(r, model, config->sharing, &config->models[config->n_models]);
+		result = xnnd_model_config_read(r, model->string, model, config->sharing,
+						&config->models[config->n_models]);
 		config->n_models += result == 0;
 	}
 	return result;
@@ -238,7 +208,8 @@ int xnnd_config_read(const char *path, struct xnnd_config **out, struct xnnd_err
 	const char *absolute = xnnd_absolute_path(&region, path);
 	char *text = NULL;
 	size_t size = 0;
-	int result = absolute ? xnnd_read_text(path, MAX_CONFIG_BYTES, &text, &size, err) : xnnd_error_no_memory(err);
+	int result =
+		absolute ? xnnd_read_text(path, XNND_MAX_CONFIG_BYTES, &text, &size, err) : xnnd_error_no_memory(err);
 
 	if (result == 0)
 		result = xnnd_config_parse(text, size, absolute, out, err);

@@ -57,6 +57,13 @@ const char *xnnd_engine_error(void);
 /* Reads, plans and packs a .pte, .onnx or .tflite file. Keeps nothing of its arguments. */
 int xnnd_engine_model_open(const char *path, const struct xnnd_engine_setting *settings, size_t n_settings,
 			   struct xnnd_engine_model **out);
+/*
+ * Likewise from JSON: a model's entry as the daemon's config has it, or a whole config with one model.
+ * @path names the text in errors, and its folder is where relative paths start; NULL for the working directory.
+ */
+int xnnd_engine_model_parse(const char *json, const char *path, struct xnnd_engine_model **out);
+/* Opens a model's file with no settings, or a .json file that holds what xnnd_engine_model_parse() takes. */
+int xnnd_engine_model_load(const char *path, struct xnnd_engine_model **out);
 /* Its instances stay usable. */
 void xnnd_engine_model_close(struct xnnd_engine_model *model);
 /* Each returns the position of a tensor. */

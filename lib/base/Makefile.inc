@@ -16,5 +16,7 @@ lib_libbase_la_SOURCES += \
 	%D%/region.h \
 	%D%/tensor.c \
 	%D%/tensor.h \
+	%D%/text.c \
+	%D%/text.h \
 	$(NULL)
 pkginclude_HEADERS += include/xnnd/tensor.h

@@ -1,29 +1,14 @@
-#include "include/xnnd/engine.h"
-
+/* Opening a model by a list of settings, and running its instances. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/base/region.h"
-#include "lib/runtime/instance.h"
+#include "lib/engine/engine-private.h"
 
-struct xnnd_engine_model {
-	struct xnnd_plan *plan;
-};
-
-struct xnnd_engine_instance {
-	struct xnnd_instance *instance;
-	struct xnnd_state *state;
-	uint32_t n_inputs, n_outputs;
-	struct xnnd_engine_tensor *tensors; /* the inputs, then the outputs */
-	void **data;			    /* likewise */
-	struct xnnd_tensor *steering;	    /* the inputs as a plan sees them, if the plan depends on one; else NULL */
-};
-
-static _Thread_local struct xnnd_error last_error;
+_Thread_local struct xnnd_error xnnd_engine_failure;
 
 const char *xnnd_engine_error(void)
 {
-	return last_error.message;
+	return xnnd_engine_failure.message;
 }
 
 static bool is_whole(double value, double low)
@@ -45,7 +30,8 @@ static int read_audio(const struct xnnd_engine_setting *setting, struct xnnd_aud
 
 	if ((setting->n_values != 2 && !has_axis) || !are_whole(setting, 2) || setting->values[0] == 0 ||
 	    (has_axis && !is_whole(setting->values[2], -XNND_MAX_RANK)))
-		return xnnd_error_set(&last_error, -EINVAL, "audio takes a block, a history and perhaps an axis");
+		return xnnd_error_set(&xnnd_engine_failure, -EINVAL,
+				      "audio takes a block, a history and perhaps an axis");
 	*audio = (struct xnnd_audio_options){
 		.block = (uint32_t)setting->values[0],
 		.history = (uint32_t)setting->values[1],
@@ -57,16 +43,39 @@ static int read_audio(const struct xnnd_engine_setting *setting, struct xnnd_aud
 	return 0;
 }
 
-static int read_options(const struct xnnd_engine_setting *settings, size_t n_settings, struct xnnd_region *region,
-			struct xnnd_model_options *options)
+static int read_shape(const struct xnnd_engine_setting *setting, struct xnnd_named_shape *input)
 {
+	if (setting->n_values > XNND_MAX_RANK || !are_whole(setting, setting->n_values))
+		return xnnd_error_set(&xnnd_engine_failure, -EINVAL,
+				      "the shape of \"%s\" must be at most %d whole numbers", setting->name,
+				      XNND_MAX_RANK);
+	input->name = setting->name;
+	input->shape.rank = (int)setting->n_values;
+	for (size_t i = 0; i < setting->n_values; i++)
+		input->shape.dims[i] = (int64_t)setting->values[i];
+	return 0;
+}
+
+/* @config borrows the names and values of @settings. */
+static int read_settings(const struct xnnd_engine_setting *settings, size_t n_settings,
+			 struct xnnd_model_config *config)
+{
+	struct xnnd_region *region = &config->region;
+	struct xnnd_model_options *options = &config->options;
 	struct xnnd_input_value *constants = xnnd_region_alloc(region, n_settings + 1, sizeof(*constants));
 	struct xnnd_input_value *controls = xnnd_region_alloc(region, n_settings + 1, sizeof(*controls));
 	struct xnnd_state_pair *state = xnnd_region_alloc(region, n_settings + 1, sizeof(*state));
+	struct xnnd_named_shape *shapes = xnnd_region_alloc(region, n_settings + 1, sizeof(*shapes));
+	struct xnnd_shape_set *set = xnnd_region_alloc(region, 1, sizeof(*set));
 
-	if (!constants || !controls || !state)
-		return xnnd_error_no_memory(&last_error);
-	*options = (struct xnnd_model_options){ .constants = constants, .controls = controls, .state = state };
+	if (!constants || !controls || !state || !shapes || !set)
+		return xnnd_error_no_memory(&xnnd_engine_failure);
+	options->constants = constants;
+	options->controls = controls;
+	options->state = state;
+	set->inputs = shapes;
+	config->shapes = set;
+	config->n_shapes = 1;
 	for (size_t i = 0; i < n_settings; i++) {
 		const struct xnnd_engine_setting *setting = &settings[i];
 		struct xnnd_input_value value = { setting->name, setting->values, setting->n_values };
@@ -74,7 +83,7 @@ static int read_options(const struct xnnd_engine_setting *settings, size_t n_set
 
 		if ((!setting->name && setting->key != XNND_ENGINE_AUDIO) || (setting->n_values && !setting->values) ||
 		    (!setting->other && setting->key == XNND_ENGINE_STATE))
-			status = xnnd_error_set(&last_error, -EINVAL, "a name or the values are missing");
+			status = xnnd_error_set(&xnnd_engine_failure, -EINVAL, "a name or the values are missing");
 		else if (setting->key == XNND_ENGINE_METHOD)
 			options->method = setting->name;
 		else if (setting->key == XNND_ENGINE_CONSTANT)
@@ -85,76 +94,76 @@ static int read_options(const struct xnnd_engine_setting *settings, size_t n_set
 			state[options->n_state++] = (struct xnnd_state_pair){ setting->name, setting->other };
 		else if (setting->key == XNND_ENGINE_AUDIO)
 			status = read_audio(setting, &options->audio);
-		else if (setting->key != XNND_ENGINE_SHAPE)
-			status = xnnd_error_set(&last_error, -ENOTSUP, "key %d is unknown", (int)setting->key);
+		else if (setting->key == XNND_ENGINE_SHAPE)
+			status = read_shape(setting, &shapes[set->n_inputs++]);
+		else
+			status = xnnd_error_set(&xnnd_engine_failure, -ENOTSUP, "key %d is unknown", (int)setting->key);
 		if (status < 0)
-			return xnnd_error_prefix(&last_error, status, "setting %zu", i);
+			return xnnd_error_prefix(&xnnd_engine_failure, status, "setting %zu", i);
 	}
 	return 0;
 }
 
-static int read_shape(const struct xnnd_model *model, const struct xnnd_engine_setting *setting,
-		      struct xnnd_tensor *inputs)
-{
-	int index = xnnd_model_find_input(model, setting->name, &last_error);
-
-	if (index < 0)
-		return index;
-	if (setting->n_values > XNND_MAX_RANK || !are_whole(setting, setting->n_values))
-		return xnnd_error_set(&last_error, -EINVAL, "the shape of \"%s\" must be at most %d whole numbers",
-				      setting->name, XNND_MAX_RANK);
-	inputs[index].dtype = xnnd_model_info(model)->inputs[index].dtype;
-	inputs[index].shape.rank = (int)setting->n_values;
-	for (size_t i = 0; i < setting->n_values; i++)
-		inputs[index].shape.dims[i] = (int64_t)setting->values[i];
-	return xnnd_model_check_input(model, (uint32_t)index, &inputs[index], true, &last_error);
-}
-
-static int make_plan(struct xnnd_model *model, const struct xnnd_engine_setting *settings, size_t n_settings,
-		     struct xnnd_region *region, struct xnnd_plan **out)
+static int make_plan(struct xnnd_model *model, const struct xnnd_model_config *config, struct xnnd_plan **out)
 {
 	const struct xnnd_model_info *info = xnnd_model_info(model);
-	struct xnnd_tensor *inputs = xnnd_region_alloc(region, info->n_inputs + 1, sizeof(*inputs));
+	struct xnnd_error *err = &xnnd_engine_failure;
 
-	if (!inputs)
-		return xnnd_error_no_memory(&last_error);
-	for (size_t i = 0; i < n_settings; i++) {
-		int status = settings[i].key == XNND_ENGINE_SHAPE ? read_shape(model, &settings[i], inputs) : 0;
-
-		if (status < 0)
-			return status;
-	}
 	for (uint32_t i = 0; i < info->n_inputs; i++)
 		if (info->inputs[i].steers && info->inputs[i].role == XNND_ROLE_FREE)
-			return xnnd_error_set(&last_error, -EINVAL,
+			return xnnd_error_set(err, -EINVAL,
 					      "a shape or a branch depends on input \"%s\"; make it a constant",
 					      info->inputs[i].name);
-	return xnnd_plan_new(model, &(struct xnnd_plan_request){ .inputs = inputs, .stream = true }, out, &last_error);
+
+	struct xnnd_tensor *inputs = calloc(info->n_inputs + 1, sizeof(*inputs));
+
+	if (!inputs)
+		return xnnd_error_no_memory(err);
+
+	int status = config->n_shapes ? xnnd_shape_set_apply(config->shapes, model, true, inputs, err) : 0;
+
+	if (status == 0)
+		status =
+			xnnd_plan_new(model, &(struct xnnd_plan_request){ .inputs = inputs, .stream = true }, out, err);
+	free(inputs);
+	return status;
+}
+
+int xnnd_engine_model_new(const struct xnnd_model_config *config, struct xnnd_engine_model **out)
+{
+	struct xnnd_engine_model *engine = calloc(1, sizeof(*engine));
+	struct xnnd_model_options options = config->options;
+	struct xnnd_source *source = NULL;
+	struct xnnd_model *model = NULL;
+
+	if (!engine)
+		return xnnd_error_no_memory(&xnnd_engine_failure);
+	options.threads = 1; /* instances run on their caller's thread alone */
+
+	int status = xnnd_source_open(config->path, &source, &xnnd_engine_failure);
+
+	if (status == 0)
+		status = xnnd_model_new(source, &options, &model, &xnnd_engine_failure);
+	if (status == 0)
+		status = make_plan(model, config, &engine->plan);
+	xnnd_model_unref(model);
+	xnnd_source_unref(source);
+	if (status == 0)
+		*out = engine;
+	else
+		free(engine);
+	return status;
 }
 
 int xnnd_engine_model_open(const char *path, const struct xnnd_engine_setting *settings, size_t n_settings,
 			   struct xnnd_engine_model **out)
 {
-	struct xnnd_engine_model *engine = calloc(1, sizeof(*engine));
-	struct xnnd_region region = { 0 };
-	struct xnnd_model_options options;
-	struct xnnd_source *source = NULL;
-	struct xnnd_model *model = NULL;
-	int status = engine ? read_options(settings, n_settings, &region, &options) : xnnd_error_no_memory(&last_error);
+	struct xnnd_model_config config = { .path = path };
+	int status = read_settings(settings, n_settings, &config);
 
 	if (status == 0)
-		status = xnnd_source_open(path, &source, &last_error);
-	if (status == 0)
-		status = xnnd_model_new(source, &options, &model, &last_error);
-	if (status == 0)
-		status = make_plan(model, settings, n_settings, &region, &engine->plan);
-	xnnd_model_unref(model);
-	xnnd_source_unref(source);
-	xnnd_region_fini(&region);
-	if (status == 0)
-		*out = engine;
-	else
-		free(engine);
+		status = xnnd_engine_model_new(&config, out);
+	xnnd_region_fini(&config.region);
 	return status;
 }
 
@@ -167,12 +176,12 @@ void xnnd_engine_model_close(struct xnnd_engine_model *model)
 
 int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name)
 {
-	return xnnd_model_find_input(xnnd_plan_model(model->plan), name, &last_error);
+	return xnnd_model_find_input(xnnd_plan_model(model->plan), name, &xnnd_engine_failure);
 }
 
 int xnnd_engine_model_find_output(const struct xnnd_engine_model *model, const char *name)
 {
-	return xnnd_model_find_output(xnnd_plan_model(model->plan), name, &last_error);
+	return xnnd_model_find_output(xnnd_plan_model(model->plan), name, &xnnd_engine_failure);
 }
 
 static int add_tensor(struct xnnd_engine_instance *engine, uint32_t index, const struct xnnd_port *port,
@@ -237,11 +246,11 @@ int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine
 
 	if (!engine || add_tensors(engine, model->plan) < 0 || xnnd_state_new(model->plan, &engine->state) < 0 ||
 	    xnnd_workspace_new(false, &workspace) < 0)
-		status = xnnd_error_no_memory(&last_error);
+		status = xnnd_error_no_memory(&xnnd_engine_failure);
 	else
-		status = xnnd_instance_new(model->plan, workspace, NULL, &engine->instance, &last_error);
+		status = xnnd_instance_new(model->plan, workspace, NULL, &engine->instance, &xnnd_engine_failure);
 	if (status == 0)
-		status = xnnd_instance_warm_up(engine->instance, &last_error);
+		status = xnnd_instance_warm_up(engine->instance, &xnnd_engine_failure);
 	xnnd_workspace_unref(workspace);
 	if (status == 0)
 		*out = engine;

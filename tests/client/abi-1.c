@@ -145,3 +145,7 @@ const struct xnnd_engine_tensor *xnnd_engine_input(const struct xnnd_engine_inst
 const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_instance *, unsigned);
 int xnnd_engine_run(struct xnnd_engine_instance *);
 void xnnd_engine_reset(struct xnnd_engine_instance *);
+
+/* LIBXNND_ENGINE_2 */
+int xnnd_engine_model_parse(const char *, const char *, struct xnnd_engine_model **);
+int xnnd_engine_model_load(const char *, struct xnnd_engine_model **);

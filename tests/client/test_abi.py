@@ -9,7 +9,7 @@ import unittest
 from support.daemon import BUILD, SOURCE, is_sanitized
 
 HEADERS = sorted((SOURCE / "include/xnnd").glob("*.h"))
-LIBRARIES = {"LIBXNND_1": "client/.libs/libxnnd.so", "LIBXNND_ENGINE_1": "lib/engine/.libs/libxnnd-engine.so"}
+LIBRARIES = {"LIBXNND": "client/.libs/libxnnd.so", "LIBXNND_ENGINE": "lib/engine/.libs/libxnnd-engine.so"}
 RECORD = (SOURCE / "tests/client/abi-1.c").read_text()
 
 
@@ -60,10 +60,13 @@ class Headers(unittest.TestCase):
 class Libraries(unittest.TestCase):
     def test_each_exports_its_functions_under_their_version(self):
         parts = re.split(r"/\* (LIBXNND\w+) \*/", RECORD)
+        recorded = {library: set() for library in LIBRARIES}
         for version, text in zip(parts[1::2], parts[2::2], strict=True):
-            listed = output("nm", "--dynamic", "--defined-only", "--just-symbols", BUILD / LIBRARIES[version])
-            exported = {symbol for symbol in listed.split() if not symbol.startswith(version)}
-            self.assertEqual(exported, {f"{name}@@{version}" for name in functions(text)})
+            recorded[version.rpartition("_")[0]] |= {f"{name}@@{version}" for name in functions(text)}
+        for library, path in LIBRARIES.items():
+            listed = output("nm", "--dynamic", "--defined-only", "--just-symbols", BUILD / path)
+            exported = {symbol for symbol in listed.split() if not symbol.startswith(library)}
+            self.assertEqual(exported, recorded[library])
 
     def test_sonames_stay_and_the_client_needs_only_libc(self):
         client, engine = (output("readelf", "--dynamic", BUILD / path) for path in LIBRARIES.values())

@@ -498,6 +498,46 @@ START_TEST(engine_explains_wrong_settings)
 }
 END_TEST
 
+START_TEST(engine_takes_an_entry_in_json)
+{
+	struct xnnd_engine_instance *instance;
+	struct xnnd_engine_model *model;
+
+	configure(ECHO("echo.onnx", 4));
+
+	int status = _i ? xnnd_engine_model_load("config.json", &model)
+			: xnnd_engine_model_parse("{ " ECHO("echo.onnx", 4) " } // a comment", NULL, &model);
+
+	ck_assert_msg(status == 0, "%s", xnnd_engine_error());
+	ck_assert_int_eq(xnnd_engine_instance_new(model, &instance), 0);
+	memcpy(xnnd_engine_input(instance, 0)->data, (float[]){ 1, 2, 3, 4 }, 4 * sizeof(float));
+	ck_assert_int_eq(xnnd_engine_run(instance), 0);
+	ck_assert_mem_eq(xnnd_engine_output(instance, 0)->data, ((float[]){ 2, 4, 6, 9 }), 4 * sizeof(float));
+	xnnd_engine_instance_free(instance);
+	xnnd_engine_model_close(model);
+}
+END_TEST
+
+START_TEST(engine_explains_a_wrong_entry)
+{
+	static const char *const cases[][2] = {
+		{ "{\n\"paht\": 1 }", "/x/a.json:2: model \"model\": unknown key \"paht\"" },
+		{ "{ \"path\": \"m.onnx\" }", "/x/m.onnx" },
+		{ "{ \"models\": {} }", "exactly one model" },
+		{ "{", "not valid JSON" },
+	};
+	struct xnnd_engine_model *model;
+
+	for (size_t i = 0; i < XNND_COUNT(cases); i++) {
+		ck_assert_int_lt(xnnd_engine_model_parse(cases[i][0], "/x/a.json", &model), 0);
+		ck_assert_msg(strstr(xnnd_engine_error(), cases[i][1]), "%s", xnnd_engine_error());
+	}
+	ck_assert_int_eq(xnnd_engine_model_load("absent.json", &model), -ENOENT);
+	ck_assert_int_eq(xnnd_engine_model_load("affine.onnx", &model), 0);
+	xnnd_engine_model_close(model);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_set_timeout(tests, 120);
@@ -516,4 +556,6 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, engine_and_stream_describe_a_quantized_model_alike);
 	tcase_add_test(tests, engine_fills_a_control_of_any_shape);
 	tcase_add_test(tests, engine_explains_wrong_settings);
+	tcase_add_loop_test(tests, engine_takes_an_entry_in_json, 0, 2);
+	tcase_add_test(tests, engine_explains_a_wrong_entry);
 }

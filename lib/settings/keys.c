@@ -1,4 +1,4 @@
-#include "daemon/config/keys.h"
+#include "lib/settings/keys.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 #define NAME_SERVICE_BYTES (1 << 20) /* a group's entry lists all its members */
 
@@ -195,23 +195,109 @@ int xnnd_key_group(struct xnnd_config_reader *r, const cJSON *item, const struct
 	return read_id(r, item, key, false, field);
 }
 
+int xnnd_config_read_each(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key,
+			  xnnd_key_fn *read, size_t size, const void **out, size_t *count)
+{
+	*count = cJSON_IsArray(item) ? (size_t)cJSON_GetArraySize(item) : 1;
+
+	const cJSON *element = cJSON_IsArray(item) ? item->child : item;
+	char *entries = xnnd_region_alloc(r->region, *count, size);
+	int result = entries ? 0 : xnnd_error_no_memory(r->err);
+
+	for (size_t i = 0; i < *count && result == 0; i++, element = element->next)
+		result = read(r, element, key, entries + i * size);
+	*out = entries;
+	return result;
+}
+
+int xnnd_config_read_named(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key,
+			   xnnd_key_fn *read, size_t size, const void **out, size_t *count)
+{
+	if (!cJSON_IsObject(item))
+		return xnnd_config_expected(r, item, key, key->more);
+	*count = (size_t)cJSON_GetArraySize(item);
+
+	char *entry = xnnd_region_alloc(r->region, *count, size);
+	int result = entry ? 0 : xnnd_error_no_memory(r->err);
+
+	*out = entry;
+	for (const cJSON *member = item->child; member && result == 0; member = member->next, entry += size) {
+		const char *name = xnnd_region_printf(r->region, "%s", member->string);
+
+		memcpy(entry, &name, sizeof(name));
+		result = name ? read(r, member, key, entry) : xnnd_error_no_memory(r->err);
+	}
+	return result;
+}
+
+bool xnnd_config_flatten(const cJSON *item, double *values, size_t *count)
+{
+	if (cJSON_IsArray(item)) {
+		for (const cJSON *element = item->child; element; element = element->next)
+			if (!xnnd_config_flatten(element, values, count))
+				return false;
+		return true;
+	}
+	if (values)
+		values[*count] = cJSON_IsBool(item) ? cJSON_IsTrue(item) : item->valuedouble;
+	++*count;
+	return cJSON_IsNumber(item) || cJSON_IsBool(item);
+}
+
+int xnnd_key_section(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	*(bool *)field = true;
+	return xnnd_key_object(r, item, key, field);
+}
+
+int xnnd_key_double(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	double value = cJSON_GetNumberValue(item);
+
+	if (!(value >= key->min && value <= key->max))
+		return xnnd_config_fail(r, item, "\"%s\" must be a number from %g to %g", key->name, key->min,
+					key->max);
+	*(double *)field = value;
+	return 0;
+}
+
+static void find_nearest_key(const struct xnnd_key *keys, struct xnnd_nearest *nearest)
+{
+	for (const struct xnnd_key *key = keys; key->name; key++) {
+		if (key->read)
+			xnnd_nearest_consider(nearest, key->name);
+		else
+			find_nearest_key(key->more, nearest);
+	}
+}
+
+static int read_table(struct xnnd_config_reader *r, const cJSON *object, const struct xnnd_key *keys, char *base)
+{
+	for (const struct xnnd_key *key = keys; key->name; key++) {
+		const cJSON *item = cJSON_GetObjectItemCaseSensitive(object, key->name);
+		int result = 0;
+
+		if (!key->read)
+			result = read_table(r, object, key->more, base + key->offset);
+		else if (item)
+			result = key->read(r, item, key, base + key->offset);
+		if (result < 0)
+			return result;
+	}
+	return 0;
+}
+
 int xnnd_config_read_keys(struct xnnd_config_reader *r, const cJSON *object, const struct xnnd_key *keys, void *base)
 {
 	for (const cJSON *item = object->child; item; item = item->next) {
 		struct xnnd_nearest nearest = { .wanted = item->string };
 
-		for (const struct xnnd_key *key = keys; key->name; key++)
-			xnnd_nearest_consider(&nearest, key->name);
-		if (nearest.best && strcmp(nearest.best, item->string) != 0)
+		find_nearest_key(keys, &nearest);
+		if (!nearest.best)
+			return xnnd_config_fail(r, item, "unknown key \"%s\"; this object takes none", item->string);
+		if (strcmp(nearest.best, item->string) != 0)
 			return xnnd_config_fail(r, item, "unknown key \"%s\"; the nearest valid one is \"%s\"",
 						item->string, nearest.best);
 	}
-	for (const struct xnnd_key *key = keys; key->name; key++) {
-		const cJSON *item = cJSON_GetObjectItemCaseSensitive(object, key->name);
-		int result = item ? key->read(r, item, key, (char *)base + key->offset) : 0;
-
-		if (result < 0)
-			return result;
-	}
-	return 0;
+	return read_table(r, object, keys, base);
 }

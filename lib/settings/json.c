@@ -1,4 +1,4 @@
-#include "daemon/config/text.h"
+#include "lib/settings/json.h"
 
 #include <float.h>
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 #define MAX_KEYS 4096 /* in one object */
 #define MAX_DEPTH 32

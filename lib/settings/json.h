@@ -1,4 +1,4 @@
-/* text.h: JSON as people write it, with a byte-order mark, comments and trailing commas. */
+/* json.h: JSON as people write it, with a byte-order mark, comments and trailing commas. */
 #pragma once
 
 #include <cJSON.h>

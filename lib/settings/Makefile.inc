@@ -1,0 +1,12 @@
+lib_libcore_la_SOURCES += \
+	%D%/json.c \
+	%D%/json.h \
+	%D%/keys.c \
+	%D%/keys.h \
+	%D%/model.c \
+	%D%/model.h \
+	%D%/options.c \
+	%D%/options.h \
+	%D%/shapes.c \
+	%D%/sharing.c \
+	$(NULL)
