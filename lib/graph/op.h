@@ -41,7 +41,8 @@ struct xnnd_call {
 	const struct xnnd_tensor *in, *out;
 	uint32_t n_in, n_out;
 	uint32_t n_threads;
-	bool has_follower; /* in tune: the only reader is a sum or an activation, which a kernel might take in */
+	bool has_follower;    /* in tune: the only reader is a sum or an activation, which a kernel might take in */
+	bool keeps_denormals; /* floats below the normal range matter here, so XNNPACK cannot run it */
 };
 
 /*

@@ -247,4 +247,54 @@ static void dot(const struct xnnd_gemm *g)
 			dot_tile(g, row, channel, 1);
 }
 
-XNND_DEFINE_KERNELS(gemm) = { VEC_LANES, 24, panel_width, multiply, dot, blend };
+/* The first weight of @channel, and in *step the distance to its next. */
+static const float *find_weights(const struct xnnd_gemm *g, enum xnnd_gemm_form form, size_t channel, size_t *step)
+{
+	size_t first = 0;
+
+	if (form == XNND_GEMM_BY_CHANNEL) {
+		first = channel;
+		*step = 1;
+	} else if (form == XNND_GEMM_BY_DEPTH) {
+		*step = g->n_channels;
+	} else {
+		for (*step = panel_width(g->n_channels); first + *step <= channel;
+		     *step = panel_width(g->n_channels - first))
+			first += *step;
+	}
+	return g->weights + first * g->n_taps * g->depth + (channel - first);
+}
+
+static void mend_output(const struct xnnd_gemm *g, enum xnnd_gemm_form form, size_t row, size_t channel)
+{
+	const struct xnnd_finish *f = &g->finish;
+	size_t at = row * g->out_step + channel, step;
+	const float *weight = find_weights(g, form, channel, &step);
+	float sum = (f->bias ? f->bias[channel] : 0) + (f->residual ? f->residual[at] : 0);
+
+	for (size_t tap = 0; tap < g->n_taps; tap++) {
+		const float *x = g->x + g->rows[row] + g->taps[tap];
+
+		for (size_t k = 0; k < g->depth && !isnan(sum); k++, weight += step)
+			if (*weight != 0 || !signbit(*weight))
+				sum += x[k] * *weight;
+	}
+	f->out[at] = activate(f, sum, channel);
+}
+
+static void mend(const struct xnnd_gemm *g, enum xnnd_gemm_form form)
+{
+	/* With all channels at hand, the first and the last tell whether a row is spoilt. */
+	bool is_whole = g->first == 0 && g->end == g->n_channels;
+	const float *out = g->finish.out;
+
+	for (size_t row = 0; row < g->n_rows; row++, out += g->out_step) {
+		if (is_whole && !isunordered(out[0], out[g->end - 1]))
+			continue;
+		for (size_t channel = g->first; channel < g->end; channel++)
+			if (isnan(out[channel]))
+				mend_output(g, form, row, channel);
+	}
+}
+
+XNND_DEFINE_KERNELS(gemm) = { VEC_LANES, 24, panel_width, multiply, dot, blend, mend };

@@ -11,6 +11,13 @@
 #include "lib/kernels/finish.h"
 #include "lib/kernels/isa.h"
 
+/* How the weights lie, which decides the kernel. */
+enum xnnd_gemm_form {
+	XNND_GEMM_PANELS,
+	XNND_GEMM_BY_CHANNEL, /* [channel][tap][depth] */
+	XNND_GEMM_BY_DEPTH,   /* [tap][depth][channel] */
+};
+
 struct xnnd_gemm {
 	const float *x;
 	const ptrdiff_t *rows, *taps;
@@ -31,6 +38,13 @@ struct xnnd_gemm_kernels {
 	void (*dot)(const struct xnnd_gemm *gemm);
 	/* For very few rows: the weights are plain too, but [tap][depth][channel]. */
 	void (*blend)(const struct xnnd_gemm *gemm);
+	/*
+	 * After one of those, for channels that stand for neighbouring pixels, and so have windows of their own. A
+	 * weight of -0 marks a gap: an input outside that channel's window. An infinity or a NaN there has turned the
+	 * sum into NaN, and this computes it again without. Each gap of any channel must be one of the first or the
+	 * last.
+	 */
+	void (*mend)(const struct xnnd_gemm *gemm, enum xnnd_gemm_form form);
 };
 
 XNND_DECLARE_KERNELS(gemm);

@@ -27,13 +27,24 @@ VEC_INLINE vec vec_exp_negative(vec x)
 	return (vec)((ivec)(power * rest + power) & ~(x < -87.3f));
 }
 
+/* At either end of the floats, a factor of exp(20) is taken out, and then put back by a product that may round. */
 VEC_INLINE vec vec_exp(vec x)
 {
-	ivec large = x > 80;
-	vec power, rest = vec_exp_parts(vec_select(large, vec_min(vec_splat(90), x) - 2, x), &power);
-	vec result = (power * rest + power) * vec_select(large, vec_splat(7.3890561f), vec_splat(1));
+	vec power, rest;
 
-	return (vec)((ivec)result & ~(x < -87.3f));
+	if (__builtin_expect(!vec_any(vec_abs(x) > 80), 1)) {
+		rest = vec_exp_parts(x, &power);
+		return power * rest + power;
+	}
+
+	ivec large = x > 80, small = x < -80;
+	vec shift = vec_select(large, vec_splat(-20), vec_select(small, vec_splat(20), vec_splat(0)));
+	vec factor =
+		vec_select(large, vec_splat(485165195.4f), vec_select(small, vec_splat(2.061153622e-9f), vec_splat(1)));
+
+	/* What is too small even for a denormal is masked before the product, since an underflow is slow. */
+	rest = vec_exp_parts(vec_clamp(x, vec_splat(-104), vec_splat(90)) + shift, &power);
+	return (vec)((ivec)(power * rest + power) & ~(x < -104)) * factor;
 }
 
 /* For x <= 1. */
@@ -73,8 +84,14 @@ VEC_INLINE vec vec_log(vec x)
 {
 	vec n, rest = vec_log_parts(x, &n), result = n * VEC_LN2_HIGH + (n * VEC_LN2_LOW + rest);
 
+	if (__builtin_expect(!vec_any((x < 0x1p-126f) | ~(x < INFINITY)), 1))
+		return result;
+
+	/* A denormal is its bits, as an integer, times 2^-149. */
+	rest = vec_log_parts(__builtin_convertvector((ivec)x, vec), &n);
+	result = vec_select(x < 0x1p-126f, (n - 149) * VEC_LN2_HIGH + ((n - 149) * VEC_LN2_LOW + rest), result);
 	result = vec_select(x < INFINITY, result, x);
-	return vec_select(x < 0x1p-126f, vec_select(x < 0, vec_splat(NAN), vec_splat(-INFINITY)), result);
+	return vec_select(x <= 0, vec_select(x < 0, vec_splat(NAN), vec_splat(-INFINITY)), result);
 }
 
 VEC_INLINE vec vec_log1p(vec x)

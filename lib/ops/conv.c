@@ -189,10 +189,12 @@ bool xnnd_conv_define(struct xnnd_lowering *l, const struct xnnd_conv_params *p,
 
 static bool lower_floats(struct xnnd_lowering *l, bool transposed)
 {
+	const struct xnnd_conv_params *p = l->call->params;
 	uint32_t ids[] = { xnnd_lower_input(l, X, NULL), xnnd_lower_input(l, WEIGHTS, NULL),
 			   xnnd_lower_input(l, BIAS, NULL), xnnd_lower_output(l, 0, NULL) };
 
-	return xnnd_conv_define(l, l->call->params, transposed, ids);
+	return xnnd_lower_keeps_nan(l->call->in[WEIGHTS].shape.dims[0] / p->groups) &&
+	       xnnd_conv_define(l, p, transposed, ids);
 }
 
 static bool lower_conv(const struct xnnd_call *call XNND_UNUSED, struct xnnd_lowering *l)

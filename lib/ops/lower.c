@@ -1,5 +1,9 @@
 #include "lib/ops/lower.h"
 
+#include <cpuinfo.h>
+
+#include "lib/kernels/isa.h"
+
 static uint32_t define(struct xnnd_lowering *lowering, const struct xnnd_tensor *tensor, uint32_t external,
 		       uint32_t flags, const struct xnnd_lowered_type *type)
 {
@@ -46,4 +50,14 @@ uint32_t xnnd_lower_output(struct xnnd_lowering *lowering, uint32_t index, const
 	const struct xnnd_call *call = lowering->call;
 
 	return define(lowering, &call->out[index], call->n_in + index, XNN_VALUE_FLAG_EXTERNAL_OUTPUT, type);
+}
+
+bool xnnd_lower_keeps_nan(int64_t n_channels XNND_UNUSED)
+{
+#ifdef __x86_64__
+	/* With fewer channels than its main kernel has columns, it takes a narrow one, which exists for SSE only. */
+	return xnnd_isa() >= XNND_ISA_AVX2 && n_channels >= (cpuinfo_has_x86_avx512f() ? 32 : 16);
+#else
+	return true;
+#endif
 }

@@ -31,6 +31,12 @@ struct xnnd_lowered_type {
 uint32_t xnnd_lower_input(struct xnnd_lowering *lowering, uint32_t index, const struct xnnd_lowered_type *type);
 uint32_t xnnd_lower_output(struct xnnd_lowering *lowering, uint32_t index, const struct xnnd_lowered_type *type);
 
+/*
+ * False where XNNPACK would pick an SSE kernel for a float layer with @n_channels outputs in each group. Those turn
+ * a NaN into the layer's upper bound.
+ */
+bool xnnd_lower_keeps_nan(int64_t n_channels);
+
 /* Makes a call to XNNPACK unless there has been a failure, and keeps its status. True if all is still well. */
 #define XNND_LOWER(lowering, define) \
 	((lowering)->status == xnn_status_success && ((lowering)->status = (define)) == xnn_status_success)

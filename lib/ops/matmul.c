@@ -43,7 +43,8 @@ static bool lower_linear(const struct xnnd_call *call, struct xnnd_lowering *l)
 	uint32_t x = xnnd_lower_input(l, X, NULL), weights = xnnd_lower_input(l, WEIGHTS, NULL);
 	uint32_t bias = xnnd_lower_input(l, BIAS, NULL), out = xnnd_lower_output(l, 0, NULL);
 
-	return call->in[WEIGHTS].data && (!call->in[BIAS].dtype || call->in[BIAS].data) &&
+	return xnnd_lower_keeps_nan(call->in[WEIGHTS].shape.dims[0]) && call->in[WEIGHTS].data &&
+	       (!call->in[BIAS].dtype || call->in[BIAS].data) &&
 	       XNND_LOWER(l, xnn_define_fully_connected(l->subgraph, p->min, p->max, x, weights, bias, out, 0));
 }
 

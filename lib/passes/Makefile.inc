@@ -1,6 +1,8 @@
 lib_libcore_la_SOURCES += \
 	%D%/finish.c \
 	%D%/fuse.c \
+	%D%/guards.c \
+	%D%/guards.h \
 	%D%/idioms.c \
 	%D%/incremental.c \
 	%D%/layout.c \

@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "lib/passes/guards.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
 #include "lib/tuned/packed.h"
@@ -9,7 +10,7 @@
 /* A copy of a packed node, to be changed. */
 struct packed {
 	const struct xnnd_op *op;
-	uint32_t in[XNND_PACKED_N_INPUTS];
+	uint32_t in[XNND_WINOGRAD_N_INPUTS]; /* the most that any has */
 	union {
 		struct xnnd_finish_params finish;
 		struct xnnd_gemm_params gemm;
@@ -29,7 +30,7 @@ static bool open_packed(const struct xnnd_rewrite *rewrite, const struct xnnd_no
 	    rewrite->reads[node->inputs[i]] != 1)
 		return false;
 	packed->op = made_by->op;
-	memcpy(packed->in, made_by->inputs, sizeof(packed->in));
+	memcpy(packed->in, made_by->inputs, made_by->n_inputs * sizeof(packed->in[0]));
 	memcpy(&packed->params, made_by->params, made_by->op->params_size);
 	return packed->params.finish.activation == XNND_ACTIVATE_NONE;
 }
@@ -39,7 +40,7 @@ static bool add_activation(struct xnnd_builder *b, struct packed *packed, const 
 {
 	struct xnnd_finish_params *finish = &packed->params.finish;
 
-	if (p->fn == XNND_CLAMP && p->alpha <= p->beta) {
+	if (p->fn == XNND_CLAMP && p->alpha <= p->beta && !xnnd_clamp_is_guard(p->alpha, p->beta)) {
 		*finish = (struct xnnd_finish_params){ XNND_ACTIVATE_CLAMP, 0, p->alpha, p->beta };
 	} else if (p->fn == XNND_HARD_SWISH) {
 		*finish = (struct xnnd_finish_params){ .activation = XNND_ACTIVATE_HARD_SWISH };
@@ -102,7 +103,7 @@ static bool finish(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, c
 						 !add_activation(rewrite->b, &packed, node->params, shape)
 				       : node->op != &xnnd_op_binary || !fuse_binary(rewrite, node, in, shape, &packed))
 		return false;
-	*out = xnnd_build_op(rewrite->b, packed.op, &packed.params, packed.in, XNND_PACKED_N_INPUTS);
+	*out = xnnd_build_op(rewrite->b, packed.op, &packed.params, packed.in, packed.op->max_inputs);
 	return true;
 }
 

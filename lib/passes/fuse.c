@@ -5,6 +5,7 @@
 #include "lib/ops/matmul.h"
 #include "lib/ops/norm.h"
 #include "lib/ops/pad.h"
+#include "lib/passes/guards.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
 
@@ -90,7 +91,7 @@ static bool fold_unary(struct xnnd_builder *b, struct layer *layer, const struct
 {
 	if (p->fn == XNND_NEG)
 		return fold_binary(b, layer, XNND_MUL, (uint32_t[]){ x, xnnd_build_scalar(b, XNND_F32, -1) });
-	if (p->fn != XNND_CLAMP || !layer->min || !(p->alpha < p->beta))
+	if (p->fn != XNND_CLAMP || !layer->min || !(p->alpha < p->beta) || xnnd_clamp_is_guard(p->alpha, p->beta))
 		return false;
 	*layer->min = p->alpha;
 	*layer->max = p->beta;

@@ -118,11 +118,14 @@ static int pass_checkpoint(struct xnnd_instance *instance)
 {
 	if (!instance->checkpoint || stop_code(instance))
 		return stop_code(instance);
+
+	uint64_t own_mode = xnnd_denormals_mode();
+
 	xnnd_denormals_restore(instance->caller_mode);
 
 	int rc = xnnd_checkpoint_pass(instance->checkpoint);
 
-	xnnd_denormals_flush();
+	xnnd_denormals_restore(own_mode);
 	if (rc)
 		atomic_store_explicit(&instance->stop_code, rc, memory_order_relaxed);
 	return rc;
@@ -206,8 +209,13 @@ static void run_stretch(void *context)
 {
 	struct stretch *s = context;
 	struct xnnd_run *run = s->run;
+	bool keeps_denormals = false;
 
 	for (uint32_t i = s->first; !s->rc && i < s->end; i++) {
+		if (s->instance->steps[i].call.keeps_denormals != keeps_denormals) {
+			keeps_denormals = !keeps_denormals;
+			xnnd_denormals_set(keeps_denormals);
+		}
 		s->rc = run_step(s->instance, &s->instance->steps[i], run);
 		if (run->step_ns) {
 			uint64_t now_ns = xnnd_clock_ns();
@@ -216,6 +224,8 @@ static void run_stretch(void *context)
 			s->then_ns = now_ns;
 		}
 	}
+	if (keeps_denormals)
+		xnnd_denormals_set(false);
 }
 
 /* XNNPACK drives the pool itself, and the team has it for the stretches between. */
@@ -282,7 +292,7 @@ static int run_in(struct xnnd_instance *instance, struct xnnd_run *run, void *ar
 	instance->draw = run->draw ? *run->draw : xnnd_instance_new_draw(instance, run->state);
 	instance->checkpoint = run->checkpoint;
 	atomic_store_explicit(&instance->stop_code, 0, memory_order_relaxed);
-	instance->caller_mode = xnnd_denormals_flush();
+	instance->caller_mode = xnnd_denormals_set(false);
 
 	int rc = run_steps(instance, run);
 

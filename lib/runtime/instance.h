@@ -52,8 +52,8 @@ struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance);
 struct xnnd_workspace *xnnd_instance_workspace(const struct xnnd_instance *instance);
 
 /*
- * Runs the plan once, with denormals flushed. RT-safe if the workspace has no lock, there is no pool, and the
- * instance has been warmed up or run before. Returns 0, -EBUSY (another call is inside), -EDOM (such as an index out of
- * range), -EIO, or what the checkpoint did. After a failure the state is as it was.
+ * Runs the plan once, with denormals flushed where no answer depends on them. RT-safe if the workspace has no lock,
+ * there is no pool, and the instance has been warmed up or run before. Returns 0, -EBUSY (another call is inside),
+ * -EDOM (such as an index out of range), -EIO, or what the checkpoint did. After a failure the state is as it was.
  */
 int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run);

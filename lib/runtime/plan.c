@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/runtime/denormals.h"
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/source-private.h"
 
@@ -167,8 +168,10 @@ int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *requ
 	plan->model = xnnd_model_ref(model);
 	plan->unoptimised = skips_passes(request);
 
+	uint64_t mode = xnnd_denormals_set(true); /* an audio host flushes them, which would spoil constants */
 	int rc = build_plan(plan, request, err);
 
+	xnnd_denormals_restore(mode);
 	if (rc)
 		xnnd_plan_unref(plan);
 	else

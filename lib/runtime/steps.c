@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/base/hash.h"
+#include "lib/passes/guards.h"
 #include "lib/runtime/plan-private.h"
 
 /* XNNPACK may pack weights again before it finds that the pool has them, which takes this much for granted. */
@@ -88,12 +89,13 @@ static int try_delegate_without_weights(struct xnnd_builder *b, struct xnnd_step
 	return 0;
 }
 
-static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct xnnd_node *node, bool *needed)
+static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct xnnd_node *node, bool keeps_denormals,
+		    bool *needed)
 {
 	struct xnnd_step *step = &plan->steps[plan->info.n_steps];
 	struct xnnd_prepared prepared = { .region = &b->graph->region };
 	const struct xnnd_op *op = node->op;
-	bool may_delegate = op->lower && !plan->unoptimised;
+	bool may_delegate = op->lower && !plan->unoptimised && !keeps_denormals;
 	bool may_drop_weights = may_delegate && op->flags & XNND_OP_PACKS_WEIGHTS &&
 				xnnd_build_is_constant(b, node->inputs[1]) &&
 				!xnnd_build_value(b, node->inputs[1])->data;
@@ -107,6 +109,7 @@ static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct
 	if (!xnnd_build_ok(b) ||
 	    !xnnd_node_describe(b->graph, node, b->options.n_threads, prepared.region, &step->call))
 		return -ENOMEM;
+	step->call.keeps_denormals = keeps_denormals;
 	if (op->view && op->view(&step->call, &offset))
 		return 0;
 	/* The plan would be refused in the end, but a kernel's tables may be as large as its result. */
@@ -131,6 +134,7 @@ static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct
 static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint32_t *reads, bool *needed)
 {
 	struct xnnd_graph *graph = b->graph;
+	const bool *keeps_denormals = xnnd_find_denormal_nodes(b, graph);
 	size_t weights_before = xnnd_pool_bytes(b->options.pool);
 
 	for (uint32_t n = 0; xnnd_build_ok(b) && n < graph->n_nodes; n++) {
@@ -139,7 +143,7 @@ static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint
 		if (!xnnd_node_is_live(node, reads) || xnnd_build_is_constant(b, node->outputs[0]))
 			continue;
 
-		int rc = xnnd_build_goes_on(b) ? add_step(plan, b, node, needed) : 0;
+		int rc = xnnd_build_goes_on(b) ? add_step(plan, b, node, keeps_denormals[n], needed) : 0;
 
 		if (rc == -ENOSPC ||
 		    xnnd_pool_bytes(b->options.pool) + plan->info.table_bytes > weights_before + b->options.max_bytes)

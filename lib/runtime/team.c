@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/base/futex.h"
+#include "lib/runtime/denormals.h"
 #include "lib/runtime/threads-private.h"
 
 #define MAX_SHARE 32	     /* pieces for each thread; more tasks than that are bundled */
@@ -31,6 +32,7 @@ struct xnnd_team {
 	xnnd_task_fn *fn;
 	const void *context;
 	size_t n_tasks;
+	uint64_t mode; /* of denormals, as the leading thread has it */
 
 	/* the leading thread */
 	_Alignas(APART) uint64_t round;
@@ -78,6 +80,8 @@ static void take_part(struct xnnd_team *team, uint64_t notice, size_t thread)
 
 	for (size_t i = 0; i < team->n_members; i++) {
 		while (claim(team, notice, (thread + i) % team->n_members, i == 0, &piece)) {
+			if (thread)
+				xnnd_denormals_restore(team->mode);
 			for (size_t task = team->n_tasks * piece / n_pieces;
 			     task < team->n_tasks * (piece + 1) / n_pieces; task++)
 				team->fn(team->context, thread, task);
@@ -114,6 +118,7 @@ static void run_round(const struct xnnd_parallel *parallel, xnnd_task_fn *fn, co
 	team->fn = fn;
 	team->context = context;
 	team->n_tasks = n_tasks;
+	team->mode = xnnd_denormals_mode();
 	team->n_issued += n_pieces;
 	take_part(team, post(team, n_pieces), 0);
 	for (unsigned n_spins = 0; count_done(team) != team->n_issued;)

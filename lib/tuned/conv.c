@@ -2,6 +2,7 @@
 #include "lib/ops/conv.h"
 #include "lib/kernels/gemm.h"
 #include "lib/ops/copy.h"
+#include "lib/ops/elementwise.h"
 #include "lib/ops/pad.h"
 #include "lib/tuned/packed.h"
 #include "lib/tuned/tune.h"
@@ -16,11 +17,25 @@ struct conv {
 	struct xnnd_conv_params p;
 	uint32_t x, weights, bias;
 	struct xnnd_shape result;
+	bool has_gaps; /* as in struct xnnd_gemm_params */
+	/* Of a transposed one, on each axis: its phases, and how many of them have no gap for their first tap. */
+	int64_t n_phases[2], n_whole_phases[2];
 };
 
 static const int64_t *dims_of(const struct xnnd_builder *b, uint32_t value)
 {
 	return xnnd_build_shape(b, value)->dims;
+}
+
+/* Turns weights of -0 into 0, so that -0 can mark the gaps. Returns that mark. */
+static uint32_t allow_gaps(struct xnnd_builder *b, struct conv *c)
+{
+	uint32_t zero = xnnd_build_scalar(b, XNND_F32, 0);
+
+	if (!c->has_gaps)
+		c->weights = xnnd_build_binary(b, XNND_SUB, zero, xnnd_build_unary(b, XNND_NEG, c->weights));
+	c->has_gaps = true;
+	return xnnd_build_scalar(b, XNND_F32, -0.0);
 }
 
 /* Drops the taps at either end of @axis that only ever meet padding, as on an input of length 1. */
@@ -74,7 +89,8 @@ static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
 	struct xnnd_gemm_params g = { .finish = xnnd_finish_clamp(c->p.min, c->p.max),
 				      .shape = xnnd_params_of_shape(&c->result),
 				      .n_channels = c->result.dims[3] / c->p.groups,
-				      .side_by_side = true };
+				      .side_by_side = true,
+				      .has_gaps = c->has_gaps };
 	uint32_t x = xnnd_build_pad(b, c->x, &pad, XNND_NO_VALUE);
 	struct xnnd_view view;
 
@@ -129,13 +145,14 @@ static uint32_t build_banded(struct xnnd_builder *b, const struct conv *c, int64
 	uint32_t weights[MAX_PIXELS_AT_ONCE], biases[MAX_PIXELS_AT_ONCE];
 	struct xnnd_shape unfolded = c->result;
 	struct conv wide = *c;
+	uint32_t gap = allow_gaps(b, &wide);
 
 	for (int64_t i = 0; i < n; i++) {
 		struct xnnd_pad_params shift = { XNND_PAD_CONSTANT,
 						 { [2] = i * stride },
 						 { [2] = (n - 1 - i) * stride } };
 
-		weights[i] = xnnd_build_pad(b, c->weights, &shift, XNND_NO_VALUE);
+		weights[i] = xnnd_build_pad(b, wide.weights, &shift, gap);
 		biases[i] = c->bias;
 	}
 	wide.weights = xnnd_build_concat(b, weights, (uint32_t)n, 0);
@@ -163,6 +180,35 @@ static uint32_t pick_output(struct xnnd_builder *b, uint32_t value, int64_t n, i
 	return value ? xnnd_build_range_of(b, value, 0, i, INT64_MAX, n) : XNND_NO_VALUE;
 }
 
+/* Takes the first tap along @axis out of the window. False if that would leave no tap, or no input. */
+static bool drop_first_tap(struct xnnd_builder *b, struct conv *c, int axis)
+{
+	struct xnnd_window *w = &c->p.window;
+	int64_t length = dims_of(b, c->x)[axis + 1];
+
+	if (w->size[axis] == 1 || (!w->before[axis] && length == 1))
+		return false;
+	w->size[axis]--;
+	c->weights = xnnd_build_narrow(b, c->weights, axis + 1, 1, w->size[axis]);
+	if (w->before[axis])
+		w->before[axis]--;
+	else
+		c->x = xnnd_build_narrow(b, c->x, axis + 1, 1, length - 1);
+	return true;
+}
+
+/* For output @i of each group's @n in a transposed convolution. The depthwise kernel knows no gaps. */
+static bool close_gaps(struct xnnd_builder *b, struct conv *c, int64_t n, int64_t i)
+{
+	int64_t index = i / (n / (c->n_phases[0] * c->n_phases[1]));
+	int64_t phases[] = { index / c->n_phases[1], index % c->n_phases[1] };
+
+	for (int axis = 0; axis < 2; axis++)
+		if (phases[axis] >= c->n_whole_phases[axis] && !drop_first_tap(b, c, axis))
+			return false;
+	return true;
+}
+
 /* With @n outputs for each input channel, it is @n depthwise convolutions, interleaved. */
 static uint32_t build_multiplied(struct xnnd_builder *b, const struct conv *c, int64_t n)
 {
@@ -170,9 +216,12 @@ static uint32_t build_multiplied(struct xnnd_builder *b, const struct conv *c, i
 	uint32_t parts[MAX_MULTIPLIER];
 
 	for (int64_t i = 0; i < n; i++) {
-		struct conv one = { c->p, c->x, pick_output(b, c->weights, n, i), pick_output(b, c->bias, n, i),
-				    c->result };
+		struct conv one = *c;
 
+		one.weights = pick_output(b, c->weights, n, i);
+		one.bias = pick_output(b, c->bias, n, i);
+		if (c->has_gaps && !close_gaps(b, &one, n, i))
+			return XNND_NO_VALUE;
 		parts[i] = xnnd_build_reshape(b, build_depthwise(b, &one), &XNND_SHAPE(n_pixels, 1, c->p.groups));
 	}
 	return xnnd_build_reshape(b, xnnd_build_move_axis(b, xnnd_build_concat(b, parts, (uint32_t)n, 1), 1, 2),
@@ -204,9 +253,11 @@ static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct 
 
 	double cost = xnnd_gemm_cost(w->size[0], w->size[1] * depth, n_channels) * (double)c.result.dims[2];
 	int64_t n_pixels = choose_pixels(b, &c, &cost);
-	uint32_t fast = xnnd_build_winograd(b, &c.p, (uint32_t[]){ c.x, c.weights, c.bias }, &c.result,
-					    cost * (double)xnnd_shape_span(&c.result, 0, 2) / MARGIN);
+	double budget = cost * (double)xnnd_shape_span(&c.result, 0, 2) / MARGIN;
+	uint32_t fast = XNND_NO_VALUE;
 
+	if (!c.has_gaps)
+		fast = xnnd_build_winograd(b, &c.p, (uint32_t[]){ c.x, c.weights, c.bias }, &c.result, budget);
 	if (fast || n_pixels > 1)
 		return fast ? fast : build_banded(b, &c, n_pixels);
 	if (call && is_constant && n_taps == w->size[0] * w->size[1] &&
@@ -245,7 +296,8 @@ static void lay_column_down(struct xnnd_builder *b, struct conv *c)
 
 bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
 {
-	struct conv c = { *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2], call->out[0].shape };
+	struct conv c = { *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2],
+			  .result = call->out[0].shape };
 
 	lay_column_down(b, &c);
 
@@ -277,19 +329,28 @@ static bool plan_phases(struct xnnd_window *plain, int64_t *n_positions, int64_t
 	return true;
 }
 
-/* From [O, height, width, I] to [groups, phase down, phase across, O / groups, taps down, taps across, I], reversed in
- * the taps. */
-static uint32_t split_phases(struct xnnd_builder *b, uint32_t weights, const struct xnnd_conv_params *p,
-			     const struct xnnd_window *plain)
+/*
+ * From [O, height, width, I] to [groups, phase down, phase across, O / groups, taps down, taps across, I], reversed in
+ * the taps. Unless the stride divides the kernel, the later phases have a gap for their first tap.
+ */
+static uint32_t split_phases(struct xnnd_builder *b, struct conv *c, const struct xnnd_conv_params *p)
 {
-	const int64_t *dims = dims_of(b, weights), *stride = p->window.stride, *size = plain->size;
-	struct xnnd_pad_params pad = { XNND_PAD_CONSTANT,
-				       { 0 },
-				       { 0, size[0] * stride[0] - dims[1], size[1] * stride[1] - dims[2] } };
+	const int64_t *dims = dims_of(b, c->weights), *stride = p->window.stride, *size = c->p.window.size;
+	struct xnnd_pad_params pad = { .mode = XNND_PAD_CONSTANT };
+	uint32_t gap = XNND_NO_VALUE;
 
-	weights = xnnd_build_reshape(
-		b, xnnd_build_pad(b, weights, &pad, XNND_NO_VALUE),
+	for (int axis = 0; axis < 2; axis++) {
+		pad.after[axis + 1] = size[axis] * stride[axis] - dims[axis + 1];
+		c->n_phases[axis] = stride[axis];
+		c->n_whole_phases[axis] = stride[axis] - pad.after[axis + 1];
+		if (pad.after[axis + 1])
+			gap = allow_gaps(b, c);
+	}
+
+	uint32_t weights = xnnd_build_reshape(
+		b, xnnd_build_pad(b, c->weights, &pad, gap),
 		&XNND_SHAPE(p->groups, dims[0] / p->groups, size[0], stride[0], size[1], stride[1], dims[3]));
+
 	for (int axis = 2; axis <= 4; axis += 2)
 		weights = xnnd_build_range_of(b, weights, axis, -1, INT64_MIN, -1);
 	weights = xnnd_build_transpose(b, weights, (int[]){ 0, 3, 5, 1, 2, 4, 6, 0 });
@@ -301,7 +362,7 @@ bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, cons
 	const struct xnnd_conv_params *p = call->params;
 	const int64_t *result = call->out[0].shape.dims, *stride = p->window.stride;
 	int64_t per_group = result[3] / p->groups, skip[2];
-	struct conv c = { *p, in[0], .result = call->out[0].shape };
+	struct conv c = { *p, in[0], in[1], .result = call->out[0].shape };
 	struct xnnd_window *plain = &c.p.window;
 
 	*plain = xnnd_window_unit();
@@ -318,7 +379,7 @@ bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, cons
 		plain->after[axis] += back;
 	}
 	c.result.dims[3] *= stride[0] * stride[1];
-	c.weights = split_phases(b, in[1], p, plain);
+	c.weights = split_phases(b, &c, p);
 	if (in[2])
 		c.bias = xnnd_build_reshape(
 			b,

@@ -5,6 +5,7 @@
 
 #include "lib/ops/along.h"
 #include "lib/ops/copy.h"
+#include "lib/ops/lower.h"
 #include "lib/tuned/packed.h"
 
 #define MAX_BLOCK_ROWS 240
@@ -19,6 +20,7 @@
  */
 struct gemm_setup {
 	void (*kernel)(const struct xnnd_gemm *gemm);
+	void (*mend)(const struct xnnd_gemm *gemm, enum xnnd_gemm_form form);
 	size_t n_rows, n_taps, group_weights;
 	size_t unit_rows, n_row_units, unit_channels, n_channel_units;
 	size_t n_sides, n_groups, n_blocks, n_chunks, n_tasks;
@@ -121,6 +123,7 @@ static int prepare_gemm(const struct xnnd_call *call, struct xnnd_prepared *prep
 	s->kernel = p->form == XNND_GEMM_PANELS	      ? kernels->multiply
 		    : p->form == XNND_GEMM_BY_CHANNEL ? kernels->dot
 						      : kernels->blend;
+	s->mend = p->has_gaps ? kernels->mend : NULL;
 	s->n_rows = (size_t)xnnd_grid_count(&p->rows);
 	s->n_taps = n_taps;
 	s->group_weights = xnnd_shape_count(&call->in[XNND_PACKED_WEIGHTS].shape) / (size_t)xnnd_grid_count(&p->groups);
@@ -205,6 +208,8 @@ static void run_block(const void *context, size_t thread XNND_UNUSED, size_t tas
 	list_rows(rows, &p->rows, first, gemm.n_rows);
 	if (gemm.n_rows)
 		s->kernel(&gemm);
+	if (s->mend)
+		s->mend(&gemm, (enum xnnd_gemm_form)p->form);
 }
 
 static const char *run_gemm(const struct xnnd_call *call)
@@ -258,6 +263,11 @@ double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 	return fmin(panel_cost(n_taps, depth, n_channels), dot_cost(n_taps, depth, n_channels));
 }
 
+bool xnnd_gemm_prefers_panels(int64_t n_taps, int64_t depth, int64_t n_channels)
+{
+	return panel_cost(n_taps, depth, n_channels) <= dot_cost(n_taps, depth, n_channels);
+}
+
 bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth, int64_t n_channels)
 {
 	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, n_weights = depth * n_channels;
@@ -267,6 +277,8 @@ bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth,
 	bool outgrows_cache =
 		n_weights * (int64_t)sizeof(float) > 2 * MIDDLE_BYTES && (n_rows <= 64 || xnnd_isa() >= XNND_ISA_AVX2);
 
+	if (call->keeps_denormals || !xnnd_lower_keeps_nan(n_channels))
+		return true;
 	/* With AVX-512, XNNPACK's large product falls well behind the peak that wider tiles reach. */
 	return is_small || !fills_tiles || outgrows_cache || (call->has_follower && depth <= 128) ||
 	       (xnnd_isa() == XNND_ISA_AVX512 && depth >= 128 && n_channels >= 4 * lanes);
@@ -277,7 +289,7 @@ static enum xnnd_gemm_form choose_form(const struct xnnd_builder *b, const struc
 	int64_t n_taps = xnnd_grid_count(&p->taps);
 	struct xnnd_view view;
 
-	if (dot_cost(n_taps, p->depth, p->n_channels) < panel_cost(n_taps, p->depth, p->n_channels))
+	if (!xnnd_gemm_prefers_panels(n_taps, p->depth, p->n_channels))
 		return XNND_GEMM_BY_CHANNEL;
 	if (xnnd_grid_count(&p->rows) > MAX_UNPACKED_ROWS || xnnd_build_is_constant(b, weights) || !xnnd_build_ok(b))
 		return XNND_GEMM_PANELS;

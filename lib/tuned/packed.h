@@ -1,7 +1,7 @@
 /* packed.h: the nodes that tuning puts in place of convolutions and products. Their parameters are trusted. */
 #pragma once
 
-#include "lib/kernels/finish.h"
+#include "lib/kernels/gemm.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/walk.h"
 #include "lib/ops/window.h"
@@ -27,13 +27,6 @@ struct xnnd_grid {
 	int64_t counts[3], strides[3];
 };
 
-/* How the weights of a group lie, which decides the kernel. */
-enum xnnd_gemm_form {
-	XNND_GEMM_PANELS,
-	XNND_GEMM_BY_CHANNEL, /* [channel][tap][depth] */
-	XNND_GEMM_BY_DEPTH,   /* [tap][depth][channel] */
-};
-
 struct xnnd_gemm_params {
 	struct xnnd_finish_params finish;
 	struct xnnd_shape_params shape; /* of the result */
@@ -43,6 +36,7 @@ struct xnnd_gemm_params {
 	int64_t depth, n_channels; /* of a tap, and of a group */
 	int64_t side_by_side;	   /* the groups share each row of the result, instead of following each other */
 	int64_t form;		   /* enum xnnd_gemm_form */
+	int64_t has_gaps;	   /* a weight of -0 is no tap of its channel: see mend in lib/kernels/gemm.h */
 };
 
 struct xnnd_depthwise_params {
@@ -54,7 +48,14 @@ struct xnnd_depthwise_params {
 struct xnnd_winograd_params {
 	struct xnnd_finish_params finish;
 	struct xnnd_shape_params shape; /* of the result */
-	int64_t before[2];		/* padding */
+	struct xnnd_window window;
+};
+
+/* What the second transform reads besides, to redo the tiles that the method would spoil. */
+enum {
+	XNND_WINOGRAD_IMAGE = XNND_PACKED_N_INPUTS,
+	XNND_WINOGRAD_ENERGIES,
+	XNND_WINOGRAD_N_INPUTS
 };
 
 extern const struct xnnd_op xnnd_op_gemm, xnnd_op_depthwise, xnnd_op_winograd;
@@ -83,6 +84,8 @@ static inline int64_t xnnd_grid_offset(const struct xnnd_grid *grid, int64_t ind
 uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights);
 /* Roughly the time that a row takes, in multiply-adds of one vector, with the better of the two kernels. */
 double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels);
+/* Whether constant weights of these sizes are packed into panels. */
+bool xnnd_gemm_prefers_panels(int64_t n_taps, int64_t depth, int64_t n_channels);
 /* Completes @params, whose shape and geometry are set, and packs @weights, [groups..., channels, taps * depth]. */
 uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
 			 uint32_t bias);

@@ -1,5 +1,6 @@
 /* What XNNPACK does not check, or keeps to itself: its memory, and what becomes of NaN. */
 #include "lib/ops/conv.h"
+#include "lib/ops/lower.h"
 #include "lib/ops/matmul.h"
 #include "tests/support/naive.h"
 
@@ -24,8 +25,7 @@ static void build_layer(struct xnnd_builder *b, const void *context, const uint3
 					: xnnd_build_conv(b, in[0], weights, XNND_NO_VALUE, &options);
 }
 
-/* XNNPACK's SSE kernels turn NaN into infinity, so those two count as the same. */
-TEST_CASES(what_is_not_finite_neither_spreads_nor_vanishes, 0, 5)
+TEST_CASES(what_is_not_finite_neither_spreads_nor_vanishes, 0, 11)
 {
 	const struct layer layers[] = {
 		{ XNND_SHAPE(100, 40), XNND_SHAPE(64, 40), .groups = 1 },
@@ -33,28 +33,26 @@ TEST_CASES(what_is_not_finite_neither_spreads_nor_vanishes, 0, 5)
 		{ XNND_SHAPE(2, 6, 7, 4), XNND_SHAPE(6, 3, 3, 2), 2, 9, .padding = 70 },
 		{ XNND_SHAPE(2, 6, 7, 5), XNND_SHAPE(5, 2, 2, 1), 5, 5, .transposed = true },
 		{ XNND_SHAPE(1, 3, 3, 1), XNND_SHAPE(1, 6, 6, 1), 1, 3, .padding = 60 },
+		{ XNND_SHAPE(300, 40), XNND_SHAPE(15, 40), .groups = 1 },
+		{ XNND_SHAPE(300, 40), XNND_SHAPE(16, 40), .groups = 1 },
+		{ XNND_SHAPE(1, 30, 30, 40), XNND_SHAPE(12, 1, 1, 40), 1, 1, .padding = 0 },
+		{ XNND_SHAPE(2, 6, 7, 4), XNND_SHAPE(64, 3, 3, 2), 2, 9, .padding = 72 },
+		{ XNND_SHAPE(2, 6, 7, 5), XNND_SHAPE(160, 2, 2, 1), 5, 5, .transposed = true },
+		{ XNND_SHAPE(1, 3, 3, 1), XNND_SHAPE(32, 6, 6, 1), 1, 3, .padding = 60 },
 	};
 	struct layer layer = layers[number];
 	uint64_t seed = 1;
 	struct test_graph graph = { build_layer, &layer, .inputs = { test_random_tensor(&seed, XNND_F32, &layer.x) } };
 	float *x = (float *)graph.inputs[0].data;
-	struct test_outcome outcomes[2];
+	struct test_outcome outcome;
 
 	x[1] = NAN;
 	x[xnnd_shape_count(&layer.x) - 1] = INFINITY;
-	for (int i = 0; i < 2; i++) {
-		graph.unoptimised = i;
-		assert_ok(test_graph_run(&graph, &outcomes[i]), &outcomes[i].err);
-
-		float *y = (float *)outcomes[i].outputs[0].data;
-
-		for (size_t k = 0; k < xnnd_shape_count(&outcomes[i].outputs[0].shape); k++)
-			y[k] = isfinite(y[k]) ? y[k] : NAN;
-	}
-	ck_assert_msg(strstr(outcomes[0].steps, "xnnpack"), "case %d: %s", number, outcomes[0].steps);
-	test_assert_close(&outcomes[0].outputs[0], &outcomes[1].outputs[0], 1e-5);
-	for (int i = 0; i < 2; i++)
-		test_outcome_fini(&outcomes[i]);
+	test_assert_optimised_agrees(&graph, 1e-5);
+	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
+	ck_assert_msg(strstr(outcome.steps, "xnnpack") || !xnnd_lower_keeps_nan(layer.weights.dims[0] / layer.groups),
+		      "case %d: %s", number, outcome.steps);
+	test_outcome_fini(&outcome);
 	free(x);
 }
 
@@ -74,10 +72,10 @@ TEST_CASES(what_xnnpack_would_allocate_counts_against_the_memory_limit, 0, 3)
 {
 	const struct layer layers[] = {
 		/* A pointer for each tap of each pixel: 200 GB, and 60 MB */
-		{ XNND_SHAPE(1, 20, 20, 1), XNND_SHAPE(1, 300, 300, 1), 1, 1, .padding = 400 },
-		{ XNND_SHAPE(1, 10, 10, 1), XNND_SHAPE(1, 5, 5, 1), 1, 60, .transposed = true },
-		/* Each group's one output is packed as a whole tile. */
-		{ XNND_SHAPE(1, 1, 1, 100000), XNND_SHAPE(50000, 7, 7, 2), 50000, 80, .padding = 80 },
+		{ XNND_SHAPE(1, 20, 20, 1), XNND_SHAPE(32, 300, 300, 1), 1, 1, .padding = 400 },
+		{ XNND_SHAPE(1, 10, 10, 1), XNND_SHAPE(32, 5, 5, 1), 1, 60, .transposed = true },
+		/* Each group's last output is packed as a whole tile: 26 MB become 38 or more. */
+		{ XNND_SHAPE(1, 1, 1, 4000), XNND_SHAPE(66000, 7, 7, 2), 2000, 80, .padding = 80 },
 	};
 	struct xnnd_error err;
 

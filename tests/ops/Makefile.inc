@@ -5,6 +5,7 @@ c_suites += \
 	%D%/test-ops-index \
 	%D%/test-ops-reduce \
 	%D%/test-ops-sample \
+	%D%/test-outliers \
 	%D%/test-qconv \
 	%D%/test-quantize \
 	$(NULL)
