@@ -31,7 +31,7 @@ return xnn_create_runtime_v4(0, &provider, 0, 0, 0, 0) + cpuinfo_initialize();
 	AC_MSG_ERROR([XNNPACK is missing or too old.
 xnnd needs XNNPACK of 2024-11-08 (commit 4ea82e5) as a shared library, with pthreadpool and cpuinfo.
   Debian 13:  apt install libxnnpack-dev libpthreadpool-dev libcpuinfo-dev
-  Debian 12:  its own package is too old; configure with --with-xnnpack="\$(scripts/get-xnnpack)"
+  Debian 12, Ubuntu 24.04:  their own packages are too old; configure with --with-xnnpack="\$(scripts/get-xnnpack)"
   Elsewhere:  build that commit with -DXNNPACK_LIBRARY_TYPE=shared, and pass --with-xnnpack=PREFIX])])
 AC_CHECK_MEMBERS([struct xnn_weights_cache_provider.alias_data], [], [], [[#include <xnnpack.h>]])
 CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS

@@ -21,13 +21,23 @@ as_root() {
 	fi
 }
 
-# Prints Debian's major version (Raspberry Pi OS counts as Debian), or nothing on other systems.
-debian_release() (
+# Prints Debian or Ubuntu, for those systems and the ones made from them, or nothing.
+distribution() (
 	[ -r /etc/os-release ] || exit 0
 	# shellcheck disable=SC1091
 	. /etc/os-release
-	case $ID in debian | raspbian) echo "${VERSION_ID:-13}" ;; esac
+	case " $ID ${ID_LIKE:-} " in
+	*' ubuntu '*) echo Ubuntu ;;
+	*' debian '*) echo Debian ;;
+	esac
 )
+
+# Prints the version of a package that apt would install, or nothing.
+offered_version() {
+	LC_ALL=C apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9].*\)/\1/p'
+}
+
+is_new_xnnpack() { [ -n "$1" ] && dpkg --compare-versions "$1" ge 0.0~git20241108; }
 
 # Installs those of the named packages that are missing.
 need_packages() {
@@ -44,12 +54,12 @@ need_packages() {
 		--no-install-recommends install "${missing[@]}" >/dev/null
 }
 
-# Prints the address of the Debian archive that this machine uses.
-debian_mirror() {
+# archive_of Debian|Ubuntu: prints the address of the archive that this machine uses.
+archive_of() {
 	# shellcheck disable=SC2016
-	local query=(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Identifier: Packages')
+	local query=(apt-get indextargets --format '$(REPO_URI) $(RELEASE)' "Label: $1" 'Identifier: Packages')
 	[ -n "$("${query[@]}")" ] || as_root apt-get -qq update >&2 || true
-	"${query[@]}" | sed -n 1p | grep . || die "apt knows no Debian archive"
+	"${query[@]}" | awk '$2 !~ /-security$/ && !seen++ { print $1 }' | grep . || die "apt knows no $1 archive"
 }
 
 # need_python NAME REQUIREMENT...: prints the folder of a cached virtual environment that has them.
