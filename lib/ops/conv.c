@@ -115,7 +115,7 @@ static const char *run_definition(const struct xnnd_call *call, bool transposed)
 	const float *x = call->src[X], *bias = call->src[BIAS];
 	float *sums = call->dst[0];
 
-	for (int64_t pixel = 0; pixel < out[0] * out[1] * out[2]; pixel++, sums += out[3]) {
+	for (int64_t pixel = 0; pixel < out[0] * out[1] * out[2] && xnnd_call_goes_on(call); pixel++, sums += out[3]) {
 		for (int64_t o = 0; o < out[3]; o++)
 			sums[o] = bias ? bias[o] : 0;
 		for (int64_t tap = 0; tap < p->window.size[0] * p->window.size[1]; tap++) {

@@ -55,7 +55,8 @@ static const char *run_linear(const struct xnnd_call *call)
 	const float *x = call->src[X], *weights = call->src[WEIGHTS], *bias = call->src[BIAS];
 	float *out = call->dst[0];
 
-	for (size_t rows = xnnd_shape_count(&call->out[0].shape) / width; rows > 0; rows--, x += depth) {
+	for (size_t rows = xnnd_shape_count(&call->out[0].shape) / width; rows > 0 && xnnd_call_goes_on(call);
+	     rows--, x += depth) {
 		for (size_t n = 0; n < width; n++) {
 			float sum = bias ? bias[n] : 0;
 
@@ -154,7 +155,7 @@ static const char *run_matmul(const struct xnnd_call *call)
 
 	for (size_t plane = 0; plane < walk.n_planes; plane++) {
 		xnnd_walk_locate(&walk, plane, offsets);
-		for (int64_t i = 0; i < down->length; i++)
+		for (int64_t i = 0; i < down->length && xnnd_call_goes_on(call); i++)
 			for (int64_t j = 0; j < across->length; j++)
 				multiply_out(call, index++,
 					     (size_t)(offsets[0] + i * down->strides[0] + j * across->strides[0]),

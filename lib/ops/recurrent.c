@@ -139,7 +139,7 @@ static const char *run_recurrent(const struct xnnd_call *call)
 
 		if (length < 0 || length > dims[0])
 			return "a sequence length is out of range";
-		for (int64_t step = 0; step < length; step++) {
+		for (int64_t step = 0; step < length && xnnd_call_goes_on(call); step++) {
 			size_t at = (size_t)(p->reverse ? length - 1 - step : step) * batch + n;
 			const float *gates = (const float *)call->src[XNND_RECURRENT_GATES] + at * width;
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "lib/base/macros.h"
@@ -95,7 +96,8 @@ static void unlock_unshared(struct xnnd_page_range range, const struct xnnd_page
 		if (shared_until > range.start) {
 			range.start = shared_until;
 		} else {
-			munlock((const void *)range.start, free_until - range.start);
+			/* The sanitizers make munlock() do nothing, though they let mlock2() through. */
+			syscall(SYS_munlock, range.start, free_until - range.start);
 			range.start = free_until;
 		}
 	}

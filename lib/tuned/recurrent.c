@@ -102,7 +102,7 @@ static const char *run_cells(const struct xnnd_call *call)
 		memcpy(call->dst[LAST_H], h, size * sizeof(float));
 	if (p->cell == XNND_CELL_LSTM)
 		memcpy(call->dst[LAST_C], call->src[XNND_RECURRENT_C], size * sizeof(float));
-	for (size_t i = 0; i < n_steps; i++) {
+	for (size_t i = 0; i < n_steps && xnnd_call_goes_on(call); i++) {
 		size_t t = p->reverse ? n_steps - 1 - i : i;
 
 		if (lengths)

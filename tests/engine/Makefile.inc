@@ -1,9 +1,12 @@
 c_suites += \
+	%D%/test-bands \
 	%D%/test-base \
+	%D%/test-checkpoints \
 	%D%/test-delegate \
 	%D%/test-graph \
 	%D%/test-incremental \
 	%D%/test-model \
+	%D%/test-pages \
 	%D%/test-passes \
 	%D%/test-random-graphs \
 	%D%/test-threads \
