@@ -175,6 +175,16 @@ uint32_t xnnd_build_triangle(struct xnnd_builder *b, uint32_t x, uint32_t k, boo
 	return xnnd_build_select(b, kept, x, xnnd_build_scalar(b, xnnd_build_dtype(b, x), 0));
 }
 
+uint32_t xnnd_build_forward_indices(struct xnnd_builder *b, uint32_t indices)
+{
+	if (xnnd_dtype_size(xnnd_build_dtype(b, indices)) < sizeof(int32_t))
+		indices = xnnd_build_cast(b, indices, XNND_I32);
+
+	uint32_t beyond_any_axis = xnnd_build_scalar(b, xnnd_build_dtype(b, indices), XNND_MAX_ELEMENTS);
+
+	return xnnd_build_select(b, xnnd_build_binary_scalar(b, XNND_LESS, indices, 0), beyond_any_axis, indices);
+}
+
 uint32_t xnnd_build_times(struct xnnd_builder *b, uint32_t x, double factor)
 {
 	return factor == 1 ? x : xnnd_build_binary_scalar(b, XNND_MUL, x, factor);
@@ -229,8 +239,8 @@ uint32_t xnnd_build_zero_masked_rows(struct xnnd_builder *b, uint32_t y, uint32_
 	return xnnd_build_select(b, is_masked, xnnd_build_scalar(b, xnnd_build_dtype(b, y), 0), y);
 }
 
-/* A window's sum is its mean times its size, once every window lies wholly within the padding. */
-uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options, double factor)
+/* The padding is extended until every window lies wholly within it. */
+uint32_t xnnd_build_whole_window_mean(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options)
 {
 	struct xnnd_pool_options whole = *options;
 	struct xnnd_window *window = &whole.window;
@@ -243,10 +253,18 @@ uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xn
 		int64_t reach = (result->dims[2 + i] - 1) * window->stride[i] + xnnd_window_extent(window, i);
 
 		window->after[i] = XNND_MAX(reach - window->before[i] - length_of(b, x, 2 + i), 0);
-		factor *= (double)window->size[i];
 	}
 	whole.ceil_mode = false;
-	return xnnd_build_times(b, xnnd_build_pool(b, x, &whole), factor);
+	return xnnd_build_pool(b, x, &whole);
+}
+
+uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options, double factor)
+{
+	uint32_t mean = xnnd_build_whole_window_mean(b, x, options);
+
+	for (int i = 0; i < xnnd_build_rank(b, mean) - 2; i++)
+		factor *= (double)options->window.size[i];
+	return xnnd_build_times(b, mean, factor);
 }
 
 uint32_t xnnd_build_complex(struct xnnd_builder *b, uint32_t real, uint32_t imaginary)

@@ -44,6 +44,9 @@ uint32_t xnnd_build_diagonals(struct xnnd_builder *b, int64_t rows, int64_t colu
 /* Zeroes what lies below, or else above, diagonal @k of the last two axes. */
 uint32_t xnnd_build_triangle(struct xnnd_builder *b, uint32_t x, uint32_t k, bool upper);
 
+/* For formats in which no index counts from the end: a negative one becomes one that is out of range. */
+uint32_t xnnd_build_forward_indices(struct xnnd_builder *b, uint32_t indices);
+
 /* Arithmetic. */
 
 /* These two give @x itself if there is nothing to do. */
@@ -61,7 +64,9 @@ uint32_t xnnd_build_affine(struct xnnd_builder *b, uint32_t x, uint32_t y, bool 
  * above @hidden. Softmax alone makes NaN of such a row, and left padding has them.
  */
 uint32_t xnnd_build_zero_masked_rows(struct xnnd_builder *b, uint32_t y, uint32_t mask, double hidden);
-/* @factor times the sum over each window of the channels-first @x. Ignores options->fn. */
+/* Each window's sum over its whole size, also where it hangs over the padding. @x is channels-first. Ignores fn. */
+uint32_t xnnd_build_whole_window_mean(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options);
+/* Likewise, @factor times each window's sum. */
 uint32_t xnnd_build_sum_pool(struct xnnd_builder *b, uint32_t x, const struct xnnd_pool_options *options,
 			     double factor);
 

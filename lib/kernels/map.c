@@ -32,6 +32,24 @@
 			vec_store_upto(out + i, name##_of(a, b, c, i, n - i, p, q), n - i); \
 	}
 
+/* The logarithm times @factor. The parts are joined in double precision, so that an exact power comes out whole. */
+VEC_INLINE vec log_in_base(vec x, double factor)
+{
+	vec n, rest = vec_log_parts(x, &n);
+	vec result = VEC_NARROWED((VEC_WIDENED(n) * M_LN2 + VEC_WIDENED(rest)) * factor);
+	ivec is_ordinary = (x >= 0x1p-126f) & (x < INFINITY);
+
+	if (__builtin_expect(vec_any(~is_ordinary), 0))
+		result = vec_select(is_ordinary, result, vec_log(x) * (float)factor);
+	return result;
+}
+
+/* With @as_pow other than 0, the signs of -0 and of minus infinity are dropped first, as pow() does. */
+VEC_INLINE vec root(vec x, vec as_pow)
+{
+	return vec_sqrt(vec_select((as_pow != 0) & ((x == 0) | (x == -INFINITY)), vec_abs(x), x));
+}
+
 /* clang-format off */
 MAP(abs, 1, vec_abs(x))
 MAP(add, 2, x + y)
@@ -52,7 +70,9 @@ MAP(hard_sigmoid, 1, vec_clamp(alpha * x + beta, vec_splat(0), vec_splat(1)))
 MAP(hard_swish, 1, vec_hard_swish(x))
 MAP(leaky_relu, 1, vec_prelu(x, alpha))
 MAP(log, 1, vec_log(x))
+MAP(log10, 1, log_in_base(x, 1 / M_LN10))
 MAP(log1p, 1, vec_log1p(x))
+MAP(log2, 1, log_in_base(x, 1 / M_LN2))
 MAP(maximum, 2, vec_select(vec_is_nan(x), x, vec_max(x, y)))
 MAP(minimum, 2, vec_select(vec_is_nan(x), x, vec_min(x, y)))
 MAP(mul, 2, x * y)
@@ -62,13 +82,13 @@ MAP(pow, 2, vec_pow(x, y))
 MAP(prelu, 2, vec_prelu(x, y))
 MAP(reciprocal, 1, 1 / x)
 MAP(round, 1, vec_round(x))
-MAP(rsqrt, 1, 1 / vec_sqrt(x))
+MAP(rsqrt, 1, 1 / root(x, alpha))
 MAP(sigmoid, 1, vec_sigmoid(x))
 MAP(sign, 1, vec_select(vec_abs(x) > 0, vec_with_sign(vec_splat(1), x), vec_abs(x)))
 MAP(silu, 1, x * vec_sigmoid(x))
 MAP(sin, 1, vec_sine(x, false))
 MAP(softplus, 1, vec_softplus(x))
-MAP(sqrt, 1, vec_sqrt(x))
+MAP(sqrt, 1, root(x, alpha))
 MAP(square, 1, x * x)
 MAP(squared_difference, 2, (x - y) * (x - y))
 MAP(sub, 2, x - y)

@@ -11,9 +11,9 @@ typedef void xnnd_map_fn(float *out, const float *a, const float *b, const float
 /* clang-format off */
 #define XNND_MAP_KERNELS(X) \
 	X(abs) X(add) X(atan) X(atan2) X(ceil) X(clamp) X(cos) X(div) X(elu) X(erf) X(exp) X(expm1) X(floor) \
-	X(gelu) X(gelu_tanh) X(hard_sigmoid) X(hard_swish) X(leaky_relu) X(log) X(log1p) X(maximum) X(minimum) \
-	X(mul) X(mul_add) X(neg) X(pow) X(prelu) X(reciprocal) X(round) X(rsqrt) X(sigmoid) X(sign) X(silu) \
-	X(sin) X(softplus) X(sqrt) X(square) X(squared_difference) X(sub) X(tanh) X(trunc)
+	X(gelu) X(gelu_tanh) X(hard_sigmoid) X(hard_swish) X(leaky_relu) X(log) X(log10) X(log1p) X(log2) \
+	X(maximum) X(minimum) X(mul) X(mul_add) X(neg) X(pow) X(prelu) X(reciprocal) X(round) X(rsqrt) \
+	X(sigmoid) X(sign) X(silu) X(sin) X(softplus) X(sqrt) X(square) X(squared_difference) X(sub) X(tanh) X(trunc)
 /* clang-format on */
 
 enum xnnd_map {

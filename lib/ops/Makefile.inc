@@ -57,6 +57,8 @@ lib_libcore_la_SOURCES += \
 	%D%/reduce.h \
 	%D%/resize.c \
 	%D%/resize.h \
+	%D%/roi-align.c \
+	%D%/roi-align.h \
 	%D%/scalar.c \
 	%D%/scalar.h \
 	%D%/scan.c \

@@ -40,6 +40,8 @@ struct xnnd_chain_link xnnd_chain_link_of(const struct xnnd_op *op, const void *
 		[XNND_LOG] = XNND_MAP_log,
 		[XNND_EXPM1] = XNND_MAP_expm1,
 		[XNND_LOG1P] = XNND_MAP_log1p,
+		[XNND_LOG2] = XNND_MAP_log2,
+		[XNND_LOG10] = XNND_MAP_log10,
 		[XNND_SIN] = XNND_MAP_sin,
 		[XNND_COS] = XNND_MAP_cos,
 		[XNND_ATAN] = XNND_MAP_atan,

@@ -143,7 +143,7 @@ static uint32_t simplify_power(struct xnnd_builder *b, uint32_t x, double expone
 	if (exponent == 3)
 		return xnnd_build_binary(b, XNND_MUL, xnnd_build_unary(b, XNND_SQUARE, x), x);
 	if (fabs(exponent) == 0.5)
-		return xnnd_build_unary(b, exponent > 0 ? XNND_SQRT : XNND_RSQRT, x);
+		return xnnd_build_unary_with(b, exponent > 0 ? XNND_SQRT : XNND_RSQRT, x, 1, 0);
 	return exponent == -1 ? xnnd_build_unary(b, XNND_RECIPROCAL, x) : XNND_NO_VALUE;
 }
 

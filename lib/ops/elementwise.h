@@ -16,12 +16,14 @@ enum xnnd_unary_fn {
 	XNND_NOT,   /* bool, or each bit of an integer */
 	XNND_CLAMP, /* min(max(x, alpha), beta), and NaN stays; for integers use XNND_MAXIMUM and XNND_MINIMUM */
 	XNND_RECIPROCAL,
-	XNND_SQRT,
+	XNND_SQRT, /* for these two, an alpha of 1 gives pow()'s answers at -0 and at minus infinity */
 	XNND_RSQRT,
 	XNND_EXP,
 	XNND_EXPM1,
 	XNND_LOG,
 	XNND_LOG1P,
+	XNND_LOG2, /* these two are exact on exact powers */
+	XNND_LOG10,
 	XNND_SIN,
 	XNND_COS,
 	XNND_TAN,

@@ -188,7 +188,7 @@ static double source_of(const struct resized_axis *axis, double i)
 	case XNND_GRID_PYTORCH_HALF_PIXEL:
 		return axis->size > 1 ? unscale(axis, i + 0.5) - 0.5 : 0;
 	case XNND_GRID_ALIGN_CORNERS:
-		return exact_size > 1 ? i * (length - 1) / (exact_size - 1) : 0;
+		return axis->size > 1 ? i * (length - 1) / (size - 1) : 0;
 	case XNND_GRID_ASYMMETRIC:
 		return unscale(axis, i);
 	case XNND_GRID_TF_HALF_PIXEL_FOR_NN:

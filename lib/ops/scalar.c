@@ -31,12 +31,13 @@ static double clamp(double x, double low, double high)
 double xnnd_unary_apply(const struct xnnd_unary_params *params, double x)
 {
 	static double (*const library[XNND_N_UNARY_FNS])(double) = {
-		[XNND_ABS] = fabs,    [XNND_FLOOR] = floor, [XNND_CEIL] = ceil, [XNND_ROUND] = rint,
-		[XNND_TRUNC] = trunc, [XNND_SQRT] = sqrt,   [XNND_EXP] = exp,	[XNND_EXPM1] = expm1,
-		[XNND_LOG] = log,     [XNND_LOG1P] = log1p, [XNND_SIN] = sin,	[XNND_COS] = cos,
-		[XNND_TAN] = tan,     [XNND_ASIN] = asin,   [XNND_ACOS] = acos, [XNND_ATAN] = atan,
-		[XNND_SINH] = sinh,   [XNND_COSH] = cosh,   [XNND_TANH] = tanh, [XNND_ASINH] = asinh,
-		[XNND_ACOSH] = acosh, [XNND_ATANH] = atanh, [XNND_ERF] = erf,	[XNND_SIGMOID] = sigmoid,
+		[XNND_ABS] = fabs,	  [XNND_FLOOR] = floor, [XNND_CEIL] = ceil,   [XNND_ROUND] = rint,
+		[XNND_TRUNC] = trunc,	  [XNND_LOG2] = log2,	[XNND_LOG10] = log10, [XNND_EXP] = exp,
+		[XNND_EXPM1] = expm1,	  [XNND_LOG] = log,	[XNND_LOG1P] = log1p, [XNND_SIN] = sin,
+		[XNND_COS] = cos,	  [XNND_TAN] = tan,	[XNND_ASIN] = asin,   [XNND_ACOS] = acos,
+		[XNND_ATAN] = atan,	  [XNND_SINH] = sinh,	[XNND_COSH] = cosh,   [XNND_TANH] = tanh,
+		[XNND_ASINH] = asinh,	  [XNND_ACOSH] = acosh, [XNND_ATANH] = atanh, [XNND_ERF] = erf,
+		[XNND_SIGMOID] = sigmoid,
 	};
 
 	switch (params->fn) {
@@ -50,8 +51,10 @@ double xnnd_unary_apply(const struct xnnd_unary_params *params, double x)
 		return clamp(x, params->alpha, params->beta);
 	case XNND_RECIPROCAL:
 		return 1 / x;
+	case XNND_SQRT:
+		return params->alpha != 0 ? pow(x, 0.5) : sqrt(x);
 	case XNND_RSQRT:
-		return 1 / sqrt(x);
+		return params->alpha != 0 ? pow(x, -0.5) : 1 / sqrt(x);
 	case XNND_SILU:
 		return x * sigmoid(x);
 	case XNND_SOFTPLUS:

@@ -70,6 +70,17 @@ static int read_quality(struct xnnd_config_reader *r, const cJSON *item, const s
 	return xnnd_key_double(r, item, key, &options->quality);
 }
 
+static int read_seed(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	struct xnnd_model_options *options = field;
+
+	if (!xnnd_config_is_integer(item, key->min, key->max))
+		return xnnd_config_expected(r, item, key, "a whole number from 0 to 2^53");
+	options->has_seed = true;
+	options->seed = (uint64_t)item->valuedouble;
+	return 0;
+}
+
 #define AUDIO(member) offsetof(struct xnnd_audio_options, member)
 #define OPTION(member) offsetof(struct xnnd_model_options, member)
 
@@ -85,6 +96,7 @@ const struct xnnd_key xnnd_audio_keys[] = {
 
 const struct xnnd_key xnnd_option_keys[] = {
 	{ "quality", read_quality, 0, 0, 1, NULL },
+	{ "seed", read_seed, 0, 0, 0x1p53, NULL },
 	{ "method", xnnd_key_string, OPTION(method), 0, 0, NULL },
 	{ "constants", read_constants, 0, 0, 0, "an object from inputs to numbers, or arrays of them" },
 	{ "controls", read_controls, 0, 0, 0, "an object from inputs to numbers, or arrays of them" },

@@ -10,6 +10,7 @@ lib_libcore_la_SOURCES += \
 	%D%/onnx.h \
 	%D%/operator.c \
 	%D%/operator.h \
+	%D%/ops/angle.c \
 	%D%/ops/attend.c \
 	%D%/ops/attend.h \
 	%D%/ops/attention.c \

@@ -20,13 +20,16 @@ static const char *domain_of(const char *name)
 	return !name || !strcmp(name, "ai.onnx") ? "" : name;
 }
 
-/* 0 if the model does not import @domain. */
+/*
+ * The last import of @domain counts, as in ONNX Runtime. Without one, its own domain has its only version, since tools
+ * that rewrite a graph forget to import it; and the default domain gives 0.
+ */
 static int64_t opset_of(const struct onnx_scope *scope, const char *domain)
 {
-	for (size_t i = 0; i < scope->n_opsets && onnx_spend(scope->context, 100); i++)
+	for (size_t i = scope->n_opsets; i-- > 0 && onnx_spend(scope->context, 100);)
 		if (!strcmp(domain_of(scope->opsets[i]->domain), domain))
 			return scope->opsets[i]->version;
-	return 0;
+	return *domain ? 1 : 0;
 }
 
 /* Sets the node's operator, unless it is refused. */

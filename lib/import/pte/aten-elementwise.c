@@ -30,11 +30,6 @@ static uint32_t classify(const struct xnnd_aten *c)
 	return xnnd_build_unary(c->b, c->variant, x);
 }
 
-static uint32_t logarithm(const struct xnnd_aten *c)
-{
-	return xnnd_build_times(c->b, xnnd_build_unary(c->b, XNND_LOG, operand(c, 0)), 1 / log(c->variant));
-}
-
 static uint32_t invert(const struct xnnd_aten *c)
 {
 	return xnnd_build_unary(c->b, XNND_NOT, xnnd_aten_operand(c, 0, c->results->dtype));
@@ -268,9 +263,9 @@ const struct xnnd_aten_op xnnd_aten_elementwise[] = {
 	{ "aten::le.Tensor_out", "TT", compare, XNND_LESS_EQUAL },
 	{ "aten::leaky_relu.out", "Tn", leaky_relu, 0 },
 	{ "aten::log.out", "T", unary, XNND_LOG },
-	{ "aten::log10.out", "T", logarithm, 10 },
+	{ "aten::log10.out", "T", unary, XNND_LOG10 },
 	{ "aten::log1p.out", "T", unary, XNND_LOG1P },
-	{ "aten::log2.out", "T", logarithm, 2 },
+	{ "aten::log2.out", "T", unary, XNND_LOG2 },
 	{ "aten::logical_and.out", "TT", bitwise, XNND_AND },
 	{ "aten::logical_not.out", "T", invert, 0 },
 	{ "aten::logical_or.out", "TT", bitwise, XNND_OR },

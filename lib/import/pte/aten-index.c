@@ -4,15 +4,21 @@
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 
+/* Only x[i] and x[i] = y count from the end. */
+static uint32_t indices_in(const struct xnnd_aten *c, uint32_t index)
+{
+	return xnnd_build_forward_indices(c->b, xnnd_aten_tensor(c, index));
+}
+
 static uint32_t embedding(const struct xnnd_aten *c)
 {
-	return xnnd_build_gather(c->b, xnnd_aten_tensor(c, 0), xnnd_aten_tensor(c, 1), 0, 0);
+	return xnnd_build_gather(c->b, xnnd_aten_tensor(c, 0), indices_in(c, 1), 0, 0);
 }
 
 static uint32_t index_select(const struct xnnd_aten *c)
 {
 	uint32_t x = xnnd_aten_tensor(c, 0);
-	uint32_t indices = xnnd_build_reshape(c->b, xnnd_aten_tensor(c, 2), &XNND_SHAPE(XNND_DIM_OPEN));
+	uint32_t indices = xnnd_build_reshape(c->b, indices_in(c, 2), &XNND_SHAPE(XNND_DIM_OPEN));
 
 	return xnnd_build_gather(c->b, x, indices, xnnd_aten_axis(c, 1, x), 0);
 }
@@ -21,13 +27,13 @@ static uint32_t gather(const struct xnnd_aten *c)
 {
 	uint32_t x = xnnd_aten_tensor(c, 0);
 
-	return xnnd_build_gather_elements(c->b, x, xnnd_aten_tensor(c, 2), xnnd_aten_axis(c, 1, x));
+	return xnnd_build_gather_elements(c->b, x, indices_in(c, 2), xnnd_aten_axis(c, 1, x));
 }
 
 /* The source is a number, or a tensor that may be larger than the indices. */
 static uint32_t scatter(const struct xnnd_aten *c)
 {
-	uint32_t x = xnnd_aten_tensor(c, 0), indices = xnnd_aten_tensor(c, 2);
+	uint32_t x = xnnd_aten_tensor(c, 0), indices = indices_in(c, 2);
 	uint32_t updates = xnnd_aten_operand(c, 3, c->results->dtype);
 	const struct xnnd_shape *shape = xnnd_build_shape(c->b, indices);
 

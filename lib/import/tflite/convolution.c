@@ -194,9 +194,10 @@ const struct tfl_operator xnnd_tfl_convolution[] = {
 	  .variant = CONV_3D, .layout = &conv_3d_layout },
 	{ TFL_OPERATOR("CUSTOM:Convolution2DTransposeBias", expand_mediapipe_transposed, 2, 3),
 	  .treatment = TFL_WEIGHTED, .import = import_mediapipe_transposed },
-	{ TFL_OPERATOR("AVERAGE_POOL_2D", expand_pool, 1, 1), .variant = XNND_POOL_AVERAGE, .layout = &pool_layout },
+	{ TFL_OPERATOR("AVERAGE_POOL_2D", expand_pool, 1, 1), .ignores_scales = TFL_ALL_TYPES,
+	  .variant = XNND_POOL_AVERAGE, .layout = &pool_layout },
 	{ TFL_OPERATOR("L2_POOL_2D", expand_pool, 1, 1), .variant = L2_POOL, .layout = &pool_layout },
-	{ TFL_OPERATOR("MAX_POOL_2D", expand_pool, 1, 1), .treatment = TFL_ORDERED, .variant = XNND_POOL_MAX,
-	  .layout = &pool_layout },
+	{ TFL_OPERATOR("MAX_POOL_2D", expand_pool, 1, 1), .treatment = TFL_ORDERED, .ignores_scales = TFL_ALL_TYPES,
+	  .variant = XNND_POOL_MAX, .layout = &pool_layout },
 	{ 0 },
 };

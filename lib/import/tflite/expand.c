@@ -139,11 +139,19 @@ static void expand_by_parts(const struct tfl_call *c)
 			c->out[k] = xnnd_build_complex(c->b, c->out[k], call.out[k]);
 }
 
+/* The tensor whose quantisation says what the integers of @input stand for. */
+static const struct tfl_tensor *read_as(const struct tfl_node *node, uint32_t input)
+{
+	const struct tfl_tensor *x = node->inputs[input], *y = node->outputs[0];
+
+	return node->op->ignores_scales & TFL_BIT(x->dtype) && x->dtype == y->dtype ? y : x;
+}
+
 static bool keeps_quantization(const struct tfl_node *node)
 {
 	for (uint32_t i = 0; i < node->n_inputs; i++)
-		if (xnnd_tfl_is_quantized(node->inputs[i]) &&
-		    !xnnd_tfl_same_quantization(node->inputs[i], node->outputs[0]))
+		if (xnnd_tfl_is_quantized(read_as(node, i)) &&
+		    !xnnd_tfl_same_quantization(read_as(node, i), node->outputs[0]))
 			return false;
 	return true;
 }
@@ -157,9 +165,10 @@ static void expand_real(const struct tfl_call *c)
 	if (!in)
 		return;
 	for (uint32_t i = 0; i < node->n_inputs; i++) {
-		bool is_wanted = node->op->treatment != TFL_WEIGHTED && xnnd_tfl_is_quantized(node->inputs[i]);
+		const struct tfl_tensor *tensor = read_as(node, i);
+		bool is_wanted = node->op->treatment != TFL_WEIGHTED && xnnd_tfl_is_quantized(tensor);
 
-		in[i] = is_wanted ? xnnd_tfl_dequantize(c->b, node->inputs[i], c->in[i]) : c->in[i];
+		in[i] = is_wanted ? xnnd_tfl_dequantize(c->b, tensor, c->in[i]) : c->in[i];
 	}
 	call.in = in;
 	node->op->expand(&call);

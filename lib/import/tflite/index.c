@@ -10,8 +10,7 @@
 
 static uint32_t indices_of(const struct tfl_call *c, uint32_t input)
 {
-	return xnnd_build_dtype(c->b, c->in[input]) == XNND_I16 ? xnnd_build_cast(c->b, c->in[input], XNND_I32)
-								: c->in[input];
+	return xnnd_build_forward_indices(c->b, c->in[input]);
 }
 
 static void expand_gather(const struct tfl_call *c)
@@ -45,7 +44,7 @@ static void expand_embedding_lookup(const struct tfl_call *c)
 
 	if (!xnnd_tfl_input_shape(c, 0, 1, 1))
 		return;
-	c->out[0] = xnnd_build_gather(c->b, c->in[1], c->in[0], 0, 0);
+	c->out[0] = xnnd_build_gather(c->b, c->in[1], indices_of(c, 0), 0, 0);
 	if (!q->scales || !xnnd_dtype_is_float(c->node->outputs[0]->dtype))
 		return;
 
@@ -64,7 +63,7 @@ static void expand_scatter_nd(const struct tfl_call *c)
 	struct xnnd_shape shape = xnnd_tfl_read_shape(c, 2);
 	enum xnnd_dtype dtype = xnnd_build_dtype(c->b, c->in[1]);
 
-	c->out[0] = xnnd_build_scatter_nd(c->b, xnnd_build_full(c->b, dtype, &shape, 0), c->in[0], c->in[1],
+	c->out[0] = xnnd_build_scatter_nd(c->b, xnnd_build_full(c->b, dtype, &shape, 0), indices_of(c, 0), c->in[1],
 					  dtype == XNND_BOOL ? XNND_SCATTER_MAX : XNND_SCATTER_ADD);
 }
 
@@ -72,7 +71,7 @@ static void expand_sparse_to_dense(const struct tfl_call *c)
 {
 	struct xnnd_builder *b = c->b;
 	struct xnnd_shape shape = xnnd_tfl_read_shape(c, 1);
-	uint32_t indices = xnnd_build_reshape(b, c->in[0], &XNND_SHAPE(XNND_DIM_OPEN, shape.rank));
+	uint32_t indices = xnnd_build_reshape(b, indices_of(c, 0), &XNND_SHAPE(XNND_DIM_OPEN, shape.rank));
 	uint32_t values = xnnd_build_broadcast(b, c->in[2], &XNND_SHAPE(xnnd_build_shape(b, indices)->dims[0]));
 	uint32_t dense = xnnd_build_broadcast(b, xnnd_build_reshape(b, c->in[3], &(struct xnnd_shape){ 0 }), &shape);
 

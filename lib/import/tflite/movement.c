@@ -285,7 +285,7 @@ static void expand_depth_and_space(const struct tfl_call *c)
 
 const struct tfl_operator xnnd_tfl_movement[] = {
 	{ TFL_OPERATOR("CONCATENATION", expand_concatenation, 1, TFL_ANY), .treatment = TFL_ORDERED,
-	  .layout = TFL_LAYOUT(10, TFL_INT(axis), TFL_ACTIVATION) },
+	  .ignores_scales = TFL_BIT(XNND_I16), .layout = TFL_LAYOUT(10, TFL_INT(axis), TFL_ACTIVATION) },
 	{ MOVES("PACK", expand_concatenation, 1, TFL_ANY), .variant = true,
 	  .layout = TFL_LAYOUT(59, TFL_INT(count), TFL_INT(axis)) },
 	{ MOVES("UNPACK", expand_unpack, 1, 1), .n_outputs = TFL_ANY,

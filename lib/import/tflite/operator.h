@@ -8,6 +8,7 @@
 
 #define TFL_ANY UINT16_MAX /* inputs or outputs */
 #define TFL_MAX_OPTIONS 8
+#define TFL_ALL_TYPES UINT64_MAX
 #define TFL_BIT(i) (UINT64_C(1) << (i))
 
 struct tfl_scope;
@@ -129,6 +130,8 @@ struct tfl_operator {
 	int variant;	    /* for an expand function that several operators share */
 	uint16_t n_outputs; /* 0 counts as 1 */
 	bool takes_complex; /* with its last axis */
+	/* A bit for each type whose inputs LiteRT reads with the output's scale and zero point, whatever their own. */
+	uint64_t ignores_scales;
 	/* A bit for each input: expand reads its elements; only its shape matters; it is a variable to update. */
 	uint64_t steers, by_shape, states; /* The new value of each state is an output, after the file's own. */
 	const struct tfl_layout *layout;

@@ -10,6 +10,7 @@
 #include "lib/ops/reduce.h"
 
 #define LAYER_NORM_EPSILON 1e-8f
+#define GATE_SCALE 0x1p-12f /* of the 16-bit number that an integer LSTM hands to a gate's activation */
 
 enum gate {
 	INPUT_GATE,
@@ -53,12 +54,18 @@ enum {
 	IS_BIDIRECTIONAL = 4
 };
 
+/* The inner results of an integer LSTM: each gate's sum before its norm, and the output before its projection. */
+struct intermediates {
+	const struct tfl_tensor *sums[N_GATES], *hidden;
+};
+
 /* One direction of an LSTM, in real values. Any of the weights may be absent. */
 struct lstm {
 	const struct tfl_call *c;
 	uint32_t weights[N_GATES], recurrence[N_GATES], peepholes[N_GATES], biases[N_GATES], norms[N_GATES];
 	uint32_t projection, projection_bias;
 	const struct tfl_tensor *h_tensor, *cell_tensor;
+	const struct intermediates *inner; /* NULL unless LiteRT computes it on integers */
 	uint32_t h, cell;
 	bool reverse;
 };
@@ -107,18 +114,29 @@ static uint32_t as_stored(struct xnnd_builder *b, const struct tfl_tensor *tenso
 	return xnnd_tfl_dequantize(b, tensor, xnnd_tfl_quantize(b, tensor, x));
 }
 
+/* An integer LSTM holds @x in 16 bits of @scale, so that a large term is cut before the next can cancel it. */
+static uint32_t saturate(const struct lstm *l, uint32_t x, float scale)
+{
+	return l->inner ? xnnd_build_clamp(l->c->b, x, INT16_MIN * scale, INT16_MAX * scale) : x;
+}
+
 /* @driven is the step's input times the gate's weights. */
 static uint32_t lstm_gate(const struct lstm *l, enum gate gate, uint32_t driven)
 {
 	struct xnnd_builder *b = l->c->b;
 	struct xnnd_layer_norm_params norm = { .axis = 1, .epsilon = LAYER_NORM_EPSILON };
-	uint32_t sum = xnnd_build_binary(b, XNND_ADD, driven,
-					 xnnd_build_linear(b, l->h, l->recurrence[gate], XNND_NO_VALUE, false));
+	float scale = l->inner && l->norms[gate] ? l->inner->sums[gate]->quantization.scale : GATE_SCALE;
+	uint32_t recurring = xnnd_build_linear(b, l->h, l->recurrence[gate], XNND_NO_VALUE, false);
+	uint32_t sum = saturate(l, driven, scale);
 
-	if (l->peepholes[gate])
-		sum = xnnd_build_binary(b, XNND_ADD, sum, xnnd_build_binary(b, XNND_MUL, l->cell, l->peepholes[gate]));
+	sum = saturate(l, xnnd_build_plus(b, sum, recurring), scale);
+	if (l->peepholes[gate]) {
+		uint32_t peeped = xnnd_build_binary(b, XNND_MUL, l->cell, l->peepholes[gate]);
+
+		sum = saturate(l, xnnd_build_plus(b, sum, peeped), scale);
+	}
 	if (l->norms[gate])
-		sum = xnnd_build_layer_norm(b, sum, &norm, l->norms[gate], l->biases[gate]);
+		sum = saturate(l, xnnd_build_layer_norm(b, sum, &norm, l->norms[gate], l->biases[gate]), GATE_SCALE);
 	if (gate == CELL_GATE)
 		return xnnd_tfl_activate(b, l->c->options->cell_activation, sum);
 	return xnnd_build_unary(b, XNND_SIGMOID, sum);
@@ -140,6 +158,9 @@ static void lstm_step(struct lstm *l, const uint32_t driven[N_GATES])
 	uint32_t h = lstm_gate(l, OUTPUT_GATE, driven[OUTPUT_GATE]);
 
 	h = xnnd_build_binary(b, XNND_MUL, h, xnnd_tfl_activate(b, o->cell_activation, l->cell));
+	if (l->inner) /* without a projection, its integers are the output's as they are */
+		h = xnnd_tfl_dequantize(b, l->projection ? l->inner->hidden : l->h_tensor,
+					xnnd_tfl_quantize(b, l->inner->hidden, h));
 	if (l->projection)
 		h = clip(b, xnnd_build_linear(b, h, l->projection, l->projection_bias, false), o->projection_clip);
 	l->h = as_stored(b, l->h_tensor, h);
@@ -207,6 +228,7 @@ static uint32_t run_lstm(const struct tfl_call *c, uint32_t x, uint32_t directio
 	struct lstm l = { .c = c,
 			  .h_tensor = c->node->inputs[state],
 			  .cell_tensor = c->node->inputs[state + 1],
+			  .inner = c->node->extra,
 			  .reverse = direction };
 
 	for (uint32_t gate = 0; gate < N_GATES; gate++) {
@@ -280,6 +302,34 @@ static void expand_layer(const struct tfl_call *c)
 		c->out[1] = y[1];
 }
 
+/* LiteRT takes five intermediates as the sign of an integer LSTM with 16-bit gates. Its activation is always tanh. */
+static int import_lstm(struct tfl_scope *scope, struct tfl_step *step)
+{
+	struct tfl_node *node = step->node;
+
+	if (node->inputs[0]->dtype != XNND_I8 || step->intermediates.n != N_GATES + 1)
+		return xnnd_tfl_add_node(scope, step);
+
+	struct intermediates *inner = xnnd_tfl_alloc(scope->model, 1, sizeof(*inner));
+
+	if (!inner)
+		return -ENOMEM;
+	for (uint32_t i = 0; i <= N_GATES; i++) {
+		bool is_used = i == N_GATES || node->inputs[LSTM_NORMS + i]->dtype;
+		struct tfl_slot *slot;
+		int rc = xnnd_tfl_slot(scope, step->intermediates, i, &slot);
+
+		if (rc)
+			return rc;
+		if (is_used && slot->tensor->quantization.scale == 0)
+			return xnnd_tfl_malformed(scope->model, "its intermediate %u has no scale", i);
+		*(i < N_GATES ? &inner->sums[i] : &inner->hidden) = slot->tensor;
+	}
+	node->options.cell_activation = TFL_TANH;
+	node->extra = inner;
+	return xnnd_tfl_add_node(scope, step);
+}
+
 static int import_bidirectional(struct tfl_scope *scope, struct tfl_step *step)
 {
 	const struct tfl_node *node = step->node;
@@ -324,7 +374,9 @@ static void expand_svdf(const struct tfl_call *c)
 	y = xnnd_build_reshape(b, y, &XNND_SHAPE(batch, filters / rank, rank * memory));
 	y = xnnd_build_reduce(b, XNND_REDUCE_SUM, y, 1u << 2, false);
 	y = xnnd_build_plus(b, y, xnnd_tfl_bias(c, STATE, TIME_WEIGHTS, BIAS));
-	c->out[0] = xnnd_tfl_activate(b, c->options->cell_activation, y);
+	/* LiteRT's integer kernel leaves the activation to the range of its output. */
+	c->out[0] =
+		xnnd_tfl_is_quantized(c->node->inputs[X]) ? y : xnnd_tfl_activate(b, c->options->cell_activation, y);
 	c->out[1] = new_state(c, STATE, state);
 }
 
@@ -334,10 +386,10 @@ static void expand_svdf(const struct tfl_call *c)
 	TFL_OPERATOR(name, expand_layer, least, most), .treatment = TFL_WEIGHTED, .variant = (kind)
 
 const struct tfl_operator xnnd_tfl_recurrent[] = {
-	{ LAYER("LSTM", 1, N_LSTM_INPUTS, IS_LSTM), .states = 3 * TFL_BIT(LSTM_STATES),
+	{ LAYER("LSTM", 1, N_LSTM_INPUTS, IS_LSTM), .states = 3 * TFL_BIT(LSTM_STATES), .import = import_lstm,
 	  .layout = TFL_LAYOUT(14, ACTIVATION, CLIPS, TFL_ONLY_ZERO("kernel_type"), TFL_IMPLIED) },
 	{ LAYER("UNIDIRECTIONAL_SEQUENCE_LSTM", 1, N_LSTM_INPUTS, IS_LSTM | IS_SEQUENCE),
-	  .states = 3 * TFL_BIT(LSTM_STATES),
+	  .states = 3 * TFL_BIT(LSTM_STATES), .import = import_lstm,
 	  .layout = TFL_LAYOUT(71, ACTIVATION, CLIPS, TFL_BOOL(time_major), TFL_IMPLIED,
 			       TFL_ONLY_ZERO("diagonal_recurrent_tensors")) },
 	{ LAYER("BIDIRECTIONAL_SEQUENCE_LSTM", 1, N_BI_LSTM_INPUTS, IS_LSTM | IS_SEQUENCE | IS_BIDIRECTIONAL),

@@ -57,7 +57,7 @@ static void expand_nearest(const struct tfl_call *c)
 }
 
 const struct tfl_operator xnnd_tfl_resampling[] = {
-	{ TFL_OPERATOR("RESIZE_BILINEAR", expand_bilinear, 2, 2), .steers = TFL_BIT(1),
+	{ TFL_OPERATOR("RESIZE_BILINEAR", expand_bilinear, 2, 2), .ignores_scales = TFL_ALL_TYPES, .steers = TFL_BIT(1),
 	  .layout = TFL_LAYOUT(15, TFL_IMPLIED, TFL_IMPLIED, TFL_BOOL(align_corners), TFL_BOOL(half_pixel)) },
 	{ TFL_OPERATOR("RESIZE_NEAREST_NEIGHBOR", expand_nearest, 2, 2), .treatment = TFL_MOVES, .steers = TFL_BIT(1),
 	  .layout = TFL_LAYOUT(74, TFL_BOOL(align_corners), TFL_BOOL(half_pixel)) },

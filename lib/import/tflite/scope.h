@@ -48,6 +48,7 @@ struct tfl_step {
 	const char *label;
 	struct xnnd_fb_table options;
 	struct xnnd_bytes custom_options;
+	struct xnnd_fb_vector intermediates; /* numbers of tensors that only give the scales of inner results */
 };
 
 /* scope.c */

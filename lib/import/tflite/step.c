@@ -20,7 +20,8 @@ enum {
 	OPERATOR_OPTIONS_TYPE,
 	OPERATOR_OPTIONS,
 	OPERATOR_CUSTOM_OPTIONS,
-	OPERATOR_CUSTOM_OFFSET = 9,
+	OPERATOR_INTERMEDIATES = 8,
+	OPERATOR_CUSTOM_OFFSET,
 	OPERATOR_CUSTOM_SIZE,
 	OPERATOR_OPTIONS2_TYPE,
 	OPERATOR_OPTIONS2,
@@ -246,6 +247,7 @@ static int read_step(struct tfl_scope *scope, struct xnnd_fb_table table, const 
 	if (!(step->uses = xnnd_tfl_alloc(model, node->n_inputs, sizeof(*step->uses))))
 		return -ENOMEM;
 	read_options(model, table, step);
+	step->intermediates = xnnd_fb_vector(table, OPERATOR_INTERMEDIATES, sizeof(int32_t));
 	if ((rc = read_custom_options(model, table, step)) || (rc = check_operands(scope, step)))
 		return rc;
 	return op->import ? op->import(scope, step) : xnnd_tfl_add_node(scope, step);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "lib/import/onnx/operator.h"
+#include "lib/import/onnx/ops/shared.h"
 #include "lib/ops/bitcast.h"
 #include "lib/ops/movement.h"
 
@@ -48,7 +48,7 @@ static uint32_t shift(struct xnnd_builder *b, const struct onnx_call *c)
 
 static uint32_t where(struct xnnd_builder *b, const struct onnx_call *c)
 {
-	return xnnd_build_select(b, c->in[0], c->in[1], c->in[2]);
+	return onnx_match_atan2(b, xnnd_build_select(b, c->in[0], c->in[1], c->in[2]));
 }
 
 static uint32_t relu(struct xnnd_builder *b, const struct onnx_call *c)

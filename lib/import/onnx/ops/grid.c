@@ -5,6 +5,7 @@
 #include "lib/ops/index.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
+#include "lib/ops/roi-align.h"
 
 #define MAX_AXES 3
 
@@ -99,6 +100,27 @@ static uint32_t deform_conv(struct xnnd_builder *b, const struct onnx_call *c)
 			       &options);
 }
 
+/* Before opset 16 there was no choice, and pixels were not centred. */
+static uint32_t roi_align(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	int64_t samples = onnx_int(c, "sampling_ratio", 0);
+	struct xnnd_roi_align_params params = {
+		.bins = { (int32_t)onnx_positive(b, c, "output_height", 1),
+			  (int32_t)onnx_positive(b, c, "output_width", 1) },
+		.samples = samples > 0 ? (int32_t)onnx_positive(b, c, "sampling_ratio", 0) : 0,
+		.half_pixel = (int32_t)onnx_int(c, "coordinate_transformation_mode", c->node->opset >= 16),
+		.takes_max = (int32_t)onnx_int(c, "mode", 0),
+		.scale = onnx_float(c, "spatial_scale", 1),
+	};
+
+	if (!onnx_require_rank(b, c->in[0], 4, 4))
+		return XNND_NO_VALUE;
+	return xnnd_build_roi_align(b, c->in[0], c->in[1], c->in[2], &params);
+}
+
+#define ROI_ATTRIBUTES \
+	"coordinate_transformation_mode:s=output_half_pixel|half_pixel mode:s=avg|max output_height:i " \
+	"output_width:i sampling_ratio:i spatial_scale:f"
 #define SAMPLE_ATTRIBUTES \
 	"align_corners:i mode:s=linear|bilinear|cubic|bicubic|nearest padding_mode:s=zeros|border|reflection"
 
@@ -107,6 +129,7 @@ const struct onnx_operator onnx_grid_operators[] = {
 	{ ONNX_ROW("DeformConv", "ddd|dd", deform_conv,
 		   "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I") },
 	{ ONNX_ROW("GridSample", "dd", grid_sample, SAMPLE_ATTRIBUTES) },
+	{ ONNX_ROW("RoiAlign", "ddd", roi_align, ROI_ATTRIBUTES) },
 	{ ONNX_CONTRIB("GridSample", "dd", grid_sample, SAMPLE_ATTRIBUTES) },
 	{ 0 },
 };

@@ -77,9 +77,12 @@ static uint32_t slice(struct xnnd_builder *b, const struct onnx_call *c)
 	for (int i = 0; i < starts.n; i++) {
 		int axis = (int)axes.at[i];
 		int64_t step = steps.given ? steps.at[i] : 1;
+		/* The largest integer of either type stands for "to the end", in whichever direction. */
+		bool is_open = ends.at[i] == INT64_MAX || ends.at[i] == INT32_MAX;
+		int64_t end = is_open && step < 0 ? INT64_MIN : ends.at[i];
 
 		/* Unlike in Python, a backward slice that starts before the first element holds that element. */
-		x = xnnd_build_range_of(b, x, axis, XNND_MAX(starts.at[i], -onnx_dim(b, x, axis)), ends.at[i], step);
+		x = xnnd_build_range_of(b, x, axis, XNND_MAX(starts.at[i], -onnx_dim(b, x, axis)), end, step);
 	}
 	return x;
 }

@@ -23,6 +23,15 @@ uint32_t onnx_average_pool(struct xnnd_builder *b, const struct onnx_call *c, ui
 	return xnnd_build_pool(b, x, &options);
 }
 
+uint32_t onnx_qlinear_average_pool(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x)
+{
+	struct xnnd_pool_options options = pool_options(b, c, x, XNND_POOL_AVERAGE_PADDED);
+
+	if (!onnx_int(c, "count_include_pad", 0))
+		return onnx_average_pool(b, c, x);
+	return xnnd_build_whole_window_mean(b, x, &options);
+}
+
 static uint32_t average_pool(struct xnnd_builder *b, const struct onnx_call *c)
 {
 	return onnx_average_pool(b, c, c->in[0]);

@@ -168,7 +168,7 @@ static uint32_t qlinear_average_pool(struct xnnd_builder *b, const struct onnx_c
 	uint32_t x = xnnd_build_move_axis(b, real_of(b, c->in), channels, 1);
 
 	x = c->code ? xnnd_build_reduce(b, XNND_REDUCE_MEAN, x, onnx_spatial_axes(b, x), true)
-		    : onnx_average_pool(b, c, x);
+		    : onnx_qlinear_average_pool(b, c, x);
 	return quantize_to(b, xnnd_build_move_axis(b, x, 1, channels), c->in + 3, c->in[0]);
 }
 

@@ -63,6 +63,15 @@ static void read_activations(struct xnnd_builder *b, const struct onnx_call *c, 
 	}
 }
 
+/* As in ONNX Runtime, the last @state [batch, units] of a sequence without steps is zeros, not the initial state. */
+static uint32_t zero_if_empty(struct xnnd_builder *b, uint32_t state, const struct xnnd_recurrent_inputs *in)
+{
+	uint32_t lengths = in->lengths ? in->lengths : xnnd_build_scalar(b, XNND_I32, (double)onnx_dim(b, in->x, 0));
+	uint32_t has_steps = xnnd_build_binary_scalar(b, XNND_GREATER, xnnd_build_along(b, lengths, 0, 2), 0);
+
+	return xnnd_build_select(b, has_steps, state, xnnd_build_scalar(b, xnnd_build_dtype(b, state), 0));
+}
+
 static void build_direction(struct xnnd_builder *b, const struct onnx_call *c, int direction, uint32_t out[3])
 {
 	struct xnnd_recurrent_params params = xnnd_recurrent_defaults(c->code);
@@ -88,6 +97,8 @@ static void build_direction(struct xnnd_builder *b, const struct onnx_call *c, i
 	params.clip = onnx_float(c, "clip", 0);
 	read_activations(b, c, (size_t)direction, &params);
 	xnnd_build_recurrent(b, &params, &in, out);
+	out[1] = zero_if_empty(b, out[1], &in);
+	out[2] = zero_if_empty(b, out[2], &in);
 }
 
 uint32_t onnx_recurrent(struct xnnd_builder *b, const struct onnx_call *c)

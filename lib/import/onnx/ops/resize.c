@@ -2,6 +2,7 @@
 #include "lib/ops/resize.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "lib/import/onnx/operator.h"
 
@@ -85,6 +86,10 @@ static void read_target(struct xnnd_builder *b, const struct onnx_call *c, uint3
 			    options);
 	else
 		apply_scales(b, &axes, values, options);
+	/* Scales that change no length at all copy the input. Once one length changes, every scale moves its samples.
+	 */
+	if (memcmp(options->sizes, shape->dims, (size_t)shape->rank * sizeof(*shape->dims)) == 0)
+		memset(options->scales, 0, sizeof(options->scales));
 }
 
 /* Until opset 11, the nearest element is the one before when an axis grows, and the one after when it shrinks. */

@@ -19,6 +19,8 @@ struct xnnd_conv_options onnx_conv_options(struct xnnd_builder *b, const struct 
 /* Applies the node's ONNX_FUSED_ACTIVATION, if it has one. */
 uint32_t onnx_activate(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x, float alpha, float beta);
 uint32_t onnx_average_pool(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x);
+/* The same, except that count_include_pad also counts what ceil_mode adds beyond the padding. */
+uint32_t onnx_qlinear_average_pool(struct xnnd_builder *b, const struct onnx_call *c, uint32_t x);
 /* A bit for each axis of @x after the batch and the channels. */
 uint32_t onnx_spatial_axes(struct xnnd_builder *b, uint32_t x);
 /* alpha * x * y + beta * bias, by the node's attributes. */
@@ -29,5 +31,7 @@ uint32_t onnx_softmax(struct xnnd_builder *b, const struct onnx_call *c, uint32_
 uint32_t onnx_recurrent(struct xnnd_builder *b, const struct onnx_call *c);
 /* x * y + the optional @bias, as floats. Each operand is integers, their scale and their zero point. */
 uint32_t onnx_scaled_integer_matmul(struct xnnd_builder *b, const uint32_t x[3], const uint32_t y[3], uint32_t bias);
+/* If @select ends atan2 as exporters spell it, that function; otherwise @select itself. */
+uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select);
 /* The kind of input 0. */
 enum onnx_kind onnx_same_kind(const struct onnx_node *node, uint32_t index);
