@@ -54,8 +54,6 @@ client_libcli_la_SOURCES = \
 	%D%/cli/infer.c \
 	%D%/cli/inputs.c \
 	%D%/cli/inputs.h \
-	%D%/cli/json-array.c \
-	%D%/cli/json-array.h \
 	%D%/cli/json.c \
 	%D%/cli/json.h \
 	%D%/cli/knobs.c \

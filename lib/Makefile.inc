@@ -1,6 +1,8 @@
 noinst_LTLIBRARIES += lib/libbase.la lib/libcore.la
 lib_libbase_la_SOURCES =
 lib_libbase_la_LIBADD = $(YYJSON_LIBS) -lm
+# libtool passes on the libraries of an uninstalled library, but not their run-time search path.
+AM_LDFLAGS += $(YYJSON_LIBS:-l%=)
 
 # The engine. It leaves lib/libbase.la to whoever links it.
 lib_libcore_la_SOURCES =

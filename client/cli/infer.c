@@ -1,6 +1,5 @@
 /* infer.c: the command that runs a model on files. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "client/cli/commands.h"
@@ -8,6 +7,7 @@
 #include "client/cli/ranking.h"
 #include "client/cli/results.h"
 #include "client/cli/table.h"
+#include "lib/base/tensor-json.h"
 
 #define MAX_VALUES_SHOWN 32
 
@@ -24,39 +24,18 @@ struct infer {
 	cJSON *ranking;
 };
 
-/* Integers are exact, and floats have enough digits to be read back. JSON has no NaN or infinity. */
-static void write_element(FILE *stream, const struct xnnd_tensor *tensor, size_t index)
-{
-	double value = xnnd_element_get(tensor->dtype, tensor->data, index);
-	int64_t whole = xnnd_element_get_int(tensor->dtype, tensor->data, index);
-
-	if (!isfinite(value))
-		fputs("null", stream);
-	else if (xnnd_dtype_is_float(tensor->dtype))
-		fprintf(stream, "%.*g", tensor->dtype == XNND_F64 ? 17 : 9, value);
-	else if (tensor->dtype == XNND_U64)
-		fprintf(stream, "%" PRIu64, (uint64_t)whole);
-	else
-		fprintf(stream, "%" PRId64, whole);
-}
-
 static bool add_elements(cJSON *object, const char *key, const struct xnnd_tensor *tensor)
 {
-	char *text = NULL;
-	size_t size;
-	FILE *stream = open_memstream(&text, &size);
+	enum xnnd_dtype dtype = tensor->dtype == XNND_BOOL ? XNND_U8 : tensor->dtype; /* all data is numbers */
+	size_t count = xnnd_shape_count(&tensor->shape);
+	char *text = malloc(xnnd_json_list_room(dtype, count));
 
-	if (!stream)
+	if (!text)
 		return false;
-	fputc('[', stream);
-	for (size_t i = 0, count = xnnd_shape_count(&tensor->shape); i < count; i++) {
-		fputs(i ? "," : "", stream);
-		write_element(stream, tensor, i);
-	}
+	xnnd_json_write_list(text, dtype, tensor->data, count, true);
 
-	bool ok = fputc(']', stream) != EOF;
+	bool ok = cJSON_AddRawToObject(object, key, text);
 
-	ok = fclose(stream) == 0 && ok && cJSON_AddRawToObject(object, key, text);
 	free(text);
 	return ok;
 }
@@ -96,11 +75,15 @@ static void print_values(const struct xnnd_tensor_info *output)
 	size_t count = xnnd_shape_count(&output->tensor.shape);
 
 	for (size_t i = 0; i < XNND_MIN(count, MAX_VALUES_SHOWN); i++) {
+		int64_t whole = xnnd_element_get_int(output->tensor.dtype, output->tensor.data, i);
+
 		fputs(i % 8 ? " " : "\n  ", stdout);
 		if (output->scale != 0 || xnnd_dtype_is_float(output->tensor.dtype))
 			printf("%.6g", real_value(output, i));
+		else if (output->tensor.dtype == XNND_U64)
+			printf("%" PRIu64, (uint64_t)whole);
 		else
-			write_element(stdout, &output->tensor, i);
+			printf("%" PRId64, whole);
 	}
 	if (count > MAX_VALUES_SHOWN)
 		printf("\n  and %zu more; --out or --json gives all", count - MAX_VALUES_SHOWN);

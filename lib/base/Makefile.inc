@@ -14,9 +14,13 @@ lib_libbase_la_SOURCES += \
 	%D%/reader.h \
 	%D%/region.c \
 	%D%/region.h \
+	%D%/tensor-json.c \
+	%D%/tensor-json.h \
 	%D%/tensor.c \
 	%D%/tensor.h \
 	%D%/text.c \
 	%D%/text.h \
+	%D%/unicode.c \
+	%D%/unicode.h \
 	$(NULL)
 pkginclude_HEADERS += include/xnnd/tensor.h

@@ -115,6 +115,12 @@ class Bounds(Case):
         self.assertEqual(self.connect(INFER).receive().status, 200)
         self.assert_error(self.connect().receive(), 503, "connections_per_user")
 
+    def test_the_tree_of_parsed_json_counts_against_the_user(self):
+        daemon = self.start(limits={"queued_bytes_per_user": "512 KiB"})
+        self.assert_error(daemon.ask(json_request("echo", {"x0": 0 * LARGE})), 413, "queued_bytes_per_user")
+        for _ in range(5):  # it is given back each time
+            self.assertEqual(daemon.ask(json_request("echo", {"x0": 0 * LARGE[:15000]})).status, 200)
+
     def test_running_out_of_descriptors_refuses_only_newcomers(self):
         self.start().limit_descriptors(2)
         crowd = [self.connect() for _ in range(10)]

@@ -48,18 +48,27 @@ static void parse(struct parsed *parsed, const char *data, size_t size, size_t s
 }
 
 /* Returns the memory of the tensors, or NULL if the body is refused. */
-static uint8_t *decode(const char *body, size_t size, size_t json_size, struct xnnd_region *region,
+static uint8_t *decode(const char *text, size_t size, size_t json_size, struct xnnd_region *region,
 		       struct xnnd_oip_request *request)
 {
+	char *body = xnnd_region_alloc(region, size + XNND_TENSOR_TAIL, 1);
 	struct xnnd_error err;
 
-	if (xnnd_oip_scan(body, size, json_size, region, request, &err) < 0)
+	memcpy(body, text, size);
+	if (xnnd_oip_scan(body, size, json_size, region, request, &err) < 0) {
+		xnnd_oip_free_tree(request);
 		return NULL;
+	}
+	FUZZ_EXPECT(yyjson_doc_get_val_count(request->tree) * sizeof(yyjson_val) <=
+		    xnnd_json_tree_bytes(text, json_size));
 	FUZZ_EXPECT(request->fill_bytes <= 5 * size);
 
 	uint8_t *memory = aligned_alloc(XNND_CACHE_LINE, XNND_MAX(request->fill_bytes, XNND_CACHE_LINE));
 
-	if (xnnd_oip_fill(request, memory, &err) == 0)
+	int r = xnnd_oip_fill(request, memory, &err);
+
+	xnnd_oip_free_tree(request);
+	if (r == 0)
 		return memory;
 	free(memory);
 	return NULL;

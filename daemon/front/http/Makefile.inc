@@ -17,12 +17,8 @@ daemon_libdaemon_la_SOURCES += \
 	%D%/message.h \
 	%D%/metadata.c \
 	%D%/metrics.c \
-	%D%/number.c \
-	%D%/number.h \
 	%D%/routes.c \
 	%D%/routes.h \
-	%D%/scanner.c \
-	%D%/scanner.h \
 	%D%/server.c \
 	%D%/server.h \
 	$(NULL)

@@ -63,11 +63,11 @@ int xnnd_http_body_append(struct xnnd_http_body *body, struct xnnd_peer *peer, c
 	return r;
 }
 
-const char *xnnd_http_body_data(const struct xnnd_http_body *body)
+char *xnnd_http_body_data(const struct xnnd_http_body *body)
 {
 	if (body->n_pieces > 1)
 		return NULL;
-	return body->n_pieces ? (const char *)body->pieces[0]->data + body->offset : "";
+	return body->n_pieces ? (char *)body->pieces[0]->data + body->offset : "";
 }
 
 void xnnd_http_body_copy(const struct xnnd_http_body *body, uint8_t *out)

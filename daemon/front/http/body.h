@@ -26,7 +26,7 @@ int xnnd_http_body_append(struct xnnd_http_body *body, struct xnnd_peer *peer, c
 			  struct xnnd_error *err);
 
 /* The bytes, with a tensor's readable tail, or NULL if they are not in one piece. */
-const char *xnnd_http_body_data(const struct xnnd_http_body *body);
+char *xnnd_http_body_data(const struct xnnd_http_body *body);
 /* Any thread. */
 void xnnd_http_body_copy(const struct xnnd_http_body *body, uint8_t *out);
 /* Leaves it empty. */

@@ -1,6 +1,6 @@
 /*
- * An inference over HTTP: scan the body, fill the inputs, run the job, write the reply. The loop claims the memory for
- * each step, and does the step itself only if it is small.
+ * An inference over HTTP: measure the body, scan it, fill the inputs, run the job, write the reply. The loop claims the
+ * memory for each step, and does the step itself only if it is small.
  */
 #include <string.h>
 
@@ -26,6 +26,8 @@ struct inference {
 	struct xnnd_oip_request request;
 	struct xnnd_job job;
 	struct xnnd_buffer *joined; /* a body that came in pieces */
+	char *body;
+	size_t tree_bytes, charged_tree_bytes;
 	struct xnnd_buffer *inputs;
 	size_t text_size;
 	bool submitted, cancelled;
@@ -36,8 +38,16 @@ struct inference {
 	struct xnnd_error err;
 };
 
+static void drop_tree(struct inference *inference)
+{
+	xnnd_oip_free_tree(&inference->request);
+	xnnd_peer_refund(inference->exchange->peer, inference->charged_tree_bytes);
+	inference->charged_tree_bytes = 0;
+}
+
 static void drop_inputs(struct inference *inference)
 {
+	drop_tree(inference);
 	xnnd_http_body_fini(&inference->exchange->body);
 	xnnd_buffer_free(inference->joined);
 	xnnd_buffer_free(inference->inputs);
@@ -200,6 +210,7 @@ static void submit(struct inference *inference)
 	static const struct xnnd_job_ops ops = { .prepare = prepare, .done = on_job_done };
 	const struct xnnd_oip_request *request = &inference->request;
 
+	drop_tree(inference);
 	inference->job = (struct xnnd_job){
 		.ops = &ops,
 		.peer = inference->exchange->peer,
@@ -215,7 +226,10 @@ static void submit(struct inference *inference)
 
 static int fill(struct inference *inference)
 {
-	return xnnd_oip_fill(&inference->request, inference->inputs->data, &inference->err);
+	int r = xnnd_oip_fill(&inference->request, inference->inputs->data, &inference->err);
+
+	xnnd_oip_free_tree(&inference->request); /* here, since freeing a large one would hold up the loop */
+	return r;
 }
 
 static size_t json_size(const struct xnnd_http_exchange *exchange)
@@ -238,17 +252,44 @@ static void on_scanned(struct inference *inference)
 static int scan(struct inference *inference)
 {
 	struct xnnd_http_exchange *exchange = inference->exchange;
-	const char *body = xnnd_http_body_data(&exchange->body);
 
-	if (!body) {
-		xnnd_http_body_copy(&exchange->body, inference->joined->data);
-		body = (const char *)inference->joined->data;
+	return xnnd_oip_scan(inference->body, exchange->body.size, json_size(exchange), &exchange->region,
+			     &inference->request, &inference->err);
+}
+
+static void on_measured(struct inference *inference)
+{
+	static const struct step step = { scan, on_scanned };
+	struct xnnd_http_exchange *exchange = inference->exchange;
+	int r = 0;
+
+	/* As with buffers, a small request is never refused for a limit. */
+	if (json_size(exchange) <= XNND_SMALL_BUFFER)
+		xnnd_peer_count(exchange->peer, inference->tree_bytes);
+	else
+		r = xnnd_peer_charge(exchange->peer, inference->tree_bytes, &inference->err);
+	if (r < 0) {
+		fail(inference, r, &inference->err);
+		return;
 	}
+	inference->charged_tree_bytes = inference->tree_bytes;
+	take_step(inference, &step, json_size(exchange));
+}
+
+static int measure(struct inference *inference)
+{
+	struct xnnd_http_exchange *exchange = inference->exchange;
+
 	if (exchange->json_size != SIZE_MAX && exchange->json_size > exchange->body.size)
 		return xnnd_error_set(&inference->err, -EINVAL,
 				      "Inference-Header-Content-Length is more than the body");
-	return xnnd_oip_scan(body, exchange->body.size, json_size(exchange), &exchange->region, &inference->request,
-			     &inference->err);
+	inference->body = xnnd_http_body_data(&exchange->body);
+	if (!inference->body) {
+		xnnd_http_body_copy(&exchange->body, inference->joined->data);
+		inference->body = (char *)inference->joined->data;
+	}
+	inference->tree_bytes = xnnd_json_tree_bytes(inference->body, json_size(exchange));
+	return 0;
 }
 
 static void cancel(struct xnnd_http_exchange *exchange)
@@ -262,7 +303,7 @@ static void cancel(struct xnnd_http_exchange *exchange)
 
 void xnnd_http_handle_infer(struct xnnd_http_exchange *exchange)
 {
-	static const struct step step = { scan, on_scanned };
+	static const struct step step = { measure, on_measured };
 	struct inference *inference = xnnd_region_alloc(&exchange->region, 1, sizeof(*inference));
 	struct xnnd_version *version;
 	struct xnnd_error err;
