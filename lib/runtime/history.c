@@ -1,0 +1,90 @@
+/* history.c: works out how many past samples a model needs, by specialising it for windows of several lengths. */
+#include "lib/runtime/model-private.h"
+#include "lib/runtime/source-private.h"
+
+#define MAX_HISTORY (1 << 22)	    /* over a minute at 48 kHz */
+#define MAX_PROBE_BYTES (64u << 20) /* a probe computes only shapes, so it should need next to nothing */
+
+/* How the audio output grows with the window. */
+struct growth {
+	int axis;      /* -1 if it does not grow */
+	int64_t n_new; /* for each block */
+};
+
+/* True if the model takes a window with @history past samples. *output is then the audio output's shape. */
+static bool probe(struct xnnd_model *model, uint32_t history, struct xnnd_shape *output)
+{
+	struct xnnd_build_options options = { .pool = xnnd_source_pool(model->source), .max_bytes = MAX_PROBE_BYTES };
+	uint32_t given = model->history;
+	struct xnnd_builder b;
+	struct xnnd_error ignored;
+
+	model->history = history;
+	xnnd_builder_init(&b, &options, &ignored);
+	xnnd_model_specialise(model, &(struct xnnd_plan_request){ 0 }, &b);
+	model->history = given;
+	if (xnnd_build_ok(&b))
+		*output = *xnnd_build_shape(&b, b.graph->outputs.ids[model->info.audio_output]);
+	return xnnd_builder_finish(&b, NULL) == 0;
+}
+
+static bool holds_a_block(const struct xnnd_model *model, const struct xnnd_shape *shape)
+{
+	for (int axis = 0; axis < shape->rank; axis++)
+		if (shape->dims[axis] >= model->block)
+			return true;
+	return false;
+}
+
+/* From the output's @shape with @history, and its shape with one block more. */
+static struct growth find_growth(struct xnnd_model *model, uint32_t history, const struct xnnd_shape *shape)
+{
+	struct xnnd_shape longer;
+
+	if (probe(model, history + model->block, &longer) && longer.rank == shape->rank)
+		for (int axis = 0; axis < shape->rank; axis++)
+			if (longer.dims[axis] > shape->dims[axis])
+				return (struct growth){ axis, longer.dims[axis] - shape->dims[axis] };
+	return (struct growth){ -1, 0 };
+}
+
+/* The least history that gives a whole block's results. @too_short does not, and @enough does. */
+static uint32_t bisect(struct xnnd_model *model, uint32_t too_short, uint32_t enough, struct growth growth)
+{
+	while (enough - too_short > 1) {
+		uint32_t middle = too_short + (enough - too_short) / 2;
+		struct xnnd_shape shape;
+		bool runs = probe(model, middle, &shape);
+
+		if (runs && (growth.axis < 0 || (growth.axis < shape.rank && shape.dims[growth.axis] >= growth.n_new)))
+			enough = middle;
+		else
+			too_short = middle;
+	}
+	return enough;
+}
+
+uint32_t xnnd_model_find_history(struct xnnd_model *model)
+{
+	uint32_t given = model->history;
+	struct xnnd_shape shape;
+
+	if (probe(model, given, &shape)) {
+		if (holds_a_block(model, &shape))
+			return given;
+
+		/* It runs, but if it makes a sample of each sample, then the stream would have gaps. */
+		struct growth growth = find_growth(model, given, &shape);
+
+		return growth.n_new == model->block ? given + model->block - (uint32_t)shape.dims[growth.axis] : given;
+	}
+	for (uint32_t more = 1; more <= MAX_HISTORY; more *= 4) {
+		if (!probe(model, given + more, &shape))
+			continue;
+
+		struct growth growth = find_growth(model, given + more, &shape);
+
+		return bisect(model, given, given + more + (growth.axis < 0 ? 0 : model->block), growth);
+	}
+	return given; /* it fails for another reason, which planning will name */
+}
