@@ -11,6 +11,7 @@ lib_libcore_la_SOURCES += \
 	%D%/importers.c \
 	$(NULL)
 
+include lib/import/amp/Makefile.inc
 include lib/import/onnx/Makefile.inc
 include lib/import/pte/Makefile.inc
 include lib/import/tflite/Makefile.inc

@@ -10,6 +10,7 @@ lib_libcore_la_SOURCES += \
 	%D%/file.h \
 	%D%/heap.c \
 	%D%/heap.h \
+	%D%/history.c \
 	%D%/instance.c \
 	%D%/instance.h \
 	%D%/model-options.c \
@@ -22,6 +23,7 @@ lib_libcore_la_SOURCES += \
 	%D%/plan-private.h \
 	%D%/plan.c \
 	%D%/plan.h \
+	%D%/settle.c \
 	%D%/source-private.h \
 	%D%/source.c \
 	%D%/source.h \

@@ -104,6 +104,41 @@ static int find_time_axis(const struct xnnd_shape *shape, int64_t length)
 	return -1;
 }
 
+/* The only axis of @shape that is not 1 long, or -1. */
+static int find_only_long_axis(const struct xnnd_shape *shape)
+{
+	int found = -1;
+
+	for (int axis = 0; axis < shape->rank; axis++) {
+		if (shape->dims[axis] == 1)
+			continue;
+		if (found >= 0)
+			return -1;
+		found = axis;
+	}
+	return found;
+}
+
+/* Gives the model the history that it needs for a time axis of @length, if the options left that out. */
+static int complete_history(struct xnnd_model *model, int64_t length, struct xnnd_error *err)
+{
+	uint32_t given = model->history;
+	uint32_t needed = given;
+
+	if (length != XNND_DIM_OPEN)
+		needed = (uint32_t)(length - model->block);
+	else if (!model->info.audio_causal && !model->info.unsupported)
+		needed = xnnd_model_find_history(model);
+	/* State would hear each sample several times if windows overlapped, which only its owner can want. */
+	if (needed != given && (given || (model->info.stateful && length != XNND_DIM_OPEN)))
+		return xnnd_error_set(err, -EINVAL, "with a block of %u, \"history\" must be %s%u, not %u", model->block,
+				      length == XNND_DIM_OPEN ? "at least " : "", needed, given);
+	model->history = needed;
+	model->info.audio_history = needed;
+	model->info.stateful |= needed > 0;
+	return 0;
+}
+
 static int bind_audio(struct xnnd_model *model, const struct xnnd_audio_options *audio, struct xnnd_error *err)
 {
 	struct xnnd_model_info *info = &model->info;
@@ -122,11 +157,13 @@ static int bind_audio(struct xnnd_model *model, const struct xnnd_audio_options 
 		   : audio->axis < 0 ? audio->axis + port->shape.rank
 				     : audio->axis;
 
+	if (axis < 0 && !audio->has_axis)
+		axis = find_only_long_axis(&port->shape);
 	if (port->role != XNND_ROLE_FREE || model->outputs[output].role != XNND_ROLE_FREE)
 		return xnnd_error_set(err, -EINVAL,
 				      "its input and output cannot also be a constant, a control or state");
 	if (axis < 0 || axis >= port->shape.rank ||
-	    (port->shape.dims[axis] != XNND_DIM_OPEN && port->shape.dims[axis] != length))
+	    (port->shape.dims[axis] != XNND_DIM_OPEN && port->shape.dims[axis] < audio->block))
 		return xnnd_error_set(err, -EINVAL,
 				      "input \"%s\" is %s, which has no %saxis for %u past and %u new samples",
 				      port->name, xnnd_shape_text(&port->shape).text, audio->has_axis ? "such " : "",
@@ -134,14 +171,12 @@ static int bind_audio(struct xnnd_model *model, const struct xnnd_audio_options 
 	info->audio_input = input;
 	info->audio_output = output;
 	info->audio_axis = axis;
-	info->stateful |= audio->history > 0;
 	info->audio_rate = audio->rate;
 	info->audio_block = audio->block;
-	info->audio_history = audio->history;
 	info->audio_causal = info->file->audio.is_causal;
 	model->block = audio->block;
 	model->history = audio->history;
-	return 0;
+	return complete_history(model, port->shape.dims[axis], err);
 }
 
 /* The file's knobs are controls, unless the options have given them a role. */

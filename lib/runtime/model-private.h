@@ -25,6 +25,11 @@ int xnnd_model_from_program(struct xnnd_source *source, const struct xnnd_progra
 /* Gives the ports the roles that @options name. */
 int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_options *options,
 			     struct xnnd_error *err);
+/*
+ * For a model with audio settings that is still being made: the least history, from the one it has, with which it runs
+ * and leaves no gaps in a signal. That same one if no other helps.
+ */
+uint32_t xnnd_model_find_history(struct xnnd_model *model);
 
 /* Input @index as @request gives it, or else as it defaults. Its data is NULL if there is none. RT-safe. */
 struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, const struct xnnd_plan_request *request,

@@ -75,6 +75,8 @@ struct xnnd_plan {
 	struct xnnd_state_part *tensors, *delays;
 	uint32_t n_tensors, n_delays;
 	size_t half_bytes;
+	const void *settled; /* a whole state to start from, in place of the parts' initial values; or NULL */
+	uint64_t n_settled_runs;
 };
 
 static inline uint32_t xnnd_plan_output_base(const struct xnnd_plan *plan)
@@ -91,6 +93,9 @@ static inline uint32_t xnnd_plan_delay_base(const struct xnnd_plan *plan)
 void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b);
 /* Gives every tensor of the steps a place, and sets the sizes of scratch and state. Returns 0 or -ENOMEM. */
 int xnnd_plan_place_tensors(struct xnnd_plan *plan);
+
+/* The last part of planning: if the model's file asks for a warm-up on silence, runs that and sets `settled`. */
+int xnnd_plan_settle(struct xnnd_plan *plan, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err);
 
 /* Adds the memory that a run reads: the plan, its model and its constants. */
 void xnnd_plan_list_pages(const struct xnnd_plan *plan, struct xnnd_pages *pages);

@@ -172,6 +172,8 @@ int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *requ
 	int rc = build_plan(plan, request, err);
 
 	xnnd_denormals_restore(mode);
+	if (!rc)
+		rc = xnnd_plan_settle(plan, request->checkpoint, err);
 	if (rc)
 		xnnd_plan_unref(plan);
 	else

@@ -40,7 +40,11 @@ void xnnd_state_reset(struct xnnd_state *state)
 {
 	const struct xnnd_plan *plan = state->plan;
 
-	state->n_runs = 0;
+	state->n_runs = plan->n_settled_runs;
+	if (plan->settled) {
+		memcpy(state->memory, plan->settled, plan->info.state_bytes);
+		return;
+	}
 	for (const struct xnnd_state_part *part = plan->tensors; part < plan->tensors + plan->n_tensors; part++)
 		memcpy(state->memory + part->offset, part->initial, part->bytes);
 	for (const struct xnnd_state_part *part = plan->delays; part < plan->delays + plan->n_delays; part++) {

@@ -62,7 +62,8 @@ static void write_page(FILE *page)
 	ck_assert_ptr_nonnull(page);
 	fputs(introduction, page);
 	for (const struct xnnd_importer *const *importer = xnnd_importers; *importer; importer++)
-		write_section(page, *importer);
+		if ((*importer)->list_operators)
+			write_section(page, *importer);
 	ck_assert_int_eq(fclose(page), 0);
 }
 

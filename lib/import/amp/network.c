@@ -174,8 +174,11 @@ void amp_finish(struct amp_network *net, struct amp_signal output, uint32_t defa
 		audio->rate = default_rate;
 	audio->block = DEFAULT_BLOCK;
 	audio->is_causal = true;
-	/* A recurrent layer has no fixed reach. Half a second is what NeuralAmpModelerCore gives it to settle. */
-	audio->n_silent = net->has_recurrence ? audio->rate / 2 : 0;
+	/*
+	 * One step of silence does not say where a recurrent layer comes to rest, nor where knobs that the user has set
+	 * put the others. Half a second is what NeuralAmpModelerCore allows for that.
+	 */
+	audio->n_silent = net->has_recurrence || net->settings.n_controls ? audio->rate / 2 : 0;
 	net->program->settings =
 		check_memory(net, xnnd_region_copy(region_of(net), &net->settings, 1, sizeof(net->settings)));
 }
