@@ -9,6 +9,7 @@ lib_libcore_la_SOURCES += \
 	%D%/lines.h \
 	%D%/map.h \
 	%D%/norm.h \
+	%D%/planar.h \
 	%D%/pooling.h \
 	%D%/qdepthwise.h \
 	%D%/qgemm.h \
@@ -37,6 +38,7 @@ vector_sources = \
 	%D%/gemm.c \
 	%D%/map.c \
 	%D%/norm.c \
+	%D%/planar.c \
 	%D%/pooling.c \
 	%D%/qdepthwise.c \
 	%D%/qgemm.c \

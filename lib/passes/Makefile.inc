@@ -10,6 +10,7 @@ lib_libcore_la_SOURCES += \
 	%D%/merge.c \
 	%D%/passes.c \
 	%D%/passes.h \
+	%D%/planar.c \
 	%D%/quantized-product.c \
 	%D%/quantized-sink.c \
 	%D%/quantized-table.c \

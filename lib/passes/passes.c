@@ -11,6 +11,7 @@ static xnnd_pass_fn *const passes[] = {
 	xnnd_pass_quantized,
 	xnnd_pass_fuse,
 	/* and these make nodes that only run. */
+	xnnd_pass_planar,
 	xnnd_pass_tune,
 	xnnd_pass_tidy,
 	xnnd_pass_finish,

@@ -131,8 +131,8 @@ static int complete_history(struct xnnd_model *model, int64_t length, struct xnn
 		needed = xnnd_model_find_history(model);
 	/* State would hear each sample several times if windows overlapped, which only its owner can want. */
 	if (needed != given && (given || (model->info.stateful && length != XNND_DIM_OPEN)))
-		return xnnd_error_set(err, -EINVAL, "with a block of %u, \"history\" must be %s%u, not %u", model->block,
-				      length == XNND_DIM_OPEN ? "at least " : "", needed, given);
+		return xnnd_error_set(err, -EINVAL, "with a block of %u, \"history\" must be %s%u, not %u",
+				      model->block, length == XNND_DIM_OPEN ? "at least " : "", needed, given);
 	model->history = needed;
 	model->info.audio_history = needed;
 	model->info.stateful |= needed > 0;

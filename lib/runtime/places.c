@@ -110,11 +110,11 @@ static void add_step(const struct placer *p, uint32_t index)
 		add_buffer(p, node->outputs[k], bytes_of(p, node->outputs[k]), index);
 	if (step->scratch_bytes)
 		add_buffer(p, p->graph->n_values + index, step->scratch_bytes, index);
-	if (node->op == &xnnd_op_delay) {
+	if (xnnd_op_has_ring(node->op)) {
 		struct xnnd_state_part *part = &plan->delays[plan->n_delays];
 
 		p->tensors[node->outputs[0]].place.base = xnnd_plan_delay_base(plan) + plan->n_delays++;
-		part->ring = xnnd_delay_ring_of(&step->call);
+		part->ring = xnnd_delay_ring_of(node->op, &step->call);
 		plan->info.state_bytes =
 			add_state_part(part, plan->info.state_bytes, part->ring.bytes, step->call.in[1].data);
 	}
@@ -265,7 +265,7 @@ static bool allocate_tables(struct xnnd_plan *plan)
 
 	for (const struct xnnd_step *step = plan->steps; step < plan->steps + plan->info.n_steps; step++) {
 		plan->n_slots += step->node->n_inputs + step->node->n_outputs + 1;
-		n_delays += step->node->op == &xnnd_op_delay;
+		n_delays += xnnd_op_has_ring(step->node->op);
 	}
 	plan->n_bases = xnnd_plan_delay_base(plan) + n_delays;
 	return (plan->slots = xnnd_region_alloc(region, plan->n_slots, sizeof(*plan->slots))) &&

@@ -47,12 +47,6 @@ void xnnd_state_reset(struct xnnd_state *state)
 	}
 	for (const struct xnnd_state_part *part = plan->tensors; part < plan->tensors + plan->n_tensors; part++)
 		memcpy(state->memory + part->offset, part->initial, part->bytes);
-	for (const struct xnnd_state_part *part = plan->delays; part < plan->delays + plan->n_delays; part++) {
-		char *ring = state->memory + part->offset;
-		size_t past = part->bytes / 2; /* the second half is written before it is read */
-
-		memcpy(ring, part->initial, part->ring.row_bytes);
-		for (size_t done = part->ring.row_bytes; done < past; done *= 2)
-			memcpy(ring + done, ring, XNND_MIN(done, past - done));
-	}
+	for (const struct xnnd_state_part *part = plan->delays; part < plan->delays + plan->n_delays; part++)
+		xnnd_delay_ring_fill(&part->ring, state->memory + part->offset, part->initial);
 }

@@ -5,6 +5,8 @@ lib_libcore_la_SOURCES += \
 	%D%/matmul.c \
 	%D%/pack.c \
 	%D%/packed.h \
+	%D%/planar.c \
+	%D%/planar.h \
 	%D%/qconv-depthwise.c \
 	%D%/qconv-gemm.c \
 	%D%/qconv-packed.c \

@@ -41,8 +41,8 @@ static struct amp_signal prelu(struct amp_network *net, struct amp_signal x, yyj
 
 	/* A slimmed layer has fewer channels than slopes, and one slope serves them all. */
 	int64_t n_slopes = (int64_t)yyjson_arr_size(list);
-	const float *slopes =
-		amp_read_tensor(net, list, "negative_slopes", XNND_SHAPE(n_slopes == 1 ? 1 : XNND_MAX(n_slopes, x.n_channels)));
+	const float *slopes = amp_read_tensor(net, list, "negative_slopes",
+					      XNND_SHAPE(n_slopes == 1 ? 1 : XNND_MAX(n_slopes, x.n_channels)));
 
 	if (slopes && n_slopes == 1)
 		return amp_binary_scalar(net, XNND_PRELU, x, slopes[0]);

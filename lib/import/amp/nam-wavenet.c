@@ -79,8 +79,8 @@ static struct per_layer open_per_layer(const struct array *array, const char *ke
 	size_t n_layers = yyjson_arr_size(amp_field(array->config, "dilations"));
 
 	if (yyjson_is_arr(value) && yyjson_arr_size(value) != n_layers)
-		amp_fail(array->model->net, -EBADMSG, "\"%s\" has %zu entries for %zu layers", key, yyjson_arr_size(value),
-			 n_layers);
+		amp_fail(array->model->net, -EBADMSG, "\"%s\" has %zu entries for %zu layers", key,
+			 yyjson_arr_size(value), n_layers);
 	return (struct per_layer){ value, yyjson_arr_iter_with(value) };
 }
 
@@ -173,7 +173,8 @@ static void read_films(const struct array *array, struct nam_model *model, struc
 
 		if (!film || yyjson_is_false(film) || !amp_field_flag(net, film, "active", true))
 			continue;
-		if ((place == AFTER_RESIDUAL && !array->has_residual_1x1) || (place == AFTER_SKIP && !array->has_skip_1x1))
+		if ((place == AFTER_RESIDUAL && !array->has_residual_1x1) ||
+		    (place == AFTER_SKIP && !array->has_skip_1x1))
 			amp_fail(net, -EBADMSG, "\"%s\" is active, but the layer before it is not", film_keys[place]);
 		layer->films[place].shifts = amp_field_flag(net, film, "shift", true);
 
@@ -372,8 +373,8 @@ static struct amp_signal read_final_head(struct nam_model *model, yyjson_val *he
 		struct nam_conv conv = { .n_inputs = x.n_channels, .has_bias = true };
 
 		conv.n_taps = amp_read_count(net, yyjson_arr_iter_next(&sizes), "kernel_sizes", AMP_MAX_REACH);
-		conv.n_outputs =
-			amp_field_count(net, head, yyjson_arr_iter_has_next(&sizes) ? "channels" : "out_channels", AMP_REQUIRED);
+		conv.n_outputs = amp_field_count(
+			net, head, yyjson_arr_iter_has_next(&sizes) ? "channels" : "out_channels", AMP_REQUIRED);
 		x = nam_conv(model, nam_activate(net, x, amp_field(head, "activation")), conv);
 	}
 	return x;

@@ -16,7 +16,8 @@ typedef struct amp_signal architecture_fn(struct nam_model *model, struct amp_si
 static bool has_weights(struct nam_model *model, int64_t count)
 {
 	if ((size_t)count > model->weights.max - model->weights.idx)
-		amp_fail(model->net, -EBADMSG, "the %zu \"weights\" are too few for the \"config\"", model->weights.max);
+		amp_fail(model->net, -EBADMSG, "the %zu \"weights\" are too few for the \"config\"",
+			 model->weights.max);
 	return amp_ok(model->net);
 }
 
@@ -177,9 +178,11 @@ static struct amp_signal read_linear(struct nam_model *model, struct amp_signal 
 	struct amp_network *net = model->net;
 	struct amp_conv conv = { .n_outputs = x.n_channels, .dilation = 1, .groups = x.n_channels };
 
-	conv.n_taps = amp_read_count(net, amp_field(model->config, "receptive_field"), "receptive_field", AMP_MAX_REACH);
+	conv.n_taps =
+		amp_read_count(net, amp_field(model->config, "receptive_field"), "receptive_field", AMP_MAX_REACH);
 	if (amp_field_count(net, model->config, "out_channels", 1) != x.n_channels)
-		amp_fail(net, -ENOTSUP, "not supported: a Linear model whose \"in_channels\" and \"out_channels\" differ");
+		amp_fail(net, -ENOTSUP,
+			 "not supported: a Linear model whose \"in_channels\" and \"out_channels\" differ");
 	if (x.n_channels * conv.n_taps > AMP_MAX_REACH)
 		amp_fail(net, -ENOTSUP, "the taps of all channels together are past the limit of %d", AMP_MAX_REACH);
 
@@ -238,10 +241,8 @@ static architecture_fn *find_architecture(struct amp_network *net, const char *n
 		const char *name;
 		architecture_fn *read;
 	} architectures[] = {
-		{ "ConvNet", read_convnet },
-		{ "LSTM", read_lstm },
-		{ "Linear", read_linear },
-		{ "SlimmableContainer", read_container },
+		{ "ConvNet", read_convnet },	 { "LSTM", read_lstm },
+		{ "Linear", read_linear },	 { "SlimmableContainer", read_container },
 		{ "WaveNet", nam_read_wavenet },
 	};
 
@@ -258,8 +259,8 @@ static void check_version(struct amp_network *net, const char *version)
 	long minor = strncmp(version, "0.", 2) == 0 ? strtol(version + 2, NULL, 10) : -1;
 
 	if (minor < OLDEST_MINOR || minor > NEWEST_MINOR)
-		amp_fail(net, -ENOTSUP, "not supported: version %.20s of the .nam format; xnnd reads 0.%d to 0.%d", version,
-			 OLDEST_MINOR, NEWEST_MINOR);
+		amp_fail(net, -ENOTSUP, "not supported: version %.20s of the .nam format; xnnd reads 0.%d to 0.%d",
+			 version, OLDEST_MINOR, NEWEST_MINOR);
 }
 
 static struct amp_signal read_model(struct nam_model *model, yyjson_val *object, struct amp_signal x)

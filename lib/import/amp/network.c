@@ -41,7 +41,8 @@ static struct xnnd_region *region_of(const struct amp_network *net)
 
 void amp_enter(struct amp_network *net, const char *outer, const char *kind, size_t index)
 {
-	char *place = xnnd_region_printf(region_of(net), "%s%s%s %zu", outer ? outer : "", outer ? ", " : "", kind, index);
+	char *place =
+		xnnd_region_printf(region_of(net), "%s%s%s %zu", outer ? outer : "", outer ? ", " : "", kind, index);
 
 	net->place = check_memory(net, place);
 }
@@ -246,7 +247,8 @@ struct amp_signal amp_recurrent(struct amp_network *net, struct amp_signal x, co
 		.n_channels = n_units,
 	};
 
-	added.in[1] = constant(net, order_gates(net, layer, layer->weights, x.n_channels), XNND_SHAPE(n_rows, x.n_channels));
+	added.in[1] =
+		constant(net, order_gates(net, layer, layer->weights, x.n_channels), XNND_SHAPE(n_rows, x.n_channels));
 	added.in[2] = constant(net, order_gates(net, layer, layer->recurrence, n_units), XNND_SHAPE(n_rows, n_units));
 	added.in[3] = constant(net, order_gates(net, layer, layer->bias, 1), XNND_SHAPE(n_rows));
 	added.in[4] = constant(net, order_gates(net, layer, layer->recurrence_bias, 1), XNND_SHAPE(n_rows));
@@ -279,7 +281,8 @@ struct amp_signal amp_softmax(struct amp_network *net, struct amp_signal x)
 {
 	struct xnnd_softmax_params params = { .axis = 1 };
 
-	return add_layer(net, &(struct layer){ &xnnd_op_softmax, &params, NULL, sizeof(params), { x }, 1, x.n_channels });
+	return add_layer(net,
+			 &(struct layer){ &xnnd_op_softmax, &params, NULL, sizeof(params), { x }, 1, x.n_channels });
 }
 
 struct amp_signal amp_part(struct amp_network *net, struct amp_signal x, int64_t first, int64_t count)
@@ -299,7 +302,8 @@ static struct amp_signal add_binary(struct amp_network *net, enum xnnd_binary_fn
 {
 	struct xnnd_binary_params params = { fn };
 
-	return add_layer(net, &(struct layer){ &xnnd_op_binary, &params, NULL, sizeof(params), { x, y }, 2, x.n_channels });
+	return add_layer(net,
+			 &(struct layer){ &xnnd_op_binary, &params, NULL, sizeof(params), { x, y }, 2, x.n_channels });
 }
 
 struct amp_signal amp_binary(struct amp_network *net, enum xnnd_binary_fn fn, struct amp_signal x, struct amp_signal y)

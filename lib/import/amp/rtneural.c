@@ -287,8 +287,8 @@ void rtneural_read_state_dict(struct amp_network *net, yyjson_val *root)
 	yyjson_val *bias = amp_field(state, "lin.bias");
 
 	head.n_outputs = amp_field_count(net, description, "output_size", 1);
-	head.weights =
-		amp_read_tensor(net, amp_field(state, "lin.weight"), "lin.weight", XNND_SHAPE(head.n_outputs, cell.n_units));
+	head.weights = amp_read_tensor(net, amp_field(state, "lin.weight"), "lin.weight",
+				       XNND_SHAPE(head.n_outputs, cell.n_units));
 	head.bias = bias ? amp_read_tensor(net, bias, "lin.bias", XNND_SHAPE(head.n_outputs)) : NULL;
 	x = amp_conv(net, x, &head);
 	if (amp_field_flag(net, description, "skip", true))
