@@ -99,7 +99,7 @@ EXTRA_DIST += \
 	$(NULL)
 if HAVE_JACK
 bin_PROGRAMS += xnnd-jack
-xnnd_jack_SOURCES = %D%/jack.c
+xnnd_jack_SOURCES = %D%/jack/jack.c
 xnnd_jack_LDADD = client/libcli.la lib/libbase.la $(JACK_LIBS)
 xnnd_jack_LDFLAGS = $(AM_LDFLAGS) -Wl,--as-needed -Wl,-z,now
 endif

@@ -2,6 +2,8 @@
 noinst_LTLIBRARIES += daemon/libdaemon.la
 daemon_libdaemon_la_LIBADD = $(UV_LIBS) $(CJSON_LIBS)
 daemon_libdaemon_la_SOURCES = \
+	%D%/base/blocks.c \
+	%D%/base/blocks.h \
 	%D%/base/budget.c \
 	%D%/base/budget.h \
 	%D%/base/inbox.c \
@@ -11,6 +13,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/base/list.h \
 	%D%/base/log.c \
 	%D%/base/log.h \
+	%D%/base/loop.c \
+	%D%/base/loop.h \
 	%D%/base/tasks.c \
 	%D%/base/tasks.h \
 	%D%/base/thread.c \
@@ -19,15 +23,12 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/config/config.h \
 	%D%/daemon.c \
 	%D%/daemon.h \
-	%D%/extension.h \
-	%D%/extensions.c \
 	%D%/front/endpoint.c \
 	%D%/front/endpoint.h \
 	%D%/front/listener.c \
 	%D%/front/listener.h \
 	%D%/front/report-models.c \
 	%D%/front/report-stats.c \
-	%D%/front/report-streams.c \
 	%D%/front/report.h \
 	%D%/front/socket/connection-read.c \
 	%D%/front/socket/connection-write.c \
@@ -40,9 +41,13 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/front/socket/handlers.h \
 	%D%/front/socket/request.c \
 	%D%/front/socket/request.h \
+	%D%/front/socket/server.c \
+	%D%/front/socket/server.h \
 	%D%/front/socket/tensors.c \
 	%D%/front/socket/tensors.h \
 	%D%/front/systemd.h \
+	%D%/models/cached-plan.c \
+	%D%/models/cached-plan.h \
 	%D%/models/change-items.c \
 	%D%/models/change-private.h \
 	%D%/models/change.c \
@@ -53,10 +58,13 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/inputs.h \
 	%D%/models/labels.c \
 	%D%/models/labels.h \
+	%D%/models/models.c \
+	%D%/models/models.h \
 	%D%/models/plans.c \
 	%D%/models/plans.h \
 	%D%/models/registry.c \
 	%D%/models/registry.h \
+	%D%/models/resources.h \
 	%D%/models/stats.c \
 	%D%/models/stats.h \
 	%D%/models/stream-shapes.c \
@@ -65,21 +73,24 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/version.h \
 	%D%/serve/buffer.c \
 	%D%/serve/buffer.h \
+	%D%/serve/job-run.c \
+	%D%/serve/job-run.h \
 	%D%/serve/job.c \
 	%D%/serve/job.h \
 	%D%/serve/peer.c \
 	%D%/serve/peer.h \
 	%D%/serve/runner.c \
 	%D%/serve/runner.h \
-	%D%/serve/stream-open.c \
+	%D%/serve/service.c \
+	%D%/serve/service.h \
+	%D%/serve/stream-build.c \
+	%D%/serve/stream-build.h \
 	%D%/serve/stream.c \
 	%D%/serve/stream.h \
 	%D%/study/inspect.c \
 	%D%/study/profile.c \
 	%D%/study/study.c \
 	%D%/study/study.h \
-	%D%/text.c \
-	%D%/text.h \
 	%D%/workers/cores.c \
 	%D%/workers/cores.h \
 	%D%/workers/dispatcher.c \
@@ -94,6 +105,7 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/workers/relay.h \
 	%D%/workers/rings.c \
 	%D%/workers/rings.h \
+	%D%/workers/sleeper.h \
 	%D%/workers/worker.c \
 	%D%/workers/worker.h \
 	$(NULL)

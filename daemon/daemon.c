@@ -1,6 +1,5 @@
 #include "daemon/daemon.h"
 
-#include <limits.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,86 +10,73 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/thread.h"
-#include "daemon/extension.h"
-#include "daemon/front/socket/connection.h"
+#include "daemon/front/http/server.h"
+#include "daemon/front/socket/server.h"
+#include "daemon/front/systemd.h"
 #include "daemon/models/change.h"
 #include "daemon/workers/cores.h"
-#include "lib/base/clock.h"
 
-void xnnd_daemon_hold(struct xnnd_daemon *daemon)
-{
-	daemon->n_holds++;
-}
+static const int loop_signals[] = XNND_LOOP_SIGNALS;
 
-void xnnd_daemon_release(struct xnnd_daemon *daemon)
-{
-	if (--daemon->n_holds == 0 && daemon->state == XNND_DRAINING)
-		uv_stop(&daemon->loop);
-}
+/* The layers, from the lowest. Each is handed those that it needs, and none sees this struct. */
+struct daemon {
+	struct xnnd_loop loop;
+	struct xnnd_budget budget;
+	struct xnnd_block_pool blocks;
+	struct xnnd_workers workers;
+	struct xnnd_models models;
+	struct xnnd_service service;
+	struct xnnd_systemd systemd;
+	struct xnnd_http http;
+	struct xnnd_socket_server socket;
 
-int xnnd_daemon_check_open(const struct xnnd_daemon *daemon, struct xnnd_error *err)
-{
-	return daemon->state == XNND_DRAINING ? xnnd_error_set(err, -ESHUTDOWN, "the daemon is shutting down") : 0;
-}
-
-void xnnd_daemon_set_state(struct xnnd_daemon *daemon, enum xnnd_daemon_state state)
-{
-	if (daemon->state == state)
-		return;
-	daemon->state = state;
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->state_changed && daemon->extensions_started)
-			extension->state_changed(daemon);
-}
-
-static void drain(struct xnnd_daemon *daemon)
-{
-	xnnd_daemon_hold(daemon);
-	xnnd_listener_close(&daemon->listener);
-	xnnd_daemon_set_state(daemon, XNND_DRAINING);
-	XNND_CHAIN_FOR_EACH(struct xnnd_connection, connection, &daemon->connections, link)
-		xnnd_connection_update(connection);
-	xnnd_daemon_release(daemon);
-}
+	struct xnnd_daemon_options options;
+	uv_signal_t signals[XNND_COUNT(loop_signals)];
+	uv_timer_t leave_timer;
+	int status;
+};
 
 static void on_leave_timer(uv_timer_t *timer)
 {
-	drain(XNND_CONTAINER(timer, struct xnnd_daemon, leave_timer));
+	xnnd_loop_set_phase(&XNND_CONTAINER(timer, struct daemon, leave_timer)->loop, XNND_DRAINING);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-	struct xnnd_daemon *daemon = handle->loop->data;
+	struct daemon *daemon = handle->data;
 
-	if (daemon->state >= XNND_LEAVING) {
+	if (daemon->loop.phase >= XNND_LEAVING) {
 		if (number == SIGINT) /* somebody at a terminal will not wait */
 			_exit(EXIT_FAILURE);
 	} else if (number == SIGHUP) {
 		xnnd_log(LOG_INFO, "reloading");
-		if (xnnd_change_submit(daemon, &(struct xnnd_change_request){ .kind = XNND_CHANGE_RELOAD }) < 0)
+		if (xnnd_change_submit(&daemon->models, &(struct xnnd_change_request){ .kind = XNND_CHANGE_RELOAD }) <
+		    0)
 			xnnd_log(LOG_ERR, "cannot reload: out of memory");
 	} else {
 		xnnd_log(LOG_INFO, "stopping");
-		xnnd_daemon_set_state(daemon, XNND_LEAVING);
-		uv_timer_start(&daemon->leave_timer, on_leave_timer, daemon->config->drain_ms, 0);
+		xnnd_loop_set_phase(&daemon->loop, XNND_LEAVING);
+		uv_timer_start(&daemon->leave_timer, on_leave_timer, daemon->models.config->drain_ms, 0);
 	}
 }
 
-static void on_before_sleep(uv_prepare_t *handle)
+static void watch_signals(struct daemon *daemon)
 {
-	struct xnnd_daemon *daemon = handle->loop->data;
-
-	xnnd_inbox_drain(&daemon->inbox);
-	xnnd_connections_serve(daemon);
+	uv_timer_init(&daemon->loop.uv, &daemon->leave_timer);
+	for (size_t i = 0; i < XNND_COUNT(loop_signals); i++) {
+		uv_signal_init(&daemon->loop.uv, &daemon->signals[i]);
+		daemon->signals[i].data = daemon;
+		uv_signal_start(&daemon->signals[i], on_signal, loop_signals[i]);
+	}
 }
 
 static void on_started(void *data, int code XNND_UNUSED, const struct xnnd_error *err XNND_UNUSED, cJSON *report)
 {
-	struct xnnd_daemon *daemon = data;
+	struct daemon *daemon = data;
 	unsigned n_ready = 0, n_failed = 0;
 
 	cJSON_Delete(report);
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &daemon->registry.entries, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &daemon->models.registry.entries, link) {
 		n_ready += !entry->failed;
 		n_failed += entry->failed;
 		if (daemon->options.check)
@@ -99,175 +85,89 @@ static void on_started(void *data, int code XNND_UNUSED, const struct xnnd_error
 	xnnd_log(LOG_INFO, "loading has finished: %u ready, %u failed", n_ready, n_failed);
 	if (daemon->options.check) {
 		daemon->status = n_failed ? EXIT_FAILURE : EXIT_SUCCESS;
-		drain(daemon);
+		xnnd_loop_set_phase(&daemon->loop, XNND_DRAINING);
 	}
 }
 
-static int open_socket(struct xnnd_daemon *daemon, struct xnnd_error *err)
+static int open_to_clients(struct daemon *daemon, struct xnnd_error *err)
 {
-	const char *path = daemon->options.socket ? daemon->options.socket : daemon->config->socket;
-	const char *from_environment = getenv("XNND_SOCKET"), *runtime_dir = getenv("XDG_RUNTIME_DIR");
-	char in_runtime_dir[PATH_MAX];
-
-	daemon->listener.accepted = xnnd_connection_accept;
-	daemon->listener.refused = xnnd_connection_refuse;
-	if (daemon->inherited_fd >= 0)
-		return xnnd_listener_adopt(&daemon->listener, daemon, daemon->inherited_fd, err);
-	if (!path && from_environment && from_environment[0])
-		path = from_environment;
-	if (!path && runtime_dir && runtime_dir[0]) {
-		snprintf(in_runtime_dir, sizeof(in_runtime_dir), "%s" XNND_USER_SOCKET, runtime_dir);
-		path = in_runtime_dir;
-	}
-
-	int r = xnnd_listener_open(&daemon->listener, daemon, path ? path : XNND_SYSTEM_SOCKET, err);
-
-	if (r == 0)
-		xnnd_log(LOG_INFO, "listening on %s, with %u workers", daemon->listener.address.sun_path,
-			 daemon->n_workers);
-	return r;
-}
-
-static int open_to_clients(struct xnnd_daemon *daemon, struct xnnd_error *err)
-{
-	static const int numbers[XNND_COUNT(daemon->signals)] = XNND_LOOP_SIGNALS;
+	const char *path = daemon->options.socket ? daemon->options.socket : daemon->models.config->socket;
 	struct rlimit files;
+	int inherited_fd = -1;
 	int r = 0;
 
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
-	for (size_t i = 0; i < XNND_COUNT(numbers); i++)
-		uv_signal_start(&daemon->signals[i], on_signal, numbers[i]);
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (r == 0 && extension->start)
-			r = extension->start(daemon, err);
-	daemon->extensions_started = r == 0;
-	return r < 0 ? r : open_socket(daemon, err);
-}
-
-static int start_threads(struct xnnd_daemon *daemon)
-{
-	int r = xnnd_workers_start(daemon);
-
+	watch_signals(daemon);
+	xnnd_service_init(&daemon->service, &daemon->models);
+#ifdef HAVE_SYSTEMD
+	r = xnnd_systemd_start(&daemon->systemd, &daemon->models, &inherited_fd, err);
+#endif
+#ifdef HAVE_LLHTTP
 	if (r == 0)
-		r = xnnd_loader_new(daemon, "xnnd-load", &daemon->loader);
+		r = xnnd_http_start(&daemon->http, &daemon->service, err);
+#endif
 	if (r == 0)
-		r = xnnd_loader_new(daemon, "xnnd-plan", &daemon->planner);
+		r = xnnd_socket_server_start(&daemon->socket, &daemon->service, inherited_fd, path, err);
 	return r;
 }
 
-static int start(struct xnnd_daemon *daemon, struct xnnd_error *err)
+static int start(struct daemon *daemon, struct xnnd_config *config, struct xnnd_error *err)
 {
 	struct xnnd_change_request first = { .kind = XNND_CHANGE_START, .done = on_started, .data = daemon };
-	int r = start_threads(daemon);
+	unsigned n_workers = config->workers ? config->workers : xnnd_usable_cores();
+
+	daemon->blocks.budget = &daemon->budget;
+	daemon->models.resources = (struct xnnd_resources){
+		.loop = &daemon->loop,
+		.budget = &daemon->budget,
+		.blocks = &daemon->blocks,
+		.workers = &daemon->workers,
+	};
+
+	int r = xnnd_models_init(&daemon->models, config, err);
 
 	if (r < 0)
+		return r;
+	r = xnnd_workers_start(&daemon->workers, XNND_MIN(n_workers, XNND_MAX_WORKERS), &daemon->loop.inbox);
+	if (r < 0)
 		return xnnd_error_set(err, r, "cannot start threads: %s", strerror(-r));
-	for (size_t i = 0; i < daemon->config->n_models; i++) {
-		struct xnnd_entry *entry = xnnd_entry_new(daemon->config->models[i]);
-
-		if (!entry)
-			return xnnd_error_no_memory(err);
-		xnnd_chain_append(&daemon->registry.entries, &entry->link);
-	}
-	if (!daemon->options.check && (r = open_to_clients(daemon, err)) < 0)
+	if (!daemon->options.check)
+		r = open_to_clients(daemon, err);
+	if (r < 0)
 		return r;
-	return xnnd_change_submit(daemon, &first) < 0 ? xnnd_error_no_memory(err) : 0;
+	return xnnd_change_submit(&daemon->models, &first) < 0 ? xnnd_error_no_memory(err) : 0;
 }
 
-/* Everything here can be finished whether or not start() got anywhere. */
-static int init(struct xnnd_daemon *daemon)
+/* This works however far start() got. */
+static void stop(struct daemon *daemon)
 {
-	unsigned n_workers = daemon->config->workers ? daemon->config->workers : xnnd_usable_cores();
-	int r = uv_loop_init(&daemon->loop);
-
-	if (r < 0 || (r = xnnd_inbox_init(&daemon->inbox, &daemon->loop)) < 0)
-		return r;
-	daemon->loop.data = daemon;
-	daemon->started_ns = xnnd_clock_ns();
-	daemon->n_workers = XNND_MIN(n_workers, XNND_MAX_WORKERS);
-	daemon->inherited_fd = -1;
-	xnnd_chain_init(&daemon->changes);
-	xnnd_chain_init(&daemon->connections);
-	xnnd_chain_init(&daemon->changed_connections);
-	xnnd_chain_init(&daemon->users);
-	xnnd_registry_init(&daemon->registry);
-	xnnd_jobs_init(daemon);
-	for (size_t i = 0; i < XNND_COUNT(daemon->signals); i++)
-		uv_signal_init(&daemon->loop, &daemon->signals[i]);
-	uv_timer_init(&daemon->loop, &daemon->leave_timer);
-	uv_prepare_init(&daemon->loop, &daemon->before_sleep);
-	return uv_prepare_start(&daemon->before_sleep, on_before_sleep);
-}
-
-static void run_while_held(struct xnnd_daemon *daemon)
-{
-	while (daemon->state != XNND_DRAINING || daemon->n_holds)
-		uv_run(&daemon->loop, UV_RUN_DEFAULT);
-}
-
-static void close_handle(uv_handle_t *handle, void *data XNND_UNUSED)
-{
-	if (!uv_is_closing(handle))
-		uv_close(handle, NULL);
-}
-
-static void fini(struct xnnd_daemon *daemon)
-{
-	xnnd_registry_clear(&daemon->registry);
-	run_while_held(daemon);
-	xnnd_workers_stop(daemon);
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->stop && !daemon->options.check)
-			extension->stop(daemon);
-	run_while_held(daemon);
-	xnnd_loader_free(daemon->loader);
-	xnnd_loader_free(daemon->planner);
-	xnnd_inbox_fini(&daemon->inbox);
-
-	/* Closing the signal handles restores the default actions, and a late signal must not spoil our status. */
 	sigset_t all;
 
+	xnnd_registry_clear(&daemon->models.registry);
+	xnnd_loop_run(&daemon->loop);
+#ifdef HAVE_SYSTEMD
+	xnnd_systemd_stop(&daemon->systemd);
+#endif
+#ifdef HAVE_LLHTTP
+	xnnd_http_stop(&daemon->http);
+#endif
+	xnnd_workers_stop(&daemon->workers);
+	xnnd_models_fini(&daemon->models);
+	/* Closing the signal handles restores the default actions, and a late signal must not spoil our status. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	uv_walk(&daemon->loop, close_handle, NULL);
-	while (uv_run(&daemon->loop, UV_RUN_DEFAULT))
-		;
-	uv_loop_close(&daemon->loop);
-	for (unsigned i = 0; i < XNND_MAX_WORKERS; i++)
-		xnnd_workspace_unref(daemon->worker_workspaces[i]);
-	xnnd_workspace_unref(daemon->global_workspace);
-	xnnd_buffer_pool_trim(daemon);
-	xnnd_board_fini(&daemon->board);
-	free(daemon->workers);
-}
-
-static int run(struct xnnd_daemon *daemon)
-{
-	struct xnnd_error err;
-	int r = init(daemon);
-
-	if (r < 0) {
-		xnnd_log(LOG_ERR, "cannot start the event loop: %s", uv_strerror(r));
-		return EXIT_FAILURE;
-	}
-	if (start(daemon, &err) < 0) {
-		xnnd_log(LOG_ERR, "%s", err.message);
-		daemon->status = EXIT_FAILURE;
-		drain(daemon);
-	}
-	run_while_held(daemon);
-	fini(daemon);
-	return daemon->status;
+	xnnd_loop_fini(&daemon->loop);
+	xnnd_block_pool_trim(&daemon->blocks);
 }
 
 int xnnd_daemon_run(struct xnnd_config *config, const struct xnnd_daemon_options *options)
 {
-	static struct xnnd_daemon daemon; /* one per process, like its signal handlers and its workspaces' total */
+	static struct daemon daemon; /* one per process, like its signal handlers and its workspaces' total */
+	struct xnnd_error err;
 
-	daemon.config = config;
 	daemon.options = *options;
 	signal(SIGPIPE, SIG_IGN);
 #ifdef __GLIBC__
@@ -276,8 +176,19 @@ int xnnd_daemon_run(struct xnnd_config *config, const struct xnnd_daemon_options
 	mallopt(M_TRIM_THRESHOLD, 1 << 19);
 #endif
 
-	int status = run(&daemon);
+	int r = xnnd_loop_init(&daemon.loop);
 
-	xnnd_config_free(daemon.config);
-	return status;
+	if (r < 0) {
+		xnnd_log(LOG_ERR, "cannot start the event loop: %s", uv_strerror(r));
+		xnnd_config_free(config);
+		return EXIT_FAILURE;
+	}
+	if (start(&daemon, config, &err) < 0) {
+		xnnd_log(LOG_ERR, "%s", err.message);
+		daemon.status = EXIT_FAILURE;
+		xnnd_loop_set_phase(&daemon.loop, XNND_DRAINING);
+	}
+	xnnd_loop_run(&daemon.loop);
+	stop(&daemon);
+	return daemon.status;
 }

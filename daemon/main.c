@@ -9,7 +9,7 @@
 #include "daemon/base/log.h"
 #include "daemon/daemon.h"
 #include "daemon/study/study.h"
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 #define EXIT_USAGE 2
 

@@ -1,6 +1,6 @@
 #include "daemon/base/budget.h"
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 #include "lib/runtime/workspace.h"
 
 size_t xnnd_budget_used(const struct xnnd_budget *budget)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 struct xnnd_json xnnd_json_begin(void)
 {

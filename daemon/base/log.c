@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/text.h"
 #include "lib/base/clock.h"
+#include "lib/base/text.h"
 
 #define MAX_MESSAGE 2560
 #define BURST 20

@@ -6,27 +6,34 @@
 #include <unistd.h>
 
 #include "daemon/base/thread.h"
-#include "daemon/daemon.h"
 
-#define NICENESS 10
-#define SLICE_NS 100000000
+#define NICENESS 10	   /* about a tenth of a core that a worker wants too */
+#define SLICE_NS 100000000 /* the longest that Linux grants */
 
-struct xnnd_loader {
-	struct xnnd_daemon *daemon;
-	pthread_t thread;
+struct pool_thread {
+	struct xnnd_task_pool *pool;
+	pthread_t id;
+	pthread_cond_t wake;
+	bool idle; /* guarded by the pool's lock */
+};
+
+struct xnnd_task_pool {
+	struct xnnd_loop *loop;
+	struct xnnd_task_pool_options options;
+	unsigned n_threads; /* loop thread */
+
 	pthread_mutex_t lock;
-	pthread_cond_t changed;
+	struct xnnd_dlist tasks; /* guarded by lock */
+	bool stopping;		 /* likewise */
 
-	/* guarded by lock */
-	struct xnnd_chain tasks;
-	bool stopping;
+	struct pool_thread threads[];
 };
 
 /*
  * A nice thread gets a smaller share of a core, but may still finish its slice while a worker waits. Since Linux 6.12,
  * a waking thread with a shorter slice goes first, so we ask for the longest. Older kernels ignore that.
  */
-static void step_aside(void)
+static void lower_priority(void)
 {
 	struct {
 		uint32_t size, policy;
@@ -40,84 +47,119 @@ static void step_aside(void)
 	syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-static struct xnnd_task *next_task(struct xnnd_loader *loader)
+/* Sleeps until there is a task. NULL once the pool stops. */
+static struct xnnd_task *take_task(struct pool_thread *thread)
 {
+	struct xnnd_task_pool *pool = thread->pool;
 	struct xnnd_task *task = NULL;
 
-	pthread_mutex_lock(&loader->lock);
-	while (xnnd_chain_is_empty(&loader->tasks) && !loader->stopping)
-		pthread_cond_wait(&loader->changed, &loader->lock);
-	if (!xnnd_chain_is_empty(&loader->tasks)) {
-		task = XNND_CONTAINER(loader->tasks.next, struct xnnd_task, link);
-		xnnd_chain_remove(&task->link);
+	pthread_mutex_lock(&pool->lock);
+	while (xnnd_dlist_is_empty(&pool->tasks) && !pool->stopping) {
+		thread->idle = true;
+		pthread_cond_wait(&thread->wake, &pool->lock);
 	}
-	pthread_mutex_unlock(&loader->lock);
+	thread->idle = false;
+	if (!xnnd_dlist_is_empty(&pool->tasks))
+		task = XNND_CONTAINER(xnnd_dlist_pop(&pool->tasks), struct xnnd_task, link);
+	pthread_mutex_unlock(&pool->lock);
 	return task;
 }
 
-static void *work(void *data)
+static void *run_tasks(void *data)
 {
-	struct xnnd_loader *loader = data;
+	struct pool_thread *thread = data;
+	struct xnnd_task_pool *pool = thread->pool;
 
-	step_aside();
-	for (struct xnnd_task *task; (task = next_task(loader));) {
+	if (pool->options.low_priority)
+		lower_priority();
+	for (struct xnnd_task *task = take_task(thread); task; task = take_task(thread)) {
 		task->run(task);
-		xnnd_inbox_post(&loader->daemon->inbox, &task->letter);
-		xnnd_inbox_ring(&loader->daemon->inbox);
+		/* Said before the loop hears of the end, so that a task which follows from this one needs no new
+		 * thread. */
+		pthread_mutex_lock(&pool->lock);
+		thread->idle = xnnd_dlist_is_empty(&pool->tasks);
+		pthread_mutex_unlock(&pool->lock);
+		xnnd_inbox_post(&pool->loop->inbox, &task->finished);
+		xnnd_inbox_wake(&pool->loop->inbox);
 	}
 	return NULL;
 }
 
-int xnnd_loader_new(struct xnnd_daemon *daemon, const char *thread_name, struct xnnd_loader **out)
+static int add_thread(struct xnnd_task_pool *pool, bool idle)
 {
-	struct xnnd_loader *loader = malloc(sizeof(*loader));
+	struct pool_thread *thread = &pool->threads[pool->n_threads];
 
-	if (!loader)
-		return -ENOMEM;
-	*loader = (struct xnnd_loader){
-		.daemon = daemon,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.changed = PTHREAD_COND_INITIALIZER,
-	};
-	xnnd_chain_init(&loader->tasks);
+	*thread = (struct pool_thread){ .pool = pool, .wake = PTHREAD_COND_INITIALIZER, .idle = idle };
 
-	int r = xnnd_thread_start(&loader->thread, NULL, thread_name, work, loader);
+	int r = xnnd_thread_start(&thread->id, NULL, pool->options.thread_name, run_tasks, thread);
 
-	if (r < 0)
-		free(loader);
-	else
-		*out = loader;
+	if (r == 0)
+		pool->n_threads++;
 	return r;
 }
 
-void xnnd_loader_free(struct xnnd_loader *loader)
+int xnnd_task_pool_new(struct xnnd_loop *loop, const struct xnnd_task_pool_options *options,
+		       struct xnnd_task_pool **out)
 {
-	if (!loader)
-		return;
-	pthread_mutex_lock(&loader->lock);
-	loader->stopping = true;
-	pthread_mutex_unlock(&loader->lock);
-	pthread_cond_signal(&loader->changed);
-	pthread_join(loader->thread, NULL);
-	free(loader);
+	struct xnnd_task_pool *pool = malloc(sizeof(*pool) + options->max_threads * sizeof(pool->threads[0]));
+
+	if (!pool)
+		return -ENOMEM;
+	*pool = (struct xnnd_task_pool){ .loop = loop, .options = *options, .lock = PTHREAD_MUTEX_INITIALIZER };
+	xnnd_dlist_init(&pool->tasks);
+
+	int r = add_thread(pool, true);
+
+	if (r < 0)
+		free(pool);
+	else
+		*out = pool;
+	return r;
 }
 
-static void finish(struct xnnd_letter *letter)
+void xnnd_task_pool_free(struct xnnd_task_pool *pool)
 {
-	struct xnnd_task *task = XNND_CONTAINER(letter, struct xnnd_task, letter);
-	struct xnnd_daemon *daemon = task->loader->daemon;
+	if (!pool)
+		return;
+	pthread_mutex_lock(&pool->lock);
+	pool->stopping = true;
+	pthread_mutex_unlock(&pool->lock);
+	for (unsigned i = 0; i < pool->n_threads; i++) {
+		pthread_cond_signal(&pool->threads[i].wake);
+		pthread_join(pool->threads[i].id, NULL);
+	}
+	free(pool);
+}
+
+static void on_finished(struct xnnd_event *event)
+{
+	struct xnnd_task *task = XNND_CONTAINER(event, struct xnnd_task, finished);
+	struct xnnd_loop *loop = task->loop;
 
 	task->done(task);
-	xnnd_daemon_release(daemon);
+	xnnd_loop_release(loop);
 }
 
-void xnnd_loader_submit(struct xnnd_loader *loader, struct xnnd_task *task)
+void xnnd_task_submit(struct xnnd_task_pool *pool, struct xnnd_task *task)
 {
-	xnnd_daemon_hold(loader->daemon);
-	task->loader = loader;
-	task->letter.open = finish;
-	pthread_mutex_lock(&loader->lock);
-	xnnd_chain_append(&loader->tasks, &task->link);
-	pthread_mutex_unlock(&loader->lock);
-	pthread_cond_signal(&loader->changed);
+	struct pool_thread *chosen = NULL;
+
+	xnnd_loop_hold(pool->loop);
+	task->loop = pool->loop;
+	task->finished.handle = on_finished;
+
+	/* Always the first idle thread: each has a malloc arena of its own, and fewer in use waste less. */
+	pthread_mutex_lock(&pool->lock);
+	xnnd_dlist_append(&pool->tasks, &task->link);
+	for (unsigned i = 0; i < pool->n_threads && !chosen; i++)
+		if (pool->threads[i].idle)
+			chosen = &pool->threads[i];
+	if (chosen)
+		chosen->idle = false;
+	pthread_mutex_unlock(&pool->lock);
+
+	if (chosen)
+		pthread_cond_signal(&chosen->wake);
+	else if (pool->n_threads < pool->options.max_threads)
+		add_thread(pool, false); /* if that fails, the task waits for one of the others */
 }

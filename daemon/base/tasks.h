@@ -1,24 +1,30 @@
-/* loader.h: a low-priority thread for slow work, one task at a time, in order. */
+/* tasks.h: threads for the slow work that the loop must not do. Thread: loop. */
 #pragma once
 
-#include "daemon/base/inbox.h"
+#include "daemon/base/loop.h"
 
-struct xnnd_daemon;
-struct xnnd_loader;
+struct xnnd_task_pool;
 
 /* Put one inside a struct of your own. Between submission and @done, the loop leaves alone whatever @run uses. */
 struct xnnd_task {
-	void (*run)(struct xnnd_task *task);  /* Thread: the loader's. Threads that it starts inherit its priority */
+	void (*run)(struct xnnd_task *task);  /* Thread: the pool's. Threads that it starts inherit its priority */
 	void (*done)(struct xnnd_task *task); /* Thread: loop. May free the task, or submit it again */
 
 	/* private */
-	struct xnnd_loader *loader;
-	struct xnnd_chain link;
-	struct xnnd_letter letter;
+	struct xnnd_loop *loop;
+	struct xnnd_dlist link;
+	struct xnnd_event finished;
 };
 
-/* Everything here is for the loop. Unfinished tasks keep the daemon from stopping. */
-int xnnd_loader_new(struct xnnd_daemon *daemon, const char *thread_name, struct xnnd_loader **out);
-void xnnd_loader_free(struct xnnd_loader *loader);
-/* Borrows @task until its done(). Cannot fail. */
-void xnnd_loader_submit(struct xnnd_loader *loader, struct xnnd_task *task);
+struct xnnd_task_pool_options {
+	const char *thread_name; /* borrowed */
+	/* It starts with one thread, and adds one when a task finds all busy. With 1, tasks run in order. */
+	unsigned max_threads;
+	bool low_priority;
+};
+
+int xnnd_task_pool_new(struct xnnd_loop *loop, const struct xnnd_task_pool_options *options,
+		       struct xnnd_task_pool **out);
+void xnnd_task_pool_free(struct xnnd_task_pool *pool);
+/* Borrows @task until its done(), and holds the loop open until then. Cannot fail. */
+void xnnd_task_submit(struct xnnd_task_pool *pool, struct xnnd_task *task);

@@ -2,27 +2,26 @@
 
 #include <unistd.h>
 
-#include "daemon/daemon.h"
-
 /* How long a draining daemon waits for a client. */
 #define DRAIN_STALL_MS 2000
 
-int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops, struct xnnd_daemon *daemon,
-		       int fd, struct xnnd_error *err)
+int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops,
+		       struct xnnd_service *service, int fd, struct xnnd_error *err)
 {
-	int r = xnnd_peer_init(&endpoint->peer, daemon, fd, err);
+	int r = xnnd_peer_init(&endpoint->peer, &service->accounts, fd, err);
 
 	if (r < 0)
 		return r;
-	r = uv_poll_init_socket(&daemon->loop, &endpoint->poll, fd);
+	r = uv_poll_init_socket(&service->loop->uv, &endpoint->poll, fd);
 	if (r < 0) {
 		xnnd_peer_fini(&endpoint->peer);
 		return xnnd_error_set(err, r, "%s", uv_strerror(r));
 	}
+	endpoint->service = service;
 	endpoint->ops = ops;
 	endpoint->fd = fd;
-	uv_timer_init(&daemon->loop, &endpoint->timer);
-	xnnd_daemon_hold(daemon);
+	uv_timer_init(&service->loop->uv, &endpoint->timer);
+	xnnd_loop_hold(service->loop);
 	return 0;
 }
 
@@ -37,7 +36,8 @@ static void on_event(uv_poll_t *poll, int status, int events)
 void xnnd_endpoint_watch(struct xnnd_endpoint *endpoint, int events)
 {
 	if (events != endpoint->events)
-		uv_poll_start(&endpoint->poll, endpoint->events = events, on_event);
+		uv_poll_start(&endpoint->poll, events, on_event);
+	endpoint->events = events;
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -49,10 +49,10 @@ static void on_timer(uv_timer_t *timer)
 
 void xnnd_endpoint_set_timer(struct xnnd_endpoint *endpoint, uint64_t since_ms, uint64_t allowed_ms)
 {
-	struct xnnd_daemon *daemon = endpoint->peer.daemon;
-	uint64_t spent_ms = uv_now(&daemon->loop) - since_ms;
+	struct xnnd_loop *loop = endpoint->service->loop;
+	uint64_t spent_ms = uv_now(&loop->uv) - since_ms;
 
-	if (daemon->state == XNND_DRAINING)
+	if (loop->phase == XNND_DRAINING)
 		allowed_ms = XNND_MIN(allowed_ms, DRAIN_STALL_MS);
 	uv_timer_start(&endpoint->timer, on_timer, allowed_ms - XNND_MIN(spent_ms, allowed_ms), 0);
 }
@@ -65,10 +65,10 @@ void xnnd_endpoint_stop_timer(struct xnnd_endpoint *endpoint)
 static void on_timer_closed(uv_handle_t *handle)
 {
 	struct xnnd_endpoint *endpoint = XNND_CONTAINER(handle, struct xnnd_endpoint, timer);
-	struct xnnd_daemon *daemon = endpoint->peer.daemon;
+	struct xnnd_loop *loop = endpoint->service->loop;
 
 	endpoint->ops->closed(endpoint);
-	xnnd_daemon_release(daemon);
+	xnnd_loop_release(loop);
 }
 
 static void on_poll_closed(uv_handle_t *handle)

@@ -1,9 +1,8 @@
 /* endpoint.h: our end of a client's socket, in any front end. Thread: loop. */
 #pragma once
 
-#include <uv.h>
-
-#include "daemon/serve/peer.h"
+#include "daemon/serve/buffer.h"
+#include "daemon/serve/service.h"
 
 struct xnnd_endpoint;
 
@@ -17,6 +16,7 @@ struct xnnd_endpoint_ops {
 
 /* Zero it. It keeps a draining daemon from stopping until it is closed. */
 struct xnnd_endpoint {
+	struct xnnd_service *service;
 	struct xnnd_peer peer;
 	int fd;
 
@@ -28,8 +28,8 @@ struct xnnd_endpoint {
 };
 
 /* Takes @fd, unless it fails as xnnd_peer_init() does. */
-int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops, struct xnnd_daemon *daemon,
-		       int fd, struct xnnd_error *err);
+int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops,
+		       struct xnnd_service *service, int fd, struct xnnd_error *err);
 /* With no @events, not even a hang-up is reported. */
 void xnnd_endpoint_watch(struct xnnd_endpoint *endpoint, int events);
 /* Calls expired() @allowed_ms after the loop's time @since_ms, or sooner while the daemon drains. */

@@ -9,11 +9,10 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/daemon.h"
 #include "proto/socket.h"
 
-#define ACCEPTS_PER_TURN 16
-#define PAUSE_MS 100
+#define ACCEPTS_PER_TURN 16 /* so that a storm of connections does not hold up the connected */
+#define PAUSE_MS 100	    /* after a failure that would otherwise repeat at once */
 
 static void on_readable(uv_poll_t *poll, int status, int events);
 
@@ -53,7 +52,8 @@ static void on_readable(uv_poll_t *poll, int status XNND_UNUSED, int events XNND
 	struct xnnd_error err;
 
 	for (int i = 0; i < ACCEPTS_PER_TURN && listener->open; i++) {
-		int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC), code = errno;
+		int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		int code = errno;
 
 		if (fd >= 0) {
 			if (listener->accepted(listener, fd, &err) < 0)
@@ -71,9 +71,9 @@ static void on_readable(uv_poll_t *poll, int status XNND_UNUSED, int events XNND
 	}
 }
 
-int xnnd_listener_adopt(struct xnnd_listener *listener, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err)
+int xnnd_listener_adopt(struct xnnd_listener *listener, uv_loop_t *loop, int fd, struct xnnd_error *err)
 {
-	int r = uv_poll_init_socket(&daemon->loop, &listener->poll, fd);
+	int r = uv_poll_init_socket(loop, &listener->poll, fd);
 
 	if (r < 0) {
 		close(fd);
@@ -82,7 +82,7 @@ int xnnd_listener_adopt(struct xnnd_listener *listener, struct xnnd_daemon *daem
 	listener->open = true;
 	listener->fd = fd;
 	listener->spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	uv_timer_init(&daemon->loop, &listener->pause);
+	uv_timer_init(loop, &listener->pause);
 	uv_poll_start(&listener->poll, UV_READABLE, on_readable);
 	return 0;
 }
@@ -148,7 +148,8 @@ static int listen_at(const struct sockaddr_un *address, const struct xnnd_config
 		     struct xnnd_error *err)
 {
 	const char *path = address->sun_path;
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), r = 0;
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int r = 0;
 
 	if (fd < 0)
 		return system_error(err, "make a socket for", path);
@@ -168,8 +169,8 @@ static int listen_at(const struct sockaddr_un *address, const struct xnnd_config
 	return r < 0 ? r : fd;
 }
 
-int xnnd_listener_open(struct xnnd_listener *listener, struct xnnd_daemon *daemon, const char *path,
-		       struct xnnd_error *err)
+int xnnd_listener_open(struct xnnd_listener *listener, uv_loop_t *loop, const struct xnnd_config *config,
+		       const char *path, struct xnnd_error *err)
 {
 	struct sockaddr_un address, folder;
 	char lock_path[sizeof(address.sun_path) + 8];
@@ -188,13 +189,13 @@ int xnnd_listener_open(struct xnnd_listener *listener, struct xnnd_daemon *daemo
 		return lock_fd;
 	r = remove_if_stale(&address, err);
 	if (r == 0)
-		r = listen_at(&address, daemon->config, &listener->identity, err);
+		r = listen_at(&address, config, &listener->identity, err);
 	unlink(lock_path);
 	close(lock_fd);
 	if (r < 0)
 		return r;
 	listener->address = address;
-	return xnnd_listener_adopt(listener, daemon, r, err);
+	return xnnd_listener_adopt(listener, loop, r, err);
 }
 
 void xnnd_listener_close(struct xnnd_listener *listener)

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 #include <uv.h>
 
-#include "lib/base/error.h"
+#include "daemon/config/config.h"
 
 /* Zero it, and set @accepted and @refused. It must outlive the loop. */
 struct xnnd_listener {
@@ -24,15 +24,13 @@ struct xnnd_listener {
 	uv_timer_t pause;
 };
 
-struct xnnd_daemon;
-
 /*
  * Listens at @path, with the config's mode and group. It takes over a stale socket, and returns -EADDRINUSE for a
  * live one, which it leaves alone.
  */
-int xnnd_listener_open(struct xnnd_listener *listener, struct xnnd_daemon *daemon, const char *path,
-		       struct xnnd_error *err);
+int xnnd_listener_open(struct xnnd_listener *listener, uv_loop_t *loop, const struct xnnd_config *config,
+		       const char *path, struct xnnd_error *err);
 /* Takes @fd, a socket of any family that is listening already, even on failure. */
-int xnnd_listener_adopt(struct xnnd_listener *listener, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err);
+int xnnd_listener_adopt(struct xnnd_listener *listener, uv_loop_t *loop, int fd, struct xnnd_error *err);
 /* Removes the socket's file if it is still the one that we made. Does nothing unless the listener is open. */
 void xnnd_listener_close(struct xnnd_listener *listener);

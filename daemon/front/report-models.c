@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "daemon/base/json.h"
-#include "daemon/extension.h"
 #include "daemon/front/report.h"
 
 #define MAX_SHOWN_VALUES 64
@@ -24,15 +23,15 @@ static void add_summary(struct xnnd_json *json, cJSON *object, const struct xnnd
 	xnnd_json_number(json, object, "generation", (double)version->generation);
 }
 
-cJSON *xnnd_report_models(const struct xnnd_peer *peer)
+cJSON *xnnd_report_models(const struct xnnd_service *service, const struct xnnd_peer *peer)
 {
 	struct xnnd_json json = xnnd_json_begin();
 
-	xnnd_json_bool(&json, json.root, "ready", peer->daemon->state != XNND_STARTING);
+	xnnd_json_bool(&json, json.root, "ready", service->loop->phase != XNND_STARTING);
 
 	cJSON *models = xnnd_json_object(&json, json.root, "models");
 
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &peer->daemon->registry.entries, link)
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link)
 		if (xnnd_peer_may_use(peer, entry->config))
 			add_summary(&json, xnnd_json_object(&json, models, entry->config->name), entry);
 	return xnnd_json_finish(&json);
@@ -90,8 +89,12 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 	cJSON *shapes = xnnd_json_array(json, json->root, "shapes");
 	size_t scratch_bytes = 0;
 
-	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.prepared, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.prepared, link) {
 		const struct xnnd_plan_info *plan = xnnd_plan_info(cached->plan);
+
+		if (plan->stream)
+			continue;
+
 		cJSON *set = xnnd_json_object(json, shapes, NULL);
 
 		for (uint32_t i = 0; i < info->n_inputs; i++)
@@ -99,8 +102,9 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 				add_shape(json, set, info->inputs[i].name, &plan->inputs[i].shape);
 		scratch_bytes = XNND_MAX(scratch_bytes, plan->scratch_bytes);
 	}
-	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.cached, link)
-		scratch_bytes = XNND_MAX(scratch_bytes, xnnd_plan_info(cached->plan)->scratch_bytes);
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.cached, link)
+		if (!xnnd_cached_plan_is_stream(cached))
+			scratch_bytes = XNND_MAX(scratch_bytes, xnnd_plan_info(cached->plan)->scratch_bytes);
 	xnnd_json_number(json, json->root, "weight_bytes", (double)xnnd_source_bytes(version->file->source));
 	xnnd_json_number(json, json->root, "scratch_bytes", (double)scratch_bytes);
 }
@@ -115,9 +119,11 @@ static void add_image(struct xnnd_json *json, const struct xnnd_image_config *im
 	xnnd_json_string(json, object, "resize", image->resize);
 }
 
-static void add_audio(struct xnnd_json *json, const struct xnnd_model_config *config,
-		      const struct xnnd_model_info *info)
+static void add_audio(struct xnnd_json *json, const struct xnnd_version *version)
 {
+	const struct xnnd_model_config *config = version->config;
+	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	const struct xnnd_plan_info *plan = xnnd_plans_example(&version->plans, true);
 	cJSON *object = xnnd_json_object(json, json->root, "audio");
 
 	xnnd_json_number(json, object, "rate", config->audio_rate);
@@ -127,17 +133,33 @@ static void add_audio(struct xnnd_json *json, const struct xnnd_model_config *co
 	xnnd_json_number(json, object, "axis", info->audio_axis);
 	xnnd_json_number(json, object, "input", info->audio_input);
 	xnnd_json_number(json, object, "output", info->audio_output);
+	if (plan) {
+		xnnd_json_bool(json, object, "incremental", plan->incremental);
+		xnnd_json_string(json, object, "whole_window", plan->whole_window);
+	}
 }
 
-static void add_realtime(struct xnnd_json *json, const struct xnnd_realtime_config *realtime)
+static void add_realtime(struct xnnd_json *json, struct xnnd_version *version)
 {
+	const struct xnnd_realtime_config *config = &version->config->realtime;
+	const struct xnnd_realtime *realtime = version->realtime;
 	cJSON *object = xnnd_json_object(json, json->root, "realtime");
 	cJSON *cpus = xnnd_json_array(json, object, "cpu");
+	struct xnnd_error advice;
 
-	for (size_t i = 0; i < realtime->n_cpus; i++)
-		xnnd_json_number(json, cpus, NULL, realtime->cpus[i]);
-	xnnd_json_number(json, object, "priority", realtime->priority);
-	xnnd_json_number(json, object, "poll_us", realtime->poll_us);
+	for (size_t i = 0; i < config->n_cpus; i++)
+		xnnd_json_number(json, cpus, NULL, config->cpus[i]);
+	xnnd_json_number(json, object, "priority", config->priority);
+	xnnd_json_number(json, object, "poll_us", config->poll_us);
+	if (xnnd_version_start_realtime(version, &advice) < 0) {
+		xnnd_json_string(json, object, "advice", advice.message);
+		return;
+	}
+	xnnd_json_string(json, object, "thread", realtime->worker.name);
+	xnnd_json_bool(json, object, "priority_granted", config->priority && !realtime->priority_error);
+	xnnd_json_bool(json, object, "memory_locked", atomic_load(&realtime->memory_error) == 0);
+	if (xnnd_realtime_advise(realtime, &advice))
+		xnnd_json_string(json, object, "advice", advice.message);
 }
 
 cJSON *xnnd_report_info(const struct xnnd_entry *entry)
@@ -151,7 +173,7 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	add_summary(&json, json.root, entry);
 	xnnd_json_string(&json, json.root, "method", info->method);
 	add_ports(&json, version);
-	xnnd_json_number(&json, json.root, "instances", version->n_seats);
+	xnnd_json_number(&json, json.root, "instances", version->n_replicas);
 	xnnd_json_number(&json, json.root, "threads", config->options.threads);
 	xnnd_json_bool(&json, json.root, "stateful", info->stateful);
 	xnnd_json_bool(&json, json.root, "realtime_safe",
@@ -164,23 +186,8 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	if (config->image.enabled)
 		add_image(&json, &config->image);
 	if (config->options.audio.block)
-		add_audio(&json, config, info);
+		add_audio(&json, version);
 	if (config->realtime.enabled)
-		add_realtime(&json, &config->realtime);
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->add_info && !json.failed)
-			extension->add_info(version, &json);
+		add_realtime(&json, version);
 	return xnnd_json_finish(&json);
-}
-
-const char *xnnd_role_name(enum xnnd_role role)
-{
-	static const char *const names[] = {
-		[XNND_ROLE_FREE] = "free",
-		[XNND_ROLE_CONSTANT] = "constant",
-		[XNND_ROLE_CONTROL] = "control",
-		[XNND_ROLE_STATE] = "state",
-	};
-
-	return names[role];
 }

@@ -1,5 +1,4 @@
 #include "daemon/base/json.h"
-#include "daemon/extension.h"
 #include "daemon/front/report.h"
 #include "lib/base/clock.h"
 
@@ -36,27 +35,29 @@ static void add_model(struct xnnd_json *json, cJSON *models, const struct xnnd_e
 	add_times(json, object, "queue_us", &stats->queue);
 	add_times(json, object, "lock_wait_us", &stats->lock_wait);
 	add_times(json, object, "compute_us", &stats->compute);
+	xnnd_json_array(json, object, "streams");
 }
 
 /* The version that @entry serves to @peer, if that runs on @workspace when it is on @worker. */
-static const struct xnnd_version *tenant(const struct xnnd_peer *peer, const struct xnnd_entry *entry, unsigned worker,
-					 const struct xnnd_workspace *workspace)
+static const struct xnnd_version *version_on(const struct xnnd_peer *peer, const struct xnnd_entry *entry,
+					     unsigned worker, const struct xnnd_workspace *workspace)
 {
-	const struct xnnd_seat *seat = entry->version ? xnnd_version_seat(entry->version, worker) : NULL;
+	const struct xnnd_replica *replica = entry->version ? xnnd_version_replica(entry->version, worker) : NULL;
 
-	return seat && seat->workspace == workspace && xnnd_peer_may_use(peer, entry->config) ? entry->version : NULL;
+	return replica && replica->workspace == workspace && xnnd_peer_may_use(peer, entry->config) ? entry->version
+												    : NULL;
 }
 
 /* A workspace is listed where the first model on it is met. */
 static void add_workspace(struct xnnd_json *json, cJSON *array, const struct xnnd_peer *peer,
-			  const struct xnnd_version *version, unsigned seat)
+			  const struct xnnd_version *version, unsigned replica)
 {
-	const struct xnnd_workspace *workspace = version->seats[seat].workspace;
-	unsigned worker = (version->first_worker + seat) % peer->daemon->n_workers;
+	const struct xnnd_workspace *workspace = version->replicas[replica].workspace;
+	unsigned worker = (version->first_worker + replica) % version->resources->workers->count;
 	cJSON *object = NULL, *names = NULL;
 
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &peer->daemon->registry.entries, link) {
-		const struct xnnd_version *other = tenant(peer, entry, worker, workspace);
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &peer->accounts->registry->entries, link) {
+		const struct xnnd_version *other = version_on(peer, entry, worker, workspace);
 
 		if (other && !object && other != version)
 			return;
@@ -72,42 +73,93 @@ static void add_workspace(struct xnnd_json *json, cJSON *array, const struct xnn
 		xnnd_json_number(json, object, "worker", worker);
 }
 
-static void add_workers(struct xnnd_json *json, const struct xnnd_daemon *daemon)
+static void add_workers(struct xnnd_json *json, const struct xnnd_workers *workers)
 {
 	cJSON *array = xnnd_json_array(json, json->root, "workers");
 
-	for (unsigned i = 0; i < daemon->n_workers; i++) {
+	for (unsigned i = 0; i < workers->count; i++) {
 		cJSON *object = xnnd_json_object(json, array, NULL);
 
-		xnnd_json_number(json, object, "requests", (double)daemon->workers[i].requests);
-		xnnd_json_number(json, object, "busy_ns", (double)daemon->workers[i].busy_ns);
+		xnnd_json_number(json, object, "requests", (double)workers->all[i].requests);
+		xnnd_json_number(json, object, "busy_ns", (double)workers->all[i].busy_ns);
 	}
 }
 
-cJSON *xnnd_report_stats(const struct xnnd_peer *peer)
+static double read_counter(const _Atomic uint64_t *counter)
 {
-	struct xnnd_daemon *daemon = peer->daemon;
+	return (double)atomic_load_explicit(counter, memory_order_relaxed);
+}
+
+static void add_stream(const struct xnnd_stream *stream, struct xnnd_json *json, cJSON *object)
+{
+	const struct xnnd_model_config *config = stream->version->config;
+	const struct xnnd_runner *runner = &stream->runner;
+	double n_blocks = read_counter(&runner->stats.blocks);
+	double mean_us = n_blocks ? read_counter(&runner->stats.compute_ns) / n_blocks / 1000 : 0;
+	double worst_us = read_counter(&runner->stats.worst_ns) / 1000;
+
+	xnnd_json_number(json, object, "id", stream->id);
+	xnnd_json_number(json, object, "pid", stream->pid);
+	xnnd_json_bool(json, object, "shared", stream->shared);
+	xnnd_json_bool(json, object, "stale", stream->version->retired);
+	xnnd_json_number(json, object, "blocks", n_blocks);
+	xnnd_json_number(json, object, "errors", read_counter(&runner->stats.errors));
+	xnnd_json_number(json, object, "misses", read_counter(&runner->ring.shared->misses));
+	xnnd_json_number(json, object, "mean_us", mean_us);
+	xnnd_json_number(json, object, "worst_us", worst_us);
+	if (config->audio_rate) {
+		double deadline_us = 1e6 * config->options.audio.block / config->audio_rate;
+
+		xnnd_json_number(json, object, "deadline_us", deadline_us);
+		xnnd_json_number(json, object, "mean_share", mean_us / deadline_us);
+		xnnd_json_number(json, object, "worst_share", worst_us / deadline_us);
+	}
+}
+
+static void add_streams(struct xnnd_json *json, const cJSON *models, const struct xnnd_streams *streams)
+{
+	XNND_DLIST_FOR_EACH(struct xnnd_stream, stream, &streams->open, link) {
+		const cJSON *model = cJSON_GetObjectItemCaseSensitive(models, stream->version->config->name);
+		cJSON *array = cJSON_GetObjectItemCaseSensitive(model, "streams");
+
+		if (array)
+			add_stream(stream, json, xnnd_json_object(json, array, NULL));
+	}
+}
+
+static void add_realtime_workspace(struct xnnd_json *json, cJSON *array, const struct xnnd_version *version)
+{
+	cJSON *object = xnnd_json_object(json, array, NULL);
+
+	xnnd_json_string(json, xnnd_json_array(json, object, "models"), NULL, version->config->name);
+	xnnd_json_string(json, object, "sharing", "realtime");
+	xnnd_json_number(json, object, "bytes", (double)xnnd_workspace_bytes(version->realtime_replica.workspace));
+}
+
+cJSON *xnnd_report_stats(const struct xnnd_service *service, const struct xnnd_peer *peer)
+{
+	const struct xnnd_resources *resources = &service->models->resources;
 	struct xnnd_json json = xnnd_json_begin();
 
-	xnnd_json_number(&json, json.root, "uptime_ns", (double)(xnnd_clock_ns() - daemon->started_ns));
-	xnnd_json_number(&json, json.root, "connections", daemon->n_peers);
+	xnnd_json_number(&json, json.root, "uptime_ns", (double)(xnnd_clock_ns() - service->loop->started_ns));
+	xnnd_json_number(&json, json.root, "connections", service->accounts.n_peers);
 	xnnd_json_number(&json, json.root, "workspace_bytes", (double)xnnd_workspace_total_bytes());
-	xnnd_json_number(&json, json.root, "memory_bytes", (double)xnnd_budget_used(&daemon->budget));
-	xnnd_json_number(&json, json.root, "memory_limit", (double)daemon->config->memory_limit);
-	add_workers(&json, daemon);
+	xnnd_json_number(&json, json.root, "memory_bytes", (double)xnnd_budget_used(resources->budget));
+	xnnd_json_number(&json, json.root, "memory_limit", (double)service->models->config->memory_limit);
+	add_workers(&json, resources->workers);
 
 	cJSON *workspaces = xnnd_json_array(&json, json.root, "workspaces");
 	cJSON *models = xnnd_json_object(&json, json.root, "models");
 
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &daemon->registry.entries, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link) {
 		if (!xnnd_peer_may_use(peer, entry->config))
 			continue;
 		add_model(&json, models, entry);
-		for (unsigned seat = 0; entry->version && seat < entry->version->n_seats; seat++)
-			add_workspace(&json, workspaces, peer, entry->version, seat);
+		for (unsigned replica = 0; entry->version && replica < entry->version->n_replicas; replica++)
+			add_workspace(&json, workspaces, peer, entry->version, replica);
+		if (entry->version && entry->version->realtime)
+			add_realtime_workspace(&json, workspaces, entry->version);
 	}
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->add_stats && !json.failed)
-			extension->add_stats(peer, &json);
+	add_streams(&json, models, &service->streams);
 	return xnnd_json_finish(&json);
 }

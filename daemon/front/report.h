@@ -3,12 +3,9 @@
 
 #include <cJSON.h>
 
-#include "daemon/models/registry.h"
+#include "daemon/serve/service.h"
 
-cJSON *xnnd_report_models(const struct xnnd_peer *peer);
+cJSON *xnnd_report_models(const struct xnnd_service *service, const struct xnnd_peer *peer);
 /* @entry must be ready. */
 cJSON *xnnd_report_info(const struct xnnd_entry *entry);
-cJSON *xnnd_report_stats(const struct xnnd_peer *peer);
-
-/* "free", "constant", "control" or "state". */
-const char *xnnd_role_name(enum xnnd_role role);
+cJSON *xnnd_report_stats(const struct xnnd_service *service, const struct xnnd_peer *peer);

@@ -8,13 +8,15 @@
 
 static void compare(struct xnnd_change_item *item)
 {
-	const struct xnnd_model_config *old = item->entry->config, *new = item->config;
+	const struct xnnd_model_config *before = item->entry->config, *after = item->config;
 	const struct xnnd_version *version = item->entry->version;
-	bool same_path = strcmp(old->path, new->path) == 0;
+	bool same_path = strcmp(before->path, after->path) == 0;
 
-	item->same_settings = same_path && old->sharing == new->sharing &&strcmp(old->settings, new->settings) == 0;
+	item->same_settings =
+		same_path && before->sharing == after->sharing && strcmp(before->settings, after->settings) == 0;
 	item->same_file = version && same_path && !xnnd_source_changed(version->file->source);
-	item->keep = item->same_file && item->same_settings && !xnnd_labels_changed(&version->labels, new->labels_path);
+	item->keep =
+		item->same_file && item->same_settings && !xnnd_labels_changed(&version->labels, after->labels_path);
 }
 
 static void identify(struct xnnd_change_item *item)
@@ -29,7 +31,7 @@ static void identify(struct xnnd_change_item *item)
 
 static int survey_config(struct xnnd_change *change, struct xnnd_error *err)
 {
-	const struct xnnd_config *config = change->daemon->config;
+	const struct xnnd_config *config = change->models->config;
 
 	if (change->request.kind == XNND_CHANGE_RELOAD && config->path) {
 		int r = xnnd_config_read(config->path, &change->config, err);
@@ -46,7 +48,7 @@ static int survey_config(struct xnnd_change *change, struct xnnd_error *err)
 
 		item->config = xnnd_model_config_ref(config->models[change->n_items]);
 		item->sharing = item->config->sharing;
-		item->entry = xnnd_registry_find(&change->daemon->registry, item->config->name);
+		item->entry = xnnd_registry_find(&change->models->registry, item->config->name);
 		identify(item);
 		if (item->entry)
 			compare(item);
@@ -57,23 +59,26 @@ static int survey_config(struct xnnd_change *change, struct xnnd_error *err)
 static int survey_load(struct xnnd_change *change, struct xnnd_error *err)
 {
 	const struct xnnd_change_request *request = &change->request;
-	struct xnnd_daemon *daemon = change->daemon;
-	struct xnnd_model_config *configured = xnnd_config_find(daemon->config, request->name);
-	struct xnnd_change_item *item = change->items = calloc(1, sizeof(*item));
+	struct xnnd_models *models = change->models;
+	struct xnnd_model_config *configured = xnnd_config_find(models->config, request->name);
+	struct xnnd_change_item *item = calloc(1, sizeof(*item));
 	size_t n_entries = 0;
 	int r = 0;
 
 	if (!item)
 		return xnnd_error_no_memory(err);
+	change->items = item;
 	change->n_items = 1;
-	item->entry = xnnd_registry_find(&daemon->registry, request->name);
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &daemon->registry.entries, link)
+	item->entry = xnnd_registry_find(&models->registry, request->name);
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &models->registry.entries, link)
 		n_entries++;
 	if (!item->entry && n_entries >= XNND_MAX_MODELS)
 		return xnnd_error_set(err, -ENOSPC, "there are %d models, which is the limit", XNND_MAX_MODELS);
 	if (configured)
 		item->config = xnnd_model_config_ref(configured);
-	else if ((r = xnnd_model_config_new(request->name, "/", daemon->config->sharing, &item->config, err)) < 0)
+	else
+		r = xnnd_model_config_new(request->name, "/", models->config->sharing, &item->config, err);
+	if (r < 0)
 		return r;
 	item->sharing = item->config->sharing;
 	fstat(request->fd, &item->identity);
@@ -140,12 +145,12 @@ int xnnd_change_begin_item(struct xnnd_change *change, struct xnnd_change_item *
 	struct xnnd_file *file = find_file(change, item);
 	int r;
 
-	file = file ? xnnd_file_ref(file) : xnnd_file_new(change->daemon);
+	file = file ? xnnd_file_ref(file) : xnnd_file_new(&change->models->resources);
 	if (!item->entry)
 		item->entry = xnnd_entry_new(item->config);
 	if (file && item->entry)
-		r = xnnd_version_new(change->daemon, item->config, item->sharing, path_of(change, item), file,
-				     item->entry->stats, &item->version, err);
+		r = xnnd_version_new(item->config, item->sharing, path_of(change, item), file, item->entry->stats,
+				     &item->version, err);
 	else
 		r = xnnd_error_no_memory(err);
 	xnnd_file_unref(file);
@@ -156,7 +161,7 @@ static int read_file(struct xnnd_change *change, struct xnnd_change_item *item, 
 {
 	const struct xnnd_change_request *request = &change->request;
 	struct xnnd_file *file = item->version->file;
-	int r = xnnd_budget_check(&change->daemon->budget, (size_t)item->identity.st_size, "the file", err);
+	int r = xnnd_budget_check(change->models->resources.budget, (size_t)item->identity.st_size, "the file", err);
 
 	if (r < 0)
 		return r;

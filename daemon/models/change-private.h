@@ -9,7 +9,7 @@
 struct xnnd_change_item {
 	struct xnnd_model_config *config;
 	enum xnnd_sharing sharing;
-	struct xnnd_entry *entry;     /* in no chain yet if the name is new */
+	struct xnnd_entry *entry;     /* in no list yet if the name is new */
 	struct stat identity, folder; /* of its file; zeroed if unknown */
 	bool same_settings, same_file;
 	bool keep; /* the entry stays as it is */
@@ -18,8 +18,8 @@ struct xnnd_change_item {
 };
 
 struct xnnd_change {
-	struct xnnd_chain link;
-	struct xnnd_daemon *daemon;
+	struct xnnd_dlist link;
+	struct xnnd_models *models;
 	struct xnnd_change_request request;
 	struct xnnd_task task;
 	struct xnnd_config *config; /* a new one, or NULL */

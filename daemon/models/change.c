@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/extension.h"
 #include "daemon/models/change-private.h"
 #include "lib/base/clock.h"
 
@@ -16,11 +15,11 @@ static struct xnnd_change *change_of(struct xnnd_task *task)
 	return XNND_CONTAINER(task, struct xnnd_change, task);
 }
 
-static void step(struct xnnd_change *change, struct xnnd_loader *loader, void (*run)(struct xnnd_task *),
+static void step(struct xnnd_change *change, struct xnnd_task_pool *pool, void (*run)(struct xnnd_task *),
 		 void (*done)(struct xnnd_task *))
 {
 	change->task = (struct xnnd_task){ .run = run, .done = done };
-	xnnd_loader_submit(loader, &change->task);
+	xnnd_task_submit(pool, &change->task);
 }
 
 static void note(struct xnnd_change *change, const char *key, const char *text)
@@ -43,10 +42,11 @@ XNND_PRINTF(2, 3) static void warn(struct xnnd_change *change, const char *forma
 	xnnd_log(LOG_WARNING, "%s", text.message);
 }
 
-static void apply_limits(struct xnnd_daemon *daemon, const struct xnnd_config *config)
+static void apply_limits(struct xnnd_models *models, const struct xnnd_config *config)
 {
-	daemon->budget.limit = config->memory_limit;
-	daemon->plan_bytes = config->limits.plan_bytes;
+	models->resources.budget->limit = config->memory_limit;
+	models->resources.plan_bytes = config->limits.plan_bytes;
+	xnnd_block_pool_trim(models->resources.blocks);
 }
 
 static void return_memory(struct xnnd_task *task XNND_UNUSED)
@@ -59,17 +59,16 @@ static void return_memory(struct xnnd_task *task XNND_UNUSED)
 static void ended(struct xnnd_task *task)
 {
 	struct xnnd_change *change = change_of(task);
-	struct xnnd_daemon *daemon = change->daemon;
+	struct xnnd_models *models = change->models;
+	struct xnnd_loop *loop = models->resources.loop;
 
-	xnnd_chain_remove(&change->link);
-	if (daemon->state < XNND_LEAVING)
-		xnnd_daemon_set_state(daemon, XNND_READY);
-	xnnd_waiters_notify(&daemon->registry.loaded);
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->models_changed && daemon->extensions_started)
-			extension->models_changed(daemon);
-	if (!xnnd_chain_is_empty(&daemon->changes))
-		begin(XNND_CONTAINER(daemon->changes.next, struct xnnd_change, link));
+	xnnd_dlist_remove(&change->link);
+	if (loop->phase < XNND_LEAVING)
+		xnnd_loop_set_phase(loop, XNND_READY);
+	xnnd_waiters_notify(&models->registry.loaded);
+	xnnd_observers_notify(&models->changed);
+	if (!xnnd_dlist_is_empty(&models->changes))
+		begin(XNND_CONTAINER(models->changes.next, struct xnnd_change, link));
 	if (change->code < 0 || !change->request.done) {
 		cJSON_Delete(change->report);
 		change->report = NULL;
@@ -82,19 +81,18 @@ static void ended(struct xnnd_task *task)
 /* Drops whatever was not committed. The last step queues behind the disposals that this causes. */
 static void end(struct xnnd_change *change)
 {
-	struct xnnd_daemon *daemon = change->daemon;
+	struct xnnd_models *models = change->models;
 
 	for (struct xnnd_change_item *item = change->items; item && item < change->items + change->n_items; item++) {
 		xnnd_version_unref(item->version);
-		if (item->entry && xnnd_chain_is_empty(&item->entry->link))
+		if (item->entry && xnnd_dlist_is_empty(&item->entry->link))
 			xnnd_entry_free(item->entry);
 		xnnd_model_config_unref(item->config);
 	}
 	free(change->items);
 	xnnd_config_free(change->config);
-	apply_limits(daemon, daemon->config);
-	xnnd_buffer_pool_trim(daemon);
-	step(change, daemon->planner, return_memory, ended);
+	apply_limits(models, models->config);
+	step(change, models->resources.planner, return_memory, ended);
 }
 
 static void fail(struct xnnd_change *change, int code)
@@ -102,7 +100,7 @@ static void fail(struct xnnd_change *change, int code)
 	struct xnnd_error cause = change->err;
 
 	if (change->request.kind == XNND_CHANGE_START) {
-		XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &change->daemon->registry.entries, link)
+		XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &change->models->registry.entries, link)
 			xnnd_entry_fail(entry, &cause);
 	}
 	change->code = xnnd_error_set(&change->err, code, "%.2000s; nothing was changed", cause.message);
@@ -130,7 +128,7 @@ static bool keep_number(unsigned *new, unsigned running)
 
 static void replace_config(struct xnnd_change *change)
 {
-	struct xnnd_config *new = change->config, *old = change->daemon->config;
+	struct xnnd_config *new = change->config, *old = change->models->config;
 	const struct {
 		const char *key;
 		bool differs;
@@ -145,7 +143,8 @@ static void replace_config(struct xnnd_change *change)
 	for (size_t i = 0; i < XNND_COUNT(fixed); i++)
 		if (fixed[i].differs)
 			warn(change, "\"%s\" changes only with a restart", fixed[i].key);
-	change->daemon->config = new;
+	change->models->config = new;
+	change->models->limits = new->limits;
 	change->config = old;
 }
 
@@ -168,23 +167,23 @@ static void serve(struct xnnd_change *change, struct xnnd_change_item *item)
 
 static void commit(struct xnnd_change *change)
 {
-	struct xnnd_chain *entries = &change->daemon->registry.entries, dropped;
+	struct xnnd_dlist *entries = &change->models->registry.entries, dropped;
 	bool is_reload = change->request.kind == XNND_CHANGE_RELOAD;
 
-	xnnd_chain_init(&dropped);
+	xnnd_dlist_init(&dropped);
 	if (is_reload)
-		xnnd_chain_move(&dropped, entries);
+		xnnd_dlist_move(&dropped, entries);
 	for (struct xnnd_change_item *item = change->items; item < change->items + change->n_items; item++) {
-		if (is_reload || xnnd_chain_is_empty(&item->entry->link)) {
-			xnnd_chain_remove(&item->entry->link);
-			xnnd_chain_append(entries, &item->entry->link);
+		if (is_reload || xnnd_dlist_is_empty(&item->entry->link)) {
+			xnnd_dlist_remove(&item->entry->link);
+			xnnd_dlist_append(entries, &item->entry->link);
 		}
 		if (item->version)
 			serve(change, item);
 		else
 			note(change, "unchanged", item->config->name);
 	}
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &dropped, link)
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &dropped, link)
 		unload(change, entry);
 	if (change->config)
 		replace_config(change);
@@ -207,7 +206,7 @@ static bool settle(struct xnnd_change *change, struct xnnd_change_item *item, in
 			xnnd_entry_fail(entry, &change->err);
 			xnnd_log(LOG_ERR, "model \"%s\" failed to load: %s", item->config->name, change->err.message);
 		}
-		xnnd_waiters_notify(&change->daemon->registry.loaded);
+		xnnd_waiters_notify(&change->models->registry.loaded);
 	} else if (code < 0 && item->same_settings && entry->failed &&
 		   strcmp(xnnd_entry_error(entry), change->err.message) == 0) {
 		/* It is no worse than it was, and must not stand in the way of changes to the others. */
@@ -231,23 +230,24 @@ static void item_loaded(struct xnnd_task *task);
 
 static void load_next(struct xnnd_change *change)
 {
-	struct xnnd_daemon *daemon = change->daemon;
+	struct xnnd_models *models = change->models;
 
 	for (change->code = 0; change->next_item < change->n_items; change->next_item++) {
 		struct xnnd_change_item *item = &change->items[change->next_item];
+		/* A daemon that stops while it starts loads on only for as long as a request waits for a model. */
 		bool is_awaited =
-			change->request.kind != XNND_CHANGE_START || !xnnd_chain_is_empty(&daemon->registry.loaded);
+			change->request.kind != XNND_CHANGE_START || !xnnd_dlist_is_empty(&models->registry.loaded);
 
 		if (item->keep)
 			continue;
 		item->load_ns = xnnd_clock_ns();
 
-		int r = is_awaited ? 0 : xnnd_daemon_check_open(daemon, &change->err);
+		int r = is_awaited ? 0 : xnnd_loop_check_open(models->resources.loop, &change->err);
 
 		if (r == 0)
 			r = xnnd_change_begin_item(change, item, &change->err);
 		if (r == 0) {
-			step(change, daemon->loader, load_item, item_loaded);
+			step(change, models->loader, load_item, item_loaded);
 			return;
 		}
 		if (!settle(change, item, r))
@@ -261,8 +261,9 @@ static void load_next(struct xnnd_change *change)
 static void item_loaded(struct xnnd_task *task)
 {
 	struct xnnd_change *change = change_of(task);
+	struct xnnd_change_item *item = &change->items[change->next_item++];
 
-	if (settle(change, &change->items[change->next_item++], change->code))
+	if (settle(change, item, change->code))
 		load_next(change);
 }
 
@@ -281,23 +282,23 @@ static void surveyed(struct xnnd_task *task)
 		fail(change, change->request.kind == XNND_CHANGE_LOAD ? change->code : -ENOEXEC);
 		return;
 	}
-	apply_limits(change->daemon, change->config ? change->config : change->daemon->config);
-	xnnd_buffer_pool_trim(change->daemon);
+	apply_limits(change->models, change->config ? change->config : change->models->config);
 	load_next(change);
 }
 
 static void begin(struct xnnd_change *change)
 {
-	struct xnnd_daemon *daemon = change->daemon;
+	struct xnnd_models *models = change->models;
+	struct xnnd_loop *loop = models->resources.loop;
 
-	if (change->request.kind == XNND_CHANGE_RELOAD && daemon->state == XNND_READY)
-		xnnd_daemon_set_state(daemon, XNND_RELOADING);
+	if (change->request.kind == XNND_CHANGE_RELOAD && loop->phase == XNND_READY)
+		xnnd_loop_set_phase(loop, XNND_RELOADING);
 	if (change->request.kind != XNND_CHANGE_UNLOAD) {
-		step(change, daemon->loader, survey, surveyed);
+		step(change, models->loader, survey, surveyed);
 		return;
 	}
 
-	struct xnnd_entry *entry = xnnd_registry_find(&daemon->registry, change->request.name);
+	struct xnnd_entry *entry = xnnd_registry_find(&models->registry, change->request.name);
 
 	if (entry)
 		unload(change, entry);
@@ -321,28 +322,34 @@ static cJSON *report_new(void)
 	return report;
 }
 
-/* So that a storm of signals is one reload. */
-static bool is_redundant(struct xnnd_daemon *daemon, const struct xnnd_change_request *request)
+/* A signal's reload is dropped if one that has not begun is last in the list, so that a storm of them is one. */
+static bool is_redundant(struct xnnd_models *models, const struct xnnd_change_request *request)
 {
-	return request->kind == XNND_CHANGE_RELOAD && !request->done && daemon->changes.prev != daemon->changes.next &&
-	       XNND_CONTAINER(daemon->changes.prev, struct xnnd_change, link)->request.kind == XNND_CHANGE_RELOAD;
+	const struct xnnd_dlist *first = models->changes.next, *last = models->changes.prev;
+
+	if (request->kind != XNND_CHANGE_RELOAD || request->done || last == first)
+		return false;
+	return XNND_CONTAINER(last, struct xnnd_change, link)->request.kind == XNND_CHANGE_RELOAD;
 }
 
-int xnnd_change_submit(struct xnnd_daemon *daemon, const struct xnnd_change_request *request)
+int xnnd_change_submit(struct xnnd_models *models, const struct xnnd_change_request *request)
 {
-	if (is_redundant(daemon, request))
+	if (is_redundant(models, request))
 		return 0;
 
 	struct xnnd_change *change = calloc(1, sizeof(*change));
 
-	if (!change || !(change->report = report_new())) {
+	if (!change)
+		return -ENOMEM;
+	change->report = report_new();
+	if (!change->report) {
 		free(change);
 		return -ENOMEM;
 	}
-	change->daemon = daemon;
+	change->models = models;
 	change->request = *request;
-	xnnd_chain_append(&daemon->changes, &change->link);
-	if (daemon->changes.next == &change->link)
+	xnnd_dlist_append(&models->changes, &change->link);
+	if (models->changes.next == &change->link)
 		begin(change);
 	return 0;
 }

@@ -6,7 +6,7 @@
 
 #include <cJSON.h>
 
-#include "daemon/daemon.h"
+#include "daemon/models/models.h"
 
 enum xnnd_change_kind {
 	XNND_CHANGE_START, /* the first config: each model serves, or fails, by itself */
@@ -33,4 +33,4 @@ struct xnnd_change_request {
 };
 
 /* Returns 0, or -ENOMEM without calling done(). */
-int xnnd_change_submit(struct xnnd_daemon *daemon, const struct xnnd_change_request *request);
+int xnnd_change_submit(struct xnnd_models *models, const struct xnnd_change_request *request);

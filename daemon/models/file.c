@@ -2,15 +2,13 @@
 
 #include <stdlib.h>
 
-#include "daemon/daemon.h"
-
-struct xnnd_file *xnnd_file_new(struct xnnd_daemon *daemon)
+struct xnnd_file *xnnd_file_new(struct xnnd_resources *resources)
 {
 	struct xnnd_file *file = calloc(1, sizeof(*file));
 
 	if (!file)
 		return NULL;
-	file->daemon = daemon;
+	file->resources = resources;
 	return xnnd_file_ref(file);
 }
 
@@ -26,7 +24,7 @@ static void dispose(struct xnnd_task *task)
 
 	xnnd_source_unref(file->source);
 	xnnd_workspace_unref(file->workspace);
-	xnnd_budget_refund(&file->daemon->budget, file->charged);
+	xnnd_budget_refund(file->resources->budget, file->charged);
 }
 
 static void disposed(struct xnnd_task *task)
@@ -38,18 +36,19 @@ void xnnd_file_unref(struct xnnd_file *file)
 {
 	if (!file || --file->refs)
 		return;
-	if (file->gate)
-		file->gate->in_use = false;
+	if (file->lock)
+		file->lock->in_use = false;
 	file->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
-	xnnd_loader_submit(file->daemon->planner, &file->disposal);
+	xnnd_task_submit(file->resources->planner, &file->disposal);
 }
 
 void xnnd_file_account(struct xnnd_file *file)
 {
 	size_t bytes = xnnd_source_bytes(file->source);
+	size_t before = atomic_exchange(&file->charged, bytes);
 
 	/* The difference may be negative, and then wraps round. */
-	xnnd_budget_charge(&file->daemon->budget, bytes - atomic_exchange(&file->charged, bytes));
+	xnnd_budget_charge(file->resources->budget, bytes - before);
 }
 
 size_t xnnd_file_growth(const struct xnnd_file *file)

@@ -1,18 +1,16 @@
 /* file.h: a model file in memory, and what the methods of one program share. */
 #pragma once
 
-#include "daemon/base/tasks.h"
-#include "daemon/workers/dispatcher.h"
-#include "lib/runtime/workspace.h"
+#include "daemon/models/resources.h"
 
 struct xnnd_file {
-	struct xnnd_daemon *daemon;
+	struct xnnd_resources *resources;
 	struct xnnd_source *source; /* NULL until a loader has read it */
 	_Atomic size_t charged;
 
 	/* For per_model. */
 	struct xnnd_workspace *workspace;
-	struct xnnd_gate *gate;
+	struct xnnd_trylock *lock;
 
 	/* loop thread */
 	unsigned refs;
@@ -20,9 +18,9 @@ struct xnnd_file {
 };
 
 /* Thread: loop. NULL if memory is out. */
-struct xnnd_file *xnnd_file_new(struct xnnd_daemon *daemon);
+struct xnnd_file *xnnd_file_new(struct xnnd_resources *resources);
 struct xnnd_file *xnnd_file_ref(struct xnnd_file *file);
-/* The last reference frees the source on the planner. */
+/* The last reference frees the source off the loop. */
 void xnnd_file_unref(struct xnnd_file *file);
 /* Brings the budget up to date with the source's size. Call it after making or freeing a plan. Any thread. */
 void xnnd_file_account(struct xnnd_file *file);

@@ -52,7 +52,9 @@ int xnnd_inputs_place(const struct xnnd_model *model, const struct xnnd_job_inpu
 	/* First those that say where they go, and then the rest. */
 	for (int pass = 0; pass < 2; pass++) {
 		for (size_t i = 0; i < n_given; i++) {
-			if ((!has_name(&given[i]) && given[i].position < 0) != pass)
+			bool says_where = has_name(&given[i]) || given[i].position >= 0;
+
+			if (says_where != (pass == 0))
 				continue;
 
 			int position = find_position(model, &given[i], n_given, inputs, err);
@@ -151,4 +153,29 @@ bool xnnd_inputs_are_open(const struct xnnd_model *model)
 		if (info->inputs[i].role != XNND_ROLE_CONSTANT && is_open(&info->inputs[i].shape))
 			return true;
 	return false;
+}
+
+struct xnnd_wire_tensor xnnd_describe_port(const struct xnnd_port *port, uint32_t position)
+{
+	return (struct xnnd_wire_tensor){
+		.name = port->name,
+		.alias = port->alias,
+		.position = (uint16_t)position,
+		.role = (uint16_t)port->role,
+		.scale = port->scale,
+		.zero_point = port->zero_point,
+		.tensor = { port->dtype, port->shape, NULL },
+	};
+}
+
+const char *xnnd_role_name(enum xnnd_role role)
+{
+	static const char *const names[] = {
+		[XNND_ROLE_FREE] = "free",
+		[XNND_ROLE_CONSTANT] = "constant",
+		[XNND_ROLE_CONTROL] = "control",
+		[XNND_ROLE_STATE] = "state",
+	};
+
+	return names[role];
 }

@@ -1,7 +1,15 @@
-/* inputs.h: which of a model's inputs each given tensor is. */
+/* inputs.h: which of a model's inputs each given tensor is, and how clients are told of them. */
 #pragma once
 
-#include "daemon/serve/job.h"
+#include "daemon/config/config.h"
+#include "proto/frame.h"
+
+/* A tensor as a client gives it. */
+struct xnnd_job_input {
+	const char *name;	   /* if NULL or "", the position counts */
+	int position;		   /* -1 for the first free input that is left */
+	struct xnnd_tensor tensor; /* valid shape; data as struct xnnd_run wants it */
+};
 
 /*
  * Copies each given tensor to its position in @inputs, which is zeroed and has one entry per model input. Inputs that
@@ -24,3 +32,8 @@ int xnnd_inputs_from_shapes(const struct xnnd_model *model, const struct xnnd_sh
 void xnnd_inputs_describe(const struct xnnd_model *model, const struct xnnd_tensor *inputs, struct xnnd_error *text);
 /* True if a request has a say in any dimension. */
 bool xnnd_inputs_are_open(const struct xnnd_model *model);
+
+/* A description of @port, without data. */
+struct xnnd_wire_tensor xnnd_describe_port(const struct xnnd_port *port, uint32_t position);
+/* "free", "constant", "control" or "state". */
+const char *xnnd_role_name(enum xnnd_role role);

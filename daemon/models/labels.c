@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 #define MAX_LABELS_BYTES (4 << 20)
 

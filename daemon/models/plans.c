@@ -2,184 +2,170 @@
 
 #include <stdlib.h>
 
-#include "daemon/daemon.h"
 #include "daemon/models/inputs.h"
 
-/* The planner works on a copy of a job's shapes, so that the job can time out meanwhile. */
+/* The planner works on a copy of a waiter's shapes, so that the waiter can give up meanwhile. */
 struct xnnd_planning {
 	struct xnnd_task task;
-	struct xnnd_version *version;
-	struct xnnd_job *job; /* loop thread; NULL once it has gone */
-	struct xnnd_tensor *inputs;
+	struct xnnd_plans *plans;
+	struct xnnd_plan_queue *queue;
+	struct xnnd_plan_wait *wait; /* loop thread; NULL once it has gone */
+	struct xnnd_plan_request request;
 	struct xnnd_region region;
+	_Atomic bool cancelled;
 
 	struct xnnd_cached_plan *result;
 	int code;
 	struct xnnd_error err;
 };
 
-static void cached_plan_fini(struct xnnd_cached_plan *cached)
+static struct xnnd_plan_queue *queue_of(struct xnnd_plans *plans, const struct xnnd_plan_wait *wait)
 {
-	for (unsigned i = 0; i < cached->version->n_seats && cached->instances[i]; i++)
-		xnnd_instance_free(cached->instances[i]);
-	xnnd_version_drop_plan(cached->version, cached->plan);
-}
-
-static int cached_plan_new(struct xnnd_version *version, const struct xnnd_tensor *inputs,
-			   struct xnnd_cached_plan **out, struct xnnd_error *err)
-{
-	struct xnnd_cached_plan *cached = calloc(1, sizeof(*cached) + version->n_seats * sizeof(cached->instances[0]));
-
-	if (!cached)
-		return xnnd_error_no_memory(err);
-	cached->version = version;
-
-	int r = xnnd_version_make_plan(version, &(struct xnnd_plan_request){ .inputs = inputs }, &cached->plan, err);
-
-	for (unsigned i = 0; i < version->n_seats && r == 0; i++)
-		r = xnnd_version_make_instance(version, cached->plan, &version->seats[i], &cached->instances[i], err);
-	if (r < 0) {
-		cached_plan_fini(cached);
-		free(cached);
-		return r;
-	}
-	*out = cached;
-	return 0;
-}
-
-static bool suits(const struct xnnd_cached_plan *cached, const struct xnnd_tensor *inputs)
-{
-	return xnnd_plan_matches(cached->plan, &(struct xnnd_plan_request){ .inputs = inputs });
+	return wait->request.stream ? &plans->streams : &plans->requests;
 }
 
 /* From the end, where the most recently used are. */
-static struct xnnd_cached_plan *search(struct xnnd_chain *chain, const struct xnnd_tensor *inputs)
+static struct xnnd_cached_plan *search(struct xnnd_dlist *list, const struct xnnd_plan_request *request)
 {
-	for (struct xnnd_chain *link = chain->prev; link != chain; link = link->prev) {
+	for (struct xnnd_dlist *link = list->prev; link != list; link = link->prev) {
 		struct xnnd_cached_plan *cached = XNND_CONTAINER(link, struct xnnd_cached_plan, link);
 
-		if (suits(cached, inputs))
+		if (xnnd_plan_matches(cached->plan, request))
 			return cached;
 	}
 	return NULL;
 }
 
-void xnnd_plans_init(struct xnnd_plans *plans)
+static struct xnnd_cached_plan *first_of_kind(const struct xnnd_dlist *list, bool stream)
 {
-	xnnd_chain_init(&plans->prepared);
-	xnnd_chain_init(&plans->cached);
-	xnnd_line_init(&plans->unplanned);
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, list, link)
+		if (xnnd_cached_plan_is_stream(cached) == stream)
+			return cached;
+	return NULL;
 }
 
-static void free_all(struct xnnd_chain *chain)
+const struct xnnd_plan_info *xnnd_plans_example(const struct xnnd_plans *plans, bool stream)
 {
-	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, chain, link) {
-		cached_plan_fini(cached);
-		free(cached);
-	}
+	const struct xnnd_cached_plan *cached = first_of_kind(&plans->prepared, stream);
+
+	if (!cached)
+		cached = first_of_kind(&plans->cached, stream);
+	return cached ? xnnd_plan_info(cached->plan) : NULL;
+}
+
+void xnnd_plans_init(struct xnnd_plans *plans, const struct xnnd_model_config *config)
+{
+	*plans = (struct xnnd_plans){ .config = config };
+	xnnd_dlist_init(&plans->prepared);
+	xnnd_dlist_init(&plans->cached);
+	xnnd_fair_queue_init(&plans->requests.waits);
+	xnnd_fair_queue_init(&plans->streams.waits);
+}
+
+/* While the planner or a call of ours is at work, a waiter's end must not free @plans. */
+static void hold(struct xnnd_plans *plans)
+{
+	plans->n_busy++;
+}
+
+static void let_go(struct xnnd_plans *plans)
+{
+	if (--plans->n_busy == 0 && plans->closed)
+		plans->closed->notify(plans->closed);
+}
+
+void xnnd_plans_close(struct xnnd_plans *plans, struct xnnd_waiter *closed)
+{
+	hold(plans);
+	plans->closed = closed;
+	let_go(plans);
 }
 
 void xnnd_plans_fini(struct xnnd_plans *plans)
 {
-	free_all(&plans->cached);
-	free_all(&plans->prepared);
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->cached, link)
+		xnnd_cached_plan_free(cached);
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->prepared, link)
+		xnnd_cached_plan_free(cached);
 }
 
-int xnnd_plans_prepare(struct xnnd_version *version, const struct xnnd_tensor *inputs, struct xnnd_error *err)
+int xnnd_plans_prepare(struct xnnd_plans *plans, const struct xnnd_plan_request *request, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = NULL;
 
-	if (search(&version->plans.prepared, inputs))
+	if (search(&plans->prepared, request))
 		return 0;
 
-	int r = cached_plan_new(version, inputs, &cached, err);
+	int r = xnnd_cached_plan_new(&plans->maker, request, &cached, err);
 
 	if (r < 0)
 		return r;
 	cached->prepared = true;
-	xnnd_chain_append(&version->plans.prepared, &cached->link);
-	version->plans.n_prepared++;
+	xnnd_dlist_append(&plans->prepared, &cached->link);
+	plans->n_prepared += !request->stream;
 	return 0;
 }
 
-static void dispose(struct xnnd_task *task)
+/* Evicts unused plans: all of those for streams, and those for requests until @limit are left. */
+static bool evict(struct xnnd_plans *plans, unsigned limit)
 {
-	cached_plan_fini(XNND_CONTAINER(task, struct xnnd_cached_plan, disposal));
-}
+	unsigned n_before = plans->n_cached;
 
-static void disposed(struct xnnd_task *task)
-{
-	free(XNND_CONTAINER(task, struct xnnd_cached_plan, disposal));
-}
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->cached, link) {
+		bool is_stream = xnnd_cached_plan_is_stream(cached);
 
-/* Evicts plans that no job holds until @limit are left. The version outlasts them: its own disposal comes later. */
-static bool evict(struct xnnd_version *version, unsigned limit)
-{
-	unsigned n_before = version->plans.n_cached;
-
-	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.cached, link) {
-		if (version->plans.n_cached <= limit)
-			break;
-		if (cached->n_jobs)
+		if (cached->n_users || (!is_stream && plans->n_cached <= limit))
 			continue;
-		xnnd_chain_remove(&cached->link);
-		version->plans.n_cached--;
-		cached->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
-		xnnd_loader_submit(version->daemon->planner, &cached->disposal);
+		xnnd_dlist_remove(&cached->link);
+		plans->n_cached -= !is_stream;
+		xnnd_cached_plan_dispose(cached);
 	}
-	return version->plans.n_cached < n_before;
+	return plans->n_cached < n_before;
 }
 
-static void assign(struct xnnd_job *job, struct xnnd_cached_plan *cached)
+static void assign(struct xnnd_plans *plans, struct xnnd_plan_wait *wait, struct xnnd_cached_plan *cached)
 {
 	if (!cached->prepared) {
-		xnnd_chain_remove(&cached->link);
-		xnnd_chain_append(&cached->version->plans.cached, &cached->link);
+		xnnd_dlist_remove(&cached->link);
+		xnnd_dlist_append(&plans->cached, &cached->link);
 	}
-	cached->n_jobs++;
-	xnnd_job_planned(job, cached);
+	cached->n_users++;
+	wait->done(wait, cached, 0, NULL);
 }
 
-void xnnd_plans_withdraw(struct xnnd_job *job)
+void xnnd_plans_withdraw(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
 {
-	struct xnnd_plans *plans = &job->version->plans;
+	struct xnnd_plan_queue *queue = queue_of(plans, wait);
 
-	xnnd_line_remove(&plans->unplanned, job);
-	if (plans->planning && plans->planning->job == job)
-		plans->planning->job = NULL;
+	xnnd_fair_queue_remove(&queue->waits, &wait->item);
+	if (queue->planning && queue->planning->wait == wait) {
+		queue->planning->wait = NULL;
+		queue->planning->cancelled = true;
+	}
 }
 
-static void refuse(struct xnnd_job *job, int code, struct xnnd_error *err)
+/* A waiter's done() may add waiters or withdraw them, so those not yet seen are kept in a list apart. */
+static void assign_waiting(struct xnnd_planning *planning, struct xnnd_cached_plan *cached)
 {
-	struct xnnd_error shapes;
+	struct xnnd_dlist *waits = &planning->queue->waits.items;
+	struct xnnd_dlist unseen;
 
-	xnnd_inputs_describe(job->version->model, job->inputs, &shapes);
-	xnnd_job_fail(job, xnnd_error_prefix(err, code, "model \"%s\", with %.400s", job->model, shapes.message), err);
-}
+	xnnd_dlist_move(&unseen, waits);
+	while (!xnnd_dlist_is_empty(&unseen)) {
+		struct xnnd_plan_wait *wait = XNND_CONTAINER(xnnd_dlist_pop(&unseen), struct xnnd_plan_wait, item.link);
 
-/* Whatever a job's end sets off may add jobs or cancel them, so those not yet seen are kept in a chain apart. */
-static void assign_waiting(struct xnnd_plans *plans, struct xnnd_cached_plan *cached)
-{
-	struct xnnd_chain unseen;
-
-	xnnd_chain_move(&unseen, &plans->unplanned.jobs);
-	while (!xnnd_chain_is_empty(&unseen)) {
-		struct xnnd_job *job = XNND_CONTAINER(unseen.next, struct xnnd_job, waiter.link);
-
-		if (job == plans->planning->job || suits(cached, job->inputs)) {
-			xnnd_plans_withdraw(job);
-			assign(job, cached);
+		if (wait == planning->wait || xnnd_plan_matches(cached->plan, &wait->request)) {
+			xnnd_plans_withdraw(planning->plans, wait);
+			assign(planning->plans, wait, cached);
 		} else {
-			xnnd_chain_remove(&job->waiter.link);
-			xnnd_chain_append(&plans->unplanned.jobs, &job->waiter.link);
+			xnnd_dlist_append(waits, &wait->item.link);
 		}
 	}
 }
 
 static void planning_free(struct xnnd_planning *planning)
 {
-	if (planning)
-		xnnd_region_fini(&planning->region);
+	xnnd_region_fini(&planning->region);
 	free(planning);
 }
 
@@ -187,129 +173,156 @@ static void plan(struct xnnd_task *task)
 {
 	struct xnnd_planning *planning = XNND_CONTAINER(task, struct xnnd_planning, task);
 
-	planning->code = cached_plan_new(planning->version, planning->inputs, &planning->result, &planning->err);
+	if (planning->cancelled)
+		planning->code = -ECANCELED;
+	else
+		planning->code = xnnd_cached_plan_new(&planning->plans->maker, &planning->request, &planning->result,
+						      &planning->err);
 }
 
-static void advance(struct xnnd_version *version);
+static void advance(struct xnnd_plans *plans, struct xnnd_plan_queue *queue);
 
-static void planned(struct xnnd_task *task)
+static void on_planned(struct xnnd_task *task)
 {
 	struct xnnd_planning *planning = XNND_CONTAINER(task, struct xnnd_planning, task);
-	struct xnnd_version *version = planning->version;
-	struct xnnd_job *job = planning->job;
-	bool may_fit_later = planning->code == -ENOSPC && version->daemon->budget.limit && job && evict(version, 0);
+	struct xnnd_plans *plans = planning->plans;
+	struct xnnd_plan_queue *queue = planning->queue;
+	struct xnnd_plan_wait *wait = planning->wait;
+	bool is_short_of_memory = planning->code == -ENOSPC && plans->maker.resources->budget->limit;
 
 	if (planning->code == 0) {
-		xnnd_chain_append(&version->plans.cached, &planning->result->link);
-		version->plans.n_cached++;
-		assign_waiting(&version->plans, planning->result);
-	} else if (job && !may_fit_later) {
-		xnnd_plans_withdraw(job);
-		refuse(job, planning->code, &planning->err);
+		xnnd_dlist_append(&plans->cached, &planning->result->link);
+		plans->n_cached += !planning->request.stream;
+		planning->result->n_users++; /* so that no waiter's failure evicts it before the next has seen it */
+		assign_waiting(planning, planning->result);
+		planning->result->n_users--;
+	} else if (wait && !(is_short_of_memory && evict(plans, 0))) {
+		xnnd_plans_withdraw(plans, wait);
+		wait->done(wait, NULL, planning->code, &planning->err);
 	}
-	version->plans.planning = NULL;
+	queue->planning = NULL;
 	planning_free(planning);
-	advance(version);
-	xnnd_version_unref(version);
+	advance(plans, queue);
+	let_go(plans);
 }
 
-static struct xnnd_planning *planning_new(struct xnnd_job *job)
+/* The shapes, and the values that steer. NULL if memory is out. */
+static const struct xnnd_tensor *copy_inputs(const struct xnnd_model_info *info, const struct xnnd_tensor *inputs,
+					     struct xnnd_region *region)
 {
-	const struct xnnd_model_info *info = xnnd_model_info(job->version->model);
+	struct xnnd_tensor *copies = xnnd_region_copy(region, inputs, info->n_inputs, sizeof(*copies));
+
+	for (uint32_t i = 0; copies && i < info->n_inputs; i++) {
+		copies[i].data = NULL;
+		if (!info->inputs[i].steers || !inputs[i].data)
+			continue;
+		copies[i].data = xnnd_region_copy(region, inputs[i].data, 1,
+						  xnnd_tensor_bytes(inputs[i].dtype, &inputs[i].shape));
+		if (!copies[i].data)
+			return NULL;
+	}
+	return copies;
+}
+
+/* False if memory is out. */
+static bool start_planning(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
+{
 	struct xnnd_planning *planning = calloc(1, sizeof(*planning));
-	struct xnnd_tensor *inputs =
-		planning ? xnnd_region_copy(&planning->region, job->inputs, info->n_inputs, sizeof(*inputs)) : NULL;
 
-	for (uint32_t i = 0; inputs && i < info->n_inputs; i++) {
-		struct xnnd_tensor *input = &inputs[i];
-
-		if (!info->inputs[i].steers || !input->data)
-			input->data = NULL;
-		else if (!(input->data = xnnd_region_copy(&planning->region, input->data, 1,
-							  xnnd_tensor_bytes(input->dtype, &input->shape))))
-			inputs = NULL;
-	}
-	if (!inputs) {
+	if (!planning)
+		return false;
+	planning->request = wait->request;
+	planning->request.inputs =
+		copy_inputs(xnnd_model_info(plans->maker.model), wait->request.inputs, &planning->region);
+	if (!planning->request.inputs) {
 		planning_free(planning);
-		return NULL;
+		return false;
 	}
-	planning->task = (struct xnnd_task){ .run = plan, .done = planned };
-	planning->version = xnnd_version_ref(job->version);
-	planning->job = job;
-	planning->inputs = inputs;
-	return planning;
+	planning->task = (struct xnnd_task){ .run = plan, .done = on_planned };
+	planning->plans = plans;
+	planning->wait = wait;
+	planning->queue = queue_of(plans, wait);
+	planning->queue->planning = planning;
+	hold(plans);
+	xnnd_task_submit(plans->maker.resources->planner, &planning->task);
+	return true;
 }
 
-/*
- * Starts on the next job's plan. One at a time, so models take turns on the planner. While jobs hold more plans than
- * the cache may have, the rest wait. Eviction comes after planning, so that the weights stay packed.
- * Somebody besides the waiting jobs must hold @version.
- */
-static void advance(struct xnnd_version *version)
+/* True while requests hold more plans than the cache may have. Further new shapes then wait. */
+static bool is_overfull(const struct xnnd_plans *plans, const struct xnnd_plan_queue *queue)
 {
-	struct xnnd_plans *plans = &version->plans;
+	return queue == &plans->requests && plans->n_cached > plans->config->plans;
+}
 
-	while (!plans->planning) {
-		evict(version, version->config->plans);
-		if (!plans->unplanned.length || plans->n_cached > version->config->plans)
-			return;
+/* Starts on the next plan, one at a time. Eviction comes after planning, so that the weights stay packed. */
+static void advance(struct xnnd_plans *plans, struct xnnd_plan_queue *queue)
+{
+	hold(plans);
+	while (!queue->planning) {
+		evict(plans, plans->config->plans);
+		if (!queue->waits.length || is_overfull(plans, queue))
+			break;
 
-		struct xnnd_job *job = xnnd_line_first(&plans->unplanned);
+		struct xnnd_plan_wait *wait =
+			XNND_CONTAINER(xnnd_fair_queue_first(&queue->waits), struct xnnd_plan_wait, item);
 		struct xnnd_error err;
 
-		plans->unplanned.round = job->round;
-		plans->planning = planning_new(job);
-		if (plans->planning) {
-			xnnd_loader_submit(version->daemon->planner, &plans->planning->task);
-			return;
+		queue->waits.round = wait->item.round;
+		if (!start_planning(plans, wait)) {
+			xnnd_plans_withdraw(plans, wait);
+			wait->done(wait, NULL, xnnd_error_no_memory(&err), &err);
 		}
-		xnnd_plans_withdraw(job);
-		xnnd_job_fail(job, xnnd_error_no_memory(&err), &err);
 	}
+	let_go(plans);
 }
 
-static void refuse_unprepared(struct xnnd_job *job)
+static void refuse_unprepared(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
 {
+	const char *separator = ":";
 	struct xnnd_error err, shapes;
 
 	xnnd_error_set(&err, -EINVAL, "\"strict_shapes\" allows only the prepared shapes");
-	XNND_CHAIN_FOR_EACH(struct xnnd_cached_plan, cached, &job->version->plans.prepared, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->prepared, link) {
 		struct xnnd_error before = err;
 
-		xnnd_inputs_describe(job->version->model, xnnd_plan_info(cached->plan)->inputs, &shapes);
-		xnnd_error_set(&err, -EINVAL, "%s%s %s", before.message,
-			       cached->link.prev == &job->version->plans.prepared ? ":" : "; or", shapes.message);
+		if (xnnd_cached_plan_is_stream(cached))
+			continue;
+		xnnd_inputs_describe(plans->maker.model, xnnd_plan_info(cached->plan)->inputs, &shapes);
+		xnnd_error_set(&err, -EINVAL, "%s%s %s", before.message, separator, shapes.message);
+		separator = "; or";
 	}
-	refuse(job, -EINVAL, &err);
+	wait->done(wait, NULL, -EINVAL, &err);
 }
 
-/* While new shapes wait for room, the oldest plan takes no more jobs: steady traffic could hold it for ever. */
-static struct xnnd_cached_plan *search_cache(struct xnnd_version *version, const struct xnnd_tensor *inputs)
+/* While new shapes wait for room, the oldest plan takes no more requests: steady traffic could hold it for ever. */
+static struct xnnd_cached_plan *search_cache(struct xnnd_plans *plans, const struct xnnd_plan_wait *wait)
 {
-	struct xnnd_plans *plans = &version->plans;
-	struct xnnd_cached_plan *cached = search(&plans->cached, inputs);
-	bool is_crowded = plans->unplanned.length && plans->n_cached > version->config->plans;
+	const struct xnnd_plan_queue *queue = queue_of(plans, wait);
+	struct xnnd_cached_plan *cached = search(&plans->cached, &wait->request);
 
-	return cached && is_crowded && &cached->link == plans->cached.next ? NULL : cached;
+	if (queue->waits.length && is_overfull(plans, queue) && cached == first_of_kind(&plans->cached, false))
+		return NULL;
+	return cached;
 }
 
-void xnnd_plans_find(struct xnnd_job *job)
+void xnnd_plans_find(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
 {
-	struct xnnd_version *version = job->version;
-	struct xnnd_cached_plan *cached = search(&version->plans.prepared, job->inputs);
+	struct xnnd_cached_plan *cached = search(&plans->prepared, &wait->request);
 
-	if (cached || (cached = search_cache(version, job->inputs))) {
-		assign(job, cached);
-	} else if (version->config->strict_shapes) {
-		refuse_unprepared(job);
+	if (!cached)
+		cached = search_cache(plans, wait);
+	if (cached) {
+		assign(plans, wait, cached);
+	} else if (plans->config->strict_shapes && !wait->request.stream) { /* stream-shapes.c checks a stream's */
+		refuse_unprepared(plans, wait);
 	} else {
-		xnnd_line_add(&version->plans.unplanned, job);
-		advance(version);
+		xnnd_fair_queue_add(&queue_of(plans, wait)->waits, &wait->item);
+		advance(plans, queue_of(plans, wait));
 	}
 }
 
-void xnnd_plans_release(struct xnnd_cached_plan *cached)
+void xnnd_plans_release(struct xnnd_plans *plans, struct xnnd_cached_plan *cached)
 {
-	if (--cached->n_jobs == 0 && !cached->prepared)
-		advance(cached->version);
+	if (--cached->n_users == 0 && !cached->prepared)
+		advance(plans, xnnd_cached_plan_is_stream(cached) ? &plans->streams : &plans->requests);
 }

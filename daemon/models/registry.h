@@ -2,11 +2,10 @@
 #pragma once
 
 #include "daemon/models/version.h"
-#include "daemon/serve/peer.h"
 
 /* Ready if it has a version, and otherwise loading unless it has failed. */
 struct xnnd_entry {
-	struct xnnd_chain link;
+	struct xnnd_dlist link;
 	struct xnnd_model_config *config;
 	struct xnnd_stats *stats;
 	struct xnnd_version *version;
@@ -16,20 +15,14 @@ struct xnnd_entry {
 };
 
 struct xnnd_registry {
-	struct xnnd_chain entries;
-	struct xnnd_chain loaded; /* waiters, told when a model stops loading */
+	struct xnnd_dlist entries;
+	struct xnnd_dlist loaded; /* waiters, told when a model stops loading */
 };
 
 void xnnd_registry_init(struct xnnd_registry *registry);
 /* Retires every version. */
 void xnnd_registry_clear(struct xnnd_registry *registry);
 struct xnnd_entry *xnnd_registry_find(const struct xnnd_registry *registry, const char *name);
-/*
- * The version that serves @name, borrowed: take a reference to keep it. Returns 0, -ENOENT, -EACCES, -ENOEXEC (it
- * failed to load; @err says why) or -EINPROGRESS (it is loading: join registry->loaded, and then ask again).
- */
-int xnnd_registry_lookup(const struct xnnd_peer *peer, const char *name, struct xnnd_version **out,
-			 struct xnnd_error *err);
 
 /* An entry that is loading and in no list. NULL if memory is out. */
 struct xnnd_entry *xnnd_entry_new(struct xnnd_model_config *config);

@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/extension.h"
 #include "daemon/models/inputs.h"
-#include "daemon/text.h"
+#include "daemon/models/stream-shapes.h"
 
 /* A reference on the workspace at @shared, which is made on first use. */
 static struct xnnd_workspace *share(struct xnnd_workspace **shared, bool locked)
@@ -25,66 +24,73 @@ static struct xnnd_workspace *choose_workspace(struct xnnd_version *version, uns
 	case XNND_SHARING_PER_MODEL:
 		return share(&version->file->workspace, true);
 	case XNND_SHARING_GLOBAL:
-		return share(&version->daemon->global_workspace, true);
+		return share(&version->resources->global_workspace, true);
 	case XNND_SHARING_PER_WORKER:
-		return share(&version->daemon->worker_workspaces[worker], false);
+		return share(&version->resources->worker_workspaces[worker], false);
 	default:
 		xnnd_workspace_new(false, &own);
 		return own;
 	}
 }
 
-static struct xnnd_lane *add_lane(struct xnnd_version *version)
+static struct xnnd_run_queue *add_run_queue(struct xnnd_version *version)
 {
-	struct xnnd_daemon *daemon = version->daemon;
-	struct xnnd_gate **gate = version->sharing == XNND_SHARING_GLOBAL ? &daemon->global_gate : &version->file->gate;
+	struct xnnd_resources *resources = version->resources;
+	struct xnnd_dispatcher *dispatcher = &resources->workers->dispatcher;
+	struct xnnd_trylock **lock =
+		version->sharing == XNND_SHARING_GLOBAL ? &resources->global_lock : &version->file->lock;
 
 	if (!xnnd_sharing_locks(version->sharing))
-		return xnnd_board_add_lane(&daemon->board, NULL, version->first_worker, version->n_seats);
-	if (!*gate)
-		*gate = xnnd_board_add_gate(&daemon->board);
-	return *gate ? xnnd_board_add_lane(&daemon->board, *gate, 0, daemon->n_workers) : NULL;
+		return xnnd_dispatcher_add_queue(dispatcher, NULL, version->first_worker, version->n_replicas);
+	if (!*lock)
+		*lock = xnnd_dispatcher_add_lock(dispatcher);
+	return *lock ? xnnd_dispatcher_add_queue(dispatcher, *lock, 0, dispatcher->n_workers) : NULL;
 }
 
 /* Pools are made here, on the loop, because their threads would inherit the loader's low priority. */
-static int add_seats(struct xnnd_version *version)
+static int add_replicas(struct xnnd_version *version)
 {
-	struct xnnd_daemon *daemon = version->daemon;
-	unsigned count = version->config->instances, n_threads = version->config->options.threads;
+	struct xnnd_resources *resources = version->resources;
+	unsigned n_workers = resources->workers->count;
+	unsigned n_threads = version->config->options.threads;
+	unsigned count = version->config->instances;
 
 	if (xnnd_sharing_locks(version->sharing)) {
 		count = 1;
-	} else if (count && count < daemon->n_workers) {
-		version->first_worker = daemon->next_worker;
-		daemon->next_worker = (daemon->next_worker + count) % daemon->n_workers;
+	} else if (count && count < n_workers) {
+		version->first_worker = resources->next_worker;
+		resources->next_worker = (resources->next_worker + count) % n_workers;
 	} else {
-		count = daemon->n_workers;
+		count = n_workers;
 	}
-	version->seats = calloc(count, sizeof(*version->seats));
-	if (!version->seats)
+	version->replicas = calloc(count, sizeof(*version->replicas));
+	if (!version->replicas)
 		return -ENOMEM;
-	version->n_seats = count;
+	version->n_replicas = count;
 	for (unsigned i = 0; i < count; i++) {
-		struct xnnd_seat *seat = &version->seats[i];
+		struct xnnd_replica *replica = &version->replicas[i];
 
-		seat->workspace = choose_workspace(version, (version->first_worker + i) % daemon->n_workers);
-		if (!seat->workspace || (n_threads > 1 && xnnd_threads_new(n_threads, &seat->threads) < 0))
+		replica->workspace = choose_workspace(version, (version->first_worker + i) % n_workers);
+		if (!replica->workspace)
+			return -ENOMEM;
+		if (n_threads > 1 && xnnd_threads_new(n_threads, &replica->threads) < 0)
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-int xnnd_version_new(struct xnnd_daemon *daemon, struct xnnd_model_config *config, enum xnnd_sharing sharing,
-		     const char *path, struct xnnd_file *file, struct xnnd_stats *stats, struct xnnd_version **out,
+int xnnd_version_new(struct xnnd_model_config *config, enum xnnd_sharing sharing, const char *path,
+		     struct xnnd_file *file, struct xnnd_stats *stats, struct xnnd_version **out,
 		     struct xnnd_error *err)
 {
+	struct xnnd_resources *resources = file->resources;
 	struct xnnd_version *version = malloc(sizeof(*version));
-	struct xnnd_lane *lane = NULL;
+	struct xnnd_run_queue *run_queue = NULL;
 
 	if (!version)
 		return xnnd_error_no_memory(err);
 	*version = (struct xnnd_version){
-		.daemon = daemon,
+		.resources = resources,
 		.config = xnnd_model_config_ref(config),
 		.sharing = sharing,
 		.path = strdup(path),
@@ -92,13 +98,15 @@ int xnnd_version_new(struct xnnd_daemon *daemon, struct xnnd_model_config *confi
 		.stats = xnnd_stats_ref(stats),
 		.refs = 1,
 	};
-	xnnd_chain_init(&version->retiring);
-	xnnd_plans_init(&version->plans);
-	if (!version->path || add_seats(version) < 0 || !(lane = add_lane(version))) {
+	xnnd_dlist_init(&version->retiring);
+	xnnd_plans_init(&version->plans, config);
+	if (version->path && add_replicas(version) == 0)
+		run_queue = add_run_queue(version);
+	if (!run_queue) {
 		xnnd_version_unref(version);
 		return xnnd_error_no_memory(err);
 	}
-	xnnd_queue_init(&version->queue, daemon, lane);
+	xnnd_queue_init(&version->queue, &resources->workers->dispatcher, &resources->loop->inbox, run_queue);
 	*out = version;
 	return 0;
 }
@@ -113,13 +121,14 @@ static void dispose(struct xnnd_task *task)
 {
 	struct xnnd_version *version = XNND_CONTAINER(task, struct xnnd_version, disposal);
 
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (extension->free_version)
-			extension->free_version(version);
+	if (version->realtime)
+		xnnd_realtime_stop(version->realtime);
+	free(version->realtime);
+	xnnd_workspace_unref(version->realtime_replica.workspace);
 	xnnd_plans_fini(&version->plans);
-	for (unsigned i = 0; i < version->n_seats; i++) {
-		xnnd_workspace_unref(version->seats[i].workspace);
-		xnnd_threads_unref(version->seats[i].threads);
+	for (unsigned i = 0; i < version->n_replicas; i++) {
+		xnnd_workspace_unref(version->replicas[i].workspace);
+		xnnd_threads_unref(version->replicas[i].threads);
 	}
 	if (version->model) {
 		xnnd_model_unref(version->model);
@@ -127,7 +136,7 @@ static void dispose(struct xnnd_task *task)
 	}
 	xnnd_labels_fini(&version->labels);
 	xnnd_model_config_unref(version->config);
-	free(version->seats);
+	free(version->replicas);
 	free(version->path);
 }
 
@@ -136,95 +145,47 @@ static void disposed(struct xnnd_task *task)
 	free(XNND_CONTAINER(task, struct xnnd_version, disposal));
 }
 
+static void on_plans_closed(struct xnnd_waiter *waiter)
+{
+	struct xnnd_version *version = XNND_CONTAINER(waiter, struct xnnd_version, plans_closed);
+
+	xnnd_stats_unref(version->stats);
+	version->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
+	xnnd_task_submit(version->resources->planner, &version->disposal);
+	xnnd_file_unref(version->file); /* its disposal queues behind the version's */
+}
+
 void xnnd_version_unref(struct xnnd_version *version)
 {
 	if (!version || --version->refs)
 		return;
 	xnnd_queue_fini(&version->queue);
-	xnnd_stats_unref(version->stats);
-	version->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
-	xnnd_loader_submit(version->daemon->planner, &version->disposal);
-	xnnd_file_unref(version->file); /* the planner gets to it after the version */
+	version->plans_closed.notify = on_plans_closed;
+	xnnd_plans_close(&version->plans, &version->plans_closed);
 }
 
-const struct xnnd_seat *xnnd_version_seat(const struct xnnd_version *version, unsigned worker)
+int xnnd_version_start_realtime(struct xnnd_version *version, struct xnnd_error *err)
 {
-	unsigned n_workers = version->daemon->board.n_workers;
+	return xnnd_realtime_start(version->realtime, version->config, &version->resources->loop->inbox, err);
+}
+
+const struct xnnd_replica *xnnd_version_replica(const struct xnnd_version *version, unsigned worker)
+{
+	unsigned n_workers = version->resources->workers->count;
 	unsigned index =
 		xnnd_sharing_locks(version->sharing) ? 0 : (worker + n_workers - version->first_worker) % n_workers;
 
-	return index < version->n_seats ? &version->seats[index] : NULL;
-}
-
-/* Each seat needs the scratch and XNNPACK's tables. A stream takes only one. */
-static int check_plan(struct xnnd_version *version, const struct xnnd_plan_info *plan, size_t limit,
-		      struct xnnd_error *err)
-{
-	unsigned n_copies = plan->stream ? 1 : version->n_seats;
-	size_t bytes = plan->scratch_bytes + plan->table_bytes;
-
-	if (bytes > limit / n_copies)
-		return xnnd_error_set(
-			err, -ENOSPC,
-			"%u workers would each need %s of scratch, and the limit for all is %s (plan_bytes)", n_copies,
-			xnnd_size_text(bytes).text, xnnd_size_text(limit).text);
-	return xnnd_budget_check(&version->daemon->budget, xnnd_file_growth(version->file) + plan->own_bytes,
-				 "the plan", err);
-}
-
-int xnnd_version_make_plan(struct xnnd_version *version, const struct xnnd_plan_request *request,
-			   struct xnnd_plan **out, struct xnnd_error *err)
-{
-	struct xnnd_budget *budget = &version->daemon->budget;
-	struct xnnd_plan_request bounded = *request;
-	size_t limit = version->daemon->plan_bytes, room = XNND_MIN(xnnd_budget_room(budget), limit);
-	struct xnnd_plan *plan;
-
-	/* The bound covers scratch too, and what the workspace has already is paid for. */
-	bounded.max_bytes = XNND_MIN(room + xnnd_workspace_bytes(version->seats[0].workspace) + 1, limit);
-
-	int r = xnnd_plan_new(version->model, &bounded, &plan, err);
-
-	if (r == -ENOSPC && bounded.max_bytes < limit)
-		return xnnd_error_prefix(err, r, "only %s of the memory_limit of %s is left", xnnd_size_text(room).text,
-					 xnnd_size_text(budget->limit).text);
-	if (r < 0)
-		return r == -ENOSPC ? xnnd_error_prefix(err, r, "with a plan_bytes of %s", xnnd_size_text(limit).text)
-				    : r;
-	r = check_plan(version, xnnd_plan_info(plan), limit, err);
-	if (r < 0) {
-		xnnd_plan_unref(plan);
-		return r;
-	}
-	xnnd_budget_charge(budget, xnnd_plan_info(plan)->own_bytes);
-	xnnd_file_account(version->file);
-	xnnd_count(&version->stats->plans_made, 1);
-	*out = plan;
-	return 0;
-}
-
-void xnnd_version_drop_plan(struct xnnd_version *version, struct xnnd_plan *plan)
-{
-	if (!plan)
-		return;
-	xnnd_budget_refund(&version->daemon->budget, xnnd_plan_info(plan)->own_bytes);
-	xnnd_plan_unref(plan);
-	xnnd_file_account(version->file);
-}
-
-int xnnd_version_make_instance(struct xnnd_version *version, struct xnnd_plan *plan, const struct xnnd_seat *seat,
-			       struct xnnd_instance **out, struct xnnd_error *err)
-{
-	size_t needed = xnnd_plan_info(plan)->scratch_bytes, present = xnnd_workspace_bytes(seat->workspace);
-	int r = xnnd_budget_check(&version->daemon->budget, needed - XNND_MIN(present, needed), "a workspace", err);
-
-	return r < 0 ? r : xnnd_instance_new(plan, seat->workspace, seat->threads, out, err);
+	return index < version->n_replicas ? &version->replicas[index] : NULL;
 }
 
 static int prepare_shape_set(struct xnnd_version *version, const struct xnnd_shape_set *set, struct xnnd_error *err)
 {
 	struct xnnd_tensor *inputs = calloc(xnnd_model_info(version->model)->n_inputs + 1, sizeof(*inputs));
-	int r = inputs ? xnnd_inputs_from_shapes(version->model, set, false, inputs, err) : xnnd_error_no_memory(err);
+
+	if (!inputs)
+		return xnnd_error_no_memory(err);
+
+	int r = xnnd_inputs_from_shapes(version->model, set, false, inputs, err);
 	const struct xnnd_port *lacking = r == 0 ? xnnd_inputs_fill_steering(version->model, inputs) : NULL;
 
 	if (lacking) {
@@ -237,7 +198,7 @@ static int prepare_shape_set(struct xnnd_version *version, const struct xnnd_sha
 			xnnd_log(LOG_WARNING, "model \"%s\": a shape is not prepared: %s", version->config->name,
 				 err->message);
 	} else if (r == 0) {
-		r = xnnd_plans_prepare(version, inputs, err);
+		r = xnnd_plans_prepare(&version->plans, &(struct xnnd_plan_request){ .inputs = inputs }, err);
 	}
 	free(inputs);
 	return r;
@@ -250,9 +211,9 @@ static int prepare_shapes(struct xnnd_version *version, struct xnnd_error *err)
 	int r = 0;
 
 	if (info->has_default_shape && !(config->strict_shapes && config->n_shapes)) {
-		r = xnnd_plans_prepare(version, NULL, err);
-		if (r == -EINVAL &&
-		    xnnd_inputs_are_open(version->model)) /* a batch of 1 was our guess, and others may work */
+		r = xnnd_plans_prepare(&version->plans, &(struct xnnd_plan_request){ 0 }, err);
+		/* A batch of 1 was our guess, and others may work. */
+		if (r == -EINVAL && xnnd_inputs_are_open(version->model))
 			r = 0;
 	}
 	for (size_t i = 0; i < config->n_shapes && r == 0; i++) {
@@ -266,39 +227,83 @@ static int prepare_shapes(struct xnnd_version *version, struct xnnd_error *err)
 	return r;
 }
 
+/* The plan for a stream that gives no shapes, if there can be such a stream. */
+static int prepare_stream(struct xnnd_version *version, struct xnnd_error *err)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	struct xnnd_tensor *inputs = calloc(info->n_inputs + 1, sizeof(*inputs));
+	struct xnnd_plan_request request = { .inputs = inputs, .stream = true };
+	int r = 0;
+
+	if (!inputs)
+		return xnnd_error_no_memory(err);
+
+	bool is_allowed = xnnd_stream_shapes_complete(version->model, version->config, inputs, NULL) == 0;
+
+	if (is_allowed && (info->has_default_shape || xnnd_stream_shapes_are_known(info, inputs)))
+		r = xnnd_plans_prepare(&version->plans, &request, err);
+	free(inputs);
+	return r < 0 ? xnnd_error_prefix(err, r, "as a stream") : 0;
+}
+
+static int prepare_realtime(struct xnnd_version *version, struct xnnd_error *err)
+{
+	version->realtime = aligned_alloc(alignof(struct xnnd_realtime), sizeof(*version->realtime));
+	if (!version->realtime)
+		return xnnd_error_no_memory(err);
+	*version->realtime = (struct xnnd_realtime){ 0 };
+	if (xnnd_workspace_new(false, &version->realtime_replica.workspace) < 0)
+		return xnnd_error_no_memory(err);
+	xnnd_realtime_lock_memory(version->realtime);
+	return xnnd_realtime_check(&version->config->realtime, err);
+}
+
+static int import(struct xnnd_version *version, struct xnnd_error *err)
+{
+	int r = xnnd_model_new(version->file->source, &version->config->options, &version->model, err);
+
+	if (r < 0)
+		return r;
+	version->plans.maker = (struct xnnd_plan_maker){
+		.resources = version->resources,
+		.file = version->file,
+		.model = version->model,
+		.stats = version->stats,
+		.replicas = version->replicas,
+		.n_replicas = version->n_replicas,
+	};
+	r = xnnd_budget_check(version->resources->budget, xnnd_file_growth(version->file), "the model", err);
+	xnnd_file_account(version->file);
+	return r;
+}
+
 int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 {
-	int r = xnnd_labels_read(&version->labels, version->config->labels_path, err);
+	const struct xnnd_model_config *config = version->config;
+	int r = xnnd_labels_read(&version->labels, config->labels_path, err);
 
 	if (r == 0)
-		r = xnnd_model_new(version->file->source, &version->config->options, &version->model, err);
-	if (r == 0) {
-		r = xnnd_budget_check(&version->daemon->budget, xnnd_file_growth(version->file), "the model", err);
-		xnnd_file_account(version->file);
-	}
+		r = import(version, err);
 	if (r == 0)
 		r = prepare_shapes(version, err);
+	if (r == 0 && (config->realtime.enabled || config->options.audio.block))
+		r = prepare_stream(version, err);
+	if (r == 0 && config->realtime.enabled)
+		r = prepare_realtime(version, err);
 	version->hash = xnnd_source_hash(version->file->source);
-	XNND_FOR_EACH_EXTENSION(extension)
-		if (r == 0 && extension->check_version)
-			r = extension->check_version(version, err);
 	return r;
 }
 
 struct xnnd_port xnnd_version_output(const struct xnnd_version *version, uint32_t index)
 {
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
-	const struct xnnd_chain *plans = version->plans.n_prepared ? &version->plans.prepared : &version->plans.cached;
+	const struct xnnd_plan_info *plan = xnnd_plans_example(&version->plans, false);
 	struct xnnd_port port = info->outputs[index];
 
-	if (xnnd_chain_is_empty(plans))
+	if (!plan)
 		return port;
-
-	const struct xnnd_plan *plan = XNND_CONTAINER(plans->next, struct xnnd_cached_plan, link)->plan;
-	const struct xnnd_tensor *planned = &xnnd_plan_info(plan)->outputs[index];
-
-	port.dtype = planned->dtype;
+	port.dtype = plan->outputs[index].dtype;
 	if (info->has_default_shape && !xnnd_inputs_are_open(version->model))
-		port.shape = planned->shape;
+		port.shape = plan->outputs[index].shape;
 	return port;
 }

@@ -1,24 +1,14 @@
-/* buffer.h: pooled memory for requests and replies. Thread: loop. */
+/* buffer.h: memory for requests and replies, which counts against its peer. Thread: loop. */
 #pragma once
 
 #include "daemon/serve/peer.h"
 
-#define XNND_BUFFER_CLASSES 32
 #define XNND_SMALL_BUFFER 8192
 
 struct xnnd_buffer {
-	uint8_t *data;	 /* aligned to a cache line, not cleared, and followed by XNND_TENSOR_TAIL readable bytes */
-	size_t capacity; /* at least what was asked for */
-
-	/* private */
+	uint8_t *data; /* aligned to a cache line, not cleared, and followed by XNND_TENSOR_TAIL readable bytes */
+	size_t size;
 	struct xnnd_peer *peer;
-	size_t size; /* what was asked for, and charged */
-	struct xnnd_buffer *next;
-};
-
-struct xnnd_buffer_pool {
-	struct xnnd_buffer *spare[XNND_BUFFER_CLASSES];
-	size_t spare_bytes;
 };
 
 /*
@@ -27,5 +17,3 @@ struct xnnd_buffer_pool {
  */
 int xnnd_buffer_new(struct xnnd_peer *peer, size_t size, struct xnnd_buffer **out, struct xnnd_error *err);
 void xnnd_buffer_free(struct xnnd_buffer *buffer);
-/* Frees the spare buffers. */
-void xnnd_buffer_pool_trim(struct xnnd_daemon *daemon);

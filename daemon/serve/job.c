@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/daemon.h"
-#include "daemon/models/inputs.h"
+#include "daemon/serve/job-run.h"
 #include "lib/base/checked.h"
 #include "lib/base/clock.h"
 
@@ -14,28 +13,28 @@
 
 static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 {
-	struct xnnd_daemon *daemon = job->peer->daemon;
+	struct xnnd_jobs *jobs = job->jobs;
 	struct xnnd_version *version = job->version;
 	struct xnnd_cached_plan *plan = job->plan;
 	void *arrays = job->inputs;
 
-	xnnd_chain_remove(&job->deadline_link);
-	if (xnnd_chain_is_empty(&daemon->jobs.deadlines))
-		uv_timer_stop(&daemon->jobs.deadline_timer);
-	if (job->queued && --daemon->jobs.n_queued == 0)
-		uv_timer_stop(&daemon->jobs.reap_timer);
+	xnnd_dlist_remove(&job->deadline_link);
+	if (xnnd_dlist_is_empty(&jobs->deadlines))
+		uv_timer_stop(&jobs->deadline_timer);
+	if (job->state == XNND_JOB_QUEUED && --jobs->n_queued == 0)
+		uv_timer_stop(&jobs->reap_timer);
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
 	free(arrays);
 	if (plan)
-		xnnd_plans_release(plan);
+		xnnd_plans_release(&version->plans, plan);
 	xnnd_version_unref(version);
-	xnnd_daemon_release(daemon);
+	xnnd_loop_release(jobs->loop);
 }
 
-void xnnd_job_fail(struct xnnd_job *job, int code, const struct xnnd_error *err)
+static void fail(struct xnnd_job *job, int code, const struct xnnd_error *err)
 {
-	struct xnnd_entry *entry = xnnd_registry_find(&job->peer->daemon->registry, job->model);
+	struct xnnd_entry *entry = xnnd_registry_find(job->jobs->registry, job->model);
 
 	if (entry && code != -ECANCELED) {
 		xnnd_count(&entry->stats->requests, 1);
@@ -51,12 +50,12 @@ static void abandon(struct xnnd_job *job, int code, const char *reason)
 {
 	struct xnnd_error err;
 
-	if (job->queued && !xnnd_queue_remove(&job->version->queue, job))
+	if (job->state == XNND_JOB_QUEUED && !xnnd_queue_remove(&job->version->queue, &job->work))
 		return;
-	if (job->version && !job->plan)
-		xnnd_plans_withdraw(job);
-	xnnd_chain_remove(&job->waiter.link);
-	xnnd_job_fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);
+	if (job->state == XNND_JOB_PLANNING)
+		xnnd_plans_withdraw(&job->version->plans, &job->plan_wait);
+	xnnd_dlist_remove(&job->model_loaded.link);
+	fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);
 }
 
 void xnnd_job_cancel(struct xnnd_job *job)
@@ -64,7 +63,7 @@ void xnnd_job_cancel(struct xnnd_job *job)
 	abandon(job, -ECANCELED, "the request was cancelled");
 }
 
-static struct xnnd_job *job_with_deadline(struct xnnd_chain *link)
+static struct xnnd_job *job_with_deadline(struct xnnd_dlist *link)
 {
 	return XNND_CONTAINER(link, struct xnnd_job, deadline_link);
 }
@@ -73,7 +72,7 @@ static void on_deadline(uv_timer_t *timer)
 {
 	struct xnnd_jobs *jobs = XNND_CONTAINER(timer, struct xnnd_jobs, deadline_timer);
 
-	while (!xnnd_chain_is_empty(&jobs->deadlines)) {
+	while (!xnnd_dlist_is_empty(&jobs->deadlines)) {
 		struct xnnd_job *job = job_with_deadline(jobs->deadlines.next);
 		uint64_t now_ns = xnnd_clock_ns();
 
@@ -81,33 +80,33 @@ static void on_deadline(uv_timer_t *timer)
 			uv_timer_start(timer, on_deadline, (job->deadline_ns - now_ns) / NS_PER_MS + 1, 0);
 			return;
 		}
-		xnnd_chain_remove(&job->deadline_link);
+		xnnd_dlist_remove(&job->deadline_link);
 		abandon(job, -ETIMEDOUT, "timed out before it could run");
 	}
 }
 
 static void watch_deadline(struct xnnd_jobs *jobs, struct xnnd_job *job)
 {
-	struct xnnd_chain *place = jobs->deadlines.prev;
+	struct xnnd_dlist *place = jobs->deadlines.prev;
 
 	if (!xnnd_checked_add(xnnd_clock_ns(), job->timeout_ns, &job->deadline_ns))
 		job->deadline_ns = UINT64_MAX;
 	while (place != &jobs->deadlines && job_with_deadline(place)->deadline_ns > job->deadline_ns)
 		place = place->prev;
-	xnnd_chain_insert_after(place, &job->deadline_link);
+	xnnd_dlist_insert_after(place, &job->deadline_link);
 	if (place == &jobs->deadlines)
 		uv_timer_start(&jobs->deadline_timer, on_deadline, job->timeout_ns / NS_PER_MS + 1, 0);
 }
 
 static void on_reap(uv_timer_t *timer)
 {
-	xnnd_inbox_drain(&XNND_CONTAINER(timer, struct xnnd_daemon, jobs.reap_timer)->inbox);
+	xnnd_inbox_drain(&XNND_CONTAINER(timer, struct xnnd_jobs, reap_timer)->loop->inbox);
 }
 
-/* The worker has counted it. */
-static void on_returned(struct xnnd_letter *letter)
+/* The worker has added the job to the stats. */
+static void on_returned(struct xnnd_event *event)
 {
-	struct xnnd_job *job = XNND_CONTAINER(letter, struct xnnd_job, letter);
+	struct xnnd_job *job = XNND_CONTAINER(event, struct xnnd_job, returned);
 	struct xnnd_error err;
 
 	if (job->code < 0)
@@ -116,82 +115,46 @@ static void on_returned(struct xnnd_letter *letter)
 	finish(job, job->code, job->code < 0 ? &err : NULL);
 }
 
-static void execute(struct xnnd_job *job, const struct xnnd_claim *claim, unsigned worker, uint64_t now_ns)
+static void enqueue(struct xnnd_job *job)
 {
-	struct xnnd_version *version = job->version;
-	struct xnnd_stats *stats = version->stats;
-	struct xnnd_run run = { .inputs = job->input_data, .outputs = job->outputs };
-	uint64_t waited_ns = now_ns - XNND_MIN(job->queued_ns, now_ns), blocked_ns = 0;
+	struct xnnd_jobs *jobs = job->jobs;
 
-	job->code = xnnd_instance_run(job->plan->instances[xnnd_version_seat(version, worker) - version->seats], &run);
-	job->fault = job->code == -EDOM ? run.fault : NULL;
-	if (claim->blocked_since_ns)
-		blocked_ns = XNND_MIN(now_ns - XNND_MIN(claim->blocked_since_ns, now_ns), waited_ns);
-	job->queue_ns = waited_ns - blocked_ns;
-	job->lock_wait_ns = blocked_ns + run.lock.wait_ns;
-	job->compute_ns = run.compute_ns;
-	xnnd_histogram_add(&stats->queue, job->queue_ns);
-	xnnd_histogram_add(&stats->compute, job->compute_ns);
-	if (run.lock.locked) {
-		xnnd_count(&stats->lock_acquisitions, 1);
-		xnnd_histogram_add(&stats->lock_wait, job->lock_wait_ns);
-	}
-}
-
-void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns)
-{
-	struct xnnd_job *job = claim->job;
-	struct xnnd_stats *stats = job->version->stats;
-
-	if (job->timeout_ns && now_ns > job->deadline_ns) { /* the loop's timer is only good to a millisecond */
-		job->code = -ETIMEDOUT;
-		job->fault = "timed out before it could run";
-		xnnd_count(&stats->timeouts, 1);
-	} else {
-		execute(job, claim, worker->index, now_ns);
-	}
-
-	/*
-	 * If the model has another job, the gate stays shut until this worker is ready to take it. Otherwise a worker
-	 * that has just woken a client would take it, and compute on the core where that client waits to run.
-	 */
-	bool has_next = claim->lane->n_waiting;
-
-	if (!has_next)
-		xnnd_board_release(claim);
-	xnnd_count(&worker->requests, 1);
-	xnnd_count(&stats->requests, 1);
-	if (job->code < 0)
-		xnnd_count(&stats->errors, 1);
-
-	bool delivered = job->code == 0 && job->ops->deliver && job->ops->deliver(job);
-
-	xnnd_inbox_post(&worker->daemon->inbox, &job->letter);
-	if (!delivered || worker->daemon->jobs.n_impatient)
-		xnnd_inbox_ring(&worker->daemon->inbox);
-	if (has_next)
-		xnnd_board_release(claim);
-}
-
-void xnnd_job_planned(struct xnnd_job *job, struct xnnd_cached_plan *plan)
-{
-	struct xnnd_jobs *jobs = &job->peer->daemon->jobs;
-	struct xnnd_error err;
-
-	job->plan = plan;
-
-	int r = job->ops->prepare(job, xnnd_plan_info(plan->plan), &err);
-
-	if (r < 0) {
-		xnnd_job_fail(job, r, &err);
-		return;
-	}
 	if (jobs->n_queued++ == 0)
 		uv_timer_start(&jobs->reap_timer, on_reap, REAP_PERIOD_MS, REAP_PERIOD_MS);
-	job->queued = true;
+	job->state = XNND_JOB_QUEUED;
 	job->queued_ns = xnnd_clock_ns();
-	job->letter.open = on_returned;
-	xnnd_queue_add(&job->version->queue, job);
+	job->returned.handle = on_returned;
+	job->work.item.n_pending = job->plan_wait.item.n_pending;
+	job->work.item.rank = job->plan_wait.item.rank;
+	job->work.run = xnnd_job_run;
+	xnnd_queue_add(&job->version->queue, &job->work);
+}
+
+static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *plan, int code, struct xnnd_error *err)
+{
+	struct xnnd_job *job = XNND_CONTAINER(wait, struct xnnd_job, plan_wait);
+	struct xnnd_error text;
+
+	if (code < 0) {
+		xnnd_inputs_describe(job->version->model, job->inputs, &text);
+		xnnd_error_prefix(err, code, "model \"%s\", with %.400s", job->model, text.message);
+		fail(job, code, err);
+		return;
+	}
+	job->plan = plan;
+	code = job->ops->prepare(job, xnnd_plan_info(plan->plan)->outputs, &text);
+	if (code < 0)
+		fail(job, code, &text);
+	else
+		enqueue(job);
+}
+
+static void find_plan(struct xnnd_job *job)
+{
+	job->state = XNND_JOB_PLANNING;
+	job->plan_wait.request.inputs = job->inputs;
+	job->plan_wait.done = on_planned;
+	xnnd_plans_find(&job->version->plans, &job->plan_wait);
 }
 
 static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, struct xnnd_error *err)
@@ -204,10 +167,15 @@ static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, str
 		return xnnd_error_no_memory(err);
 	job->input_data = (const void **)(job->inputs + info->n_inputs);
 	job->outputs = (void **)job->input_data + info->n_inputs;
-	if (xnnd_inputs_place(model, job->given, job->n_given, false, job->inputs, err) < 0 ||
-	    xnnd_inputs_check(model, job->inputs, false, err) < 0 ||
-	    xnnd_inputs_check_complete(model, job->inputs, err) < 0)
-		return -EINVAL;
+
+	int r = xnnd_inputs_place(model, job->given, job->n_given, false, job->inputs, err);
+
+	if (r == 0)
+		r = xnnd_inputs_check(model, job->inputs, false, err);
+	if (r == 0)
+		r = xnnd_inputs_check_complete(model, job->inputs, err);
+	if (r < 0)
+		return r;
 
 	const struct xnnd_port *lacking = xnnd_inputs_fill_steering(model, job->inputs);
 
@@ -219,6 +187,17 @@ static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, str
 	return 0;
 }
 
+/* A waiting job whose client has far more under way than @newcomer's, or NULL. */
+static struct xnnd_job *find_greedy(struct xnnd_version *version, const struct xnnd_fair_item *newcomer)
+{
+	struct xnnd_fair_item *item = xnnd_fair_queue_find_greedy(&version->queue.backlog, newcomer);
+
+	if (item)
+		return XNND_CONTAINER(item, struct xnnd_job, work.item);
+	item = xnnd_fair_queue_find_greedy(&version->plans.requests.waits, newcomer);
+	return item ? XNND_CONTAINER(item, struct xnnd_job, plan_wait.item) : NULL;
+}
+
 static int make_room(struct xnnd_version *version, const struct xnnd_job *job, struct xnnd_error *err)
 {
 	unsigned length = xnnd_version_n_waiting(version);
@@ -226,10 +205,8 @@ static int make_room(struct xnnd_version *version, const struct xnnd_job *job, s
 	if (length < version->config->queue)
 		return 0;
 
-	struct xnnd_job *greedy = xnnd_line_find_greedy(&version->queue.backlog, job);
+	struct xnnd_job *greedy = find_greedy(version, &job->plan_wait.item);
 
-	if (!greedy)
-		greedy = xnnd_line_find_greedy(&version->plans.unplanned, job);
 	if (!greedy)
 		return xnnd_error_set(err, -EBUSY, "busy: its queue is full, with %u requests", length);
 	abandon(greedy, -EBUSY, "busy: its queue is full, and this client had more than its share");
@@ -238,17 +215,17 @@ static int make_room(struct xnnd_version *version, const struct xnnd_job *job, s
 
 static void admit(struct xnnd_waiter *waiter)
 {
-	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, waiter);
+	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, model_loaded);
 	struct xnnd_version *version;
 	struct xnnd_error err;
-	int r = xnnd_registry_lookup(job->peer, job->model, &version, &err);
+	int r = xnnd_peer_find_version(job->peer, job->model, &version, &err);
 
 	if (r == -EINPROGRESS) {
-		xnnd_chain_append(&job->peer->daemon->registry.loaded, &waiter->link);
+		xnnd_waiters_add(&job->jobs->registry->loaded, waiter, admit);
 		return;
 	}
 	if (r < 0) {
-		xnnd_job_fail(job, r, &err);
+		fail(job, r, &err);
 		return;
 	}
 	job->version = xnnd_version_ref(version);
@@ -256,31 +233,32 @@ static void admit(struct xnnd_waiter *waiter)
 	if (r == 0)
 		r = make_room(version, job, &err);
 	if (r == 0)
-		xnnd_plans_find(job);
+		find_plan(job);
 	else
-		xnnd_job_fail(job, xnnd_error_prefix(&err, r, "model \"%s\"", job->model), &err);
+		fail(job, xnnd_error_prefix(&err, r, "model \"%s\"", job->model), &err);
 }
 
-void xnnd_job_submit(struct xnnd_job *job)
+void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job)
 {
-	struct xnnd_daemon *daemon = job->peer->daemon;
 	struct xnnd_error err;
 
-	xnnd_daemon_hold(daemon);
-	job->rank = job->peer->n_jobs++;
-	job->waiter.notify = admit;
-	if (!job->accepted && xnnd_daemon_check_open(daemon, &err) < 0) {
-		xnnd_job_fail(job, -ESHUTDOWN, &err);
+	xnnd_loop_hold(jobs->loop);
+	job->jobs = jobs;
+	job->plan_wait.item = (struct xnnd_fair_item){ .n_pending = &job->peer->n_jobs, .rank = job->peer->n_jobs };
+	job->peer->n_jobs++;
+	if (!job->accepted && xnnd_loop_check_open(jobs->loop, &err) < 0) {
+		fail(job, -ESHUTDOWN, &err);
 		return;
 	}
 	if (job->timeout_ns)
-		watch_deadline(&daemon->jobs, job);
-	admit(&job->waiter);
+		watch_deadline(jobs, job);
+	admit(&job->model_loaded);
 }
 
-void xnnd_jobs_init(struct xnnd_daemon *daemon)
+void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_registry *registry)
 {
-	xnnd_chain_init(&daemon->jobs.deadlines);
-	uv_timer_init(&daemon->loop, &daemon->jobs.deadline_timer);
-	uv_timer_init(&daemon->loop, &daemon->jobs.reap_timer);
+	*jobs = (struct xnnd_jobs){ .loop = loop, .registry = registry };
+	xnnd_dlist_init(&jobs->deadlines);
+	uv_timer_init(&loop->uv, &jobs->deadline_timer);
+	uv_timer_init(&loop->uv, &jobs->reap_timer);
 }

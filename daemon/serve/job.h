@@ -4,21 +4,17 @@
  */
 #pragma once
 
-#include "daemon/models/version.h"
+#include "daemon/models/inputs.h"
 #include "daemon/serve/peer.h"
 
-struct xnnd_job_input {
-	const char *name;	   /* if NULL or "", the position counts */
-	int position;		   /* -1 for the first free input that is left */
-	struct xnnd_tensor tensor; /* valid shape; data as struct xnnd_run wants it */
-};
+struct xnnd_job;
 
 struct xnnd_job_ops {
 	/*
-	 * Thread: loop. Points job->outputs[] at memory for @plan's outputs, as struct xnnd_run wants it, leaving
+	 * Thread: loop. Points job->outputs[] at memory for tensors like @outputs, as struct xnnd_run wants it, leaving
 	 * NULL those that are not wanted. job->version is set. An error fails the job.
 	 */
-	int (*prepare)(struct xnnd_job *job, const struct xnnd_plan_info *plan, struct xnnd_error *err);
+	int (*prepare)(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err);
 	/*
 	 * Optional. Thread: worker, after a run that succeeded. RT-safe. True if the client has its whole answer:
 	 * then the loop is not woken, and done() may come some milliseconds later.
@@ -31,6 +27,12 @@ struct xnnd_job_ops {
 	 * -EBUSY busy, -ETIMEDOUT, -ENOSPC over a memory limit, -ESHUTDOWN, -ECANCELED, -ENOMEM, -EIO.
 	 */
 	void (*done)(struct xnnd_job *job, int code, const struct xnnd_error *err);
+};
+
+enum xnnd_job_state {
+	XNND_JOB_ADMITTING, /* it may wait for its model to load */
+	XNND_JOB_PLANNING,
+	XNND_JOB_QUEUED, /* or running */
 };
 
 /* Zero it and fill the first group, all of which is borrowed until done(). */
@@ -52,38 +54,36 @@ struct xnnd_job {
 	uint64_t queue_ns, lock_wait_ns, compute_ns;
 
 	/* private */
+	struct xnnd_jobs *jobs;
+	enum xnnd_job_state state;
 	struct xnnd_tensor *inputs; /* by position */
 	const void **input_data;
-	struct xnnd_waiter waiter; /* its link is also the job's place among the unplanned, or in the backlog */
-	struct xnnd_chain deadline_link;
-	uint64_t deadline_ns, queued_ns, round;
-	unsigned rank; /* how many jobs its peer had when it came */
-	bool queued;
-	struct xnnd_slot *slot;
-	struct xnnd_letter letter;
+	struct xnnd_waiter model_loaded;
+	struct xnnd_plan_wait plan_wait;
+	struct xnnd_work work;
+	struct xnnd_event returned;
+	struct xnnd_dlist deadline_link;
+	uint64_t deadline_ns, queued_ns;
 	int code;
 	const char *fault;
 };
 
-/* Thread: loop. */
-void xnnd_job_submit(struct xnnd_job *job);
-/* Ends the job with -ECANCELED at once, unless a worker has it. Thread: loop. */
-void xnnd_job_cancel(struct xnnd_job *job);
-
-/* For the rest of the scheduler. */
+/* What all jobs share. */
 struct xnnd_jobs {
+	struct xnnd_loop *loop;
+	struct xnnd_registry *registry;
 	unsigned n_queued;	     /* or running */
-	struct xnnd_chain deadlines; /* the earliest first */
+	struct xnnd_dlist deadlines; /* the earliest first */
 	/*
-	 * While this is not 0, workers wake the loop after every job. Whoever raises it rings the inbox once, for the
+	 * While this is not 0, workers wake the loop after every job. Whoever raises it wakes the inbox once, for the
 	 * jobs that came back before.
 	 */
 	_Atomic unsigned n_impatient;
 	uv_timer_t deadline_timer, reap_timer;
 };
 
-void xnnd_jobs_init(struct xnnd_daemon *daemon);
-void xnnd_job_planned(struct xnnd_job *job, struct xnnd_cached_plan *plan);
-void xnnd_job_fail(struct xnnd_job *job, int code, const struct xnnd_error *err);
-/* Thread: @worker. RT-safe if the model is. Runs the claimed job and gives it back to the loop. */
-void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns);
+/* These are for the loop. */
+void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_registry *registry);
+void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job);
+/* Ends the job with -ECANCELED at once, unless a worker has it. */
+void xnnd_job_cancel(struct xnnd_job *job);

@@ -1,11 +1,11 @@
 #include "daemon/serve/peer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/daemon.h"
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 /* So that a full daemon can still be asked what is wrong, and be reloaded with higher limits. */
 #define ADMIN_RESERVE 8
@@ -15,26 +15,26 @@ static bool is_admin(uid_t uid)
 	return uid == 0 || uid == geteuid();
 }
 
-static struct xnnd_user *find_user(struct xnnd_daemon *daemon, uid_t uid)
+static struct xnnd_user *find_user(struct xnnd_accounts *accounts, uid_t uid)
 {
-	XNND_CHAIN_FOR_EACH(struct xnnd_user, user, &daemon->users, link)
+	XNND_DLIST_FOR_EACH(struct xnnd_user, user, &accounts->users, link)
 		if (user->uid == uid)
 			return user;
 	return NULL;
 }
 
-static int check_limits(struct xnnd_daemon *daemon, uid_t uid, struct xnnd_error *err)
+static int check_limits(struct xnnd_accounts *accounts, uid_t uid, struct xnnd_error *err)
 {
-	const struct xnnd_limits *limits = &daemon->config->limits;
-	const struct xnnd_user *user = find_user(daemon, uid);
+	const struct xnnd_limits *limits = accounts->limits;
+	const struct xnnd_user *user = find_user(accounts, uid);
 	unsigned n_own = user ? user->n_connections : 0;
 
 	if (n_own >= limits->connections_per_user)
 		return xnnd_error_set(err, -EBUSY,
 				      "this user has %u connections, which is the limit (connections_per_user)", n_own);
-	if (daemon->n_peers >= limits->connections && !(is_admin(uid) && n_own < ADMIN_RESERVE))
+	if (accounts->n_peers >= limits->connections && !(is_admin(uid) && n_own < ADMIN_RESERVE))
 		return xnnd_error_set(err, -EBUSY, "the daemon has %u connections, which is the limit (connections)",
-				      daemon->n_peers);
+				      accounts->n_peers);
 	return 0;
 }
 
@@ -64,14 +64,14 @@ static bool read_groups(struct xnnd_peer *peer, int fd, gid_t primary)
 	return true;
 }
 
-int xnnd_peer_init(struct xnnd_peer *peer, struct xnnd_daemon *daemon, int fd, struct xnnd_error *err)
+int xnnd_peer_init(struct xnnd_peer *peer, struct xnnd_accounts *accounts, int fd, struct xnnd_error *err)
 {
 	struct ucred credentials = read_credentials(fd);
 
-	if (check_limits(daemon, credentials.uid, err) < 0)
+	if (check_limits(accounts, credentials.uid, err) < 0)
 		return -EBUSY;
-	*peer = (struct xnnd_peer){ .daemon = daemon,
-				    .user = find_user(daemon, credentials.uid),
+	*peer = (struct xnnd_peer){ .accounts = accounts,
+				    .user = find_user(accounts, credentials.uid),
 				    .pid = credentials.pid };
 	if (credentials.uid != XNND_UID_ANONYMOUS && !read_groups(peer, fd, credentials.gid))
 		return xnnd_error_no_memory(err);
@@ -82,18 +82,18 @@ int xnnd_peer_init(struct xnnd_peer *peer, struct xnnd_daemon *daemon, int fd, s
 			return xnnd_error_no_memory(err);
 		}
 		peer->user->uid = credentials.uid;
-		xnnd_chain_append(&daemon->users, &peer->user->link);
+		xnnd_dlist_append(&accounts->users, &peer->user->link);
 	}
 	peer->user->n_connections++;
-	daemon->n_peers++;
+	accounts->n_peers++;
 	return 0;
 }
 
 void xnnd_peer_fini(struct xnnd_peer *peer)
 {
-	peer->daemon->n_peers--;
+	peer->accounts->n_peers--;
 	if (--peer->user->n_connections == 0) {
-		xnnd_chain_remove(&peer->user->link);
+		xnnd_dlist_remove(&peer->user->link);
 		free(peer->user);
 	}
 	free(peer->groups);
@@ -125,10 +125,50 @@ bool xnnd_peer_may_use(const struct xnnd_peer *peer, const struct xnnd_model_con
 	return false;
 }
 
+/* Returns -ENOENT, with the names that @peer could have meant. */
+static int not_found(const struct xnnd_peer *peer, const char *name, struct xnnd_error *err)
+{
+	struct xnnd_nearest nearest = { .wanted = name };
+	char names[1024] = "";
+	size_t length = 0;
+
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &peer->accounts->registry->entries, link) {
+		if (!xnnd_peer_may_use(peer, entry->config))
+			continue;
+		xnnd_nearest_consider(&nearest, entry->config->name);
+		if (length + XNND_MAX_MODEL_NAME + 8 < sizeof(names))
+			length += (size_t)sprintf(names + length, "%s%s", length ? ", " : "", entry->config->name);
+		else
+			sprintf(names + length, ", ...");
+	}
+	if (!nearest.best)
+		return xnnd_error_set(err, -ENOENT, "there is no model \"%.200s\", nor any other", name);
+	return xnnd_error_set(err, -ENOENT, "there is no model \"%.200s\"; the nearest is \"%s\" (all: %s)", name,
+			      nearest.best, names);
+}
+
+int xnnd_peer_find_version(const struct xnnd_peer *peer, const char *name, struct xnnd_version **out,
+			   struct xnnd_error *err)
+{
+	const struct xnnd_entry *entry = xnnd_registry_find(peer->accounts->registry, name);
+
+	if (!entry)
+		return not_found(peer, name, err);
+	if (!xnnd_peer_may_use(peer, entry->config))
+		return xnnd_error_set(err, -EACCES, "permission denied: model \"%s\" is only for %s", name,
+				      entry->config->access.advice);
+	if (entry->failed)
+		return xnnd_error_set(err, -ENOEXEC, "model \"%s\" failed to load: %s", name, xnnd_entry_error(entry));
+	if (!entry->version)
+		return xnnd_error_set(err, -EINPROGRESS, "model \"%s\" is still loading", name);
+	*out = entry->version;
+	return 0;
+}
+
 static int check_room(const struct xnnd_peer *peer, size_t bytes, struct xnnd_error *err)
 {
-	struct xnnd_daemon *daemon = peer->daemon;
-	size_t limit = daemon->config->limits.queued_bytes_per_user, held = peer->user->queued_bytes;
+	struct xnnd_accounts *accounts = peer->accounts;
+	size_t limit = accounts->limits->queued_bytes_per_user, held = peer->user->queued_bytes;
 
 	if (bytes > limit)
 		return xnnd_error_set(err, -ENOSPC,
@@ -138,16 +178,16 @@ static int check_room(const struct xnnd_peer *peer, size_t bytes, struct xnnd_er
 		return xnnd_error_set(err, -EBUSY,
 				      "busy: this user has %s queued, and the limit is %s (queued_bytes_per_user)",
 				      xnnd_size_text(held).text, xnnd_size_text(limit).text);
-	if (bytes > xnnd_budget_room(&daemon->budget))
-		xnnd_buffer_pool_trim(daemon);
-	return xnnd_budget_check(&daemon->budget, bytes, "the request", err);
+	if (bytes > xnnd_budget_room(accounts->budget))
+		xnnd_block_pool_trim(accounts->blocks);
+	return xnnd_budget_check(accounts->budget, bytes, "the request", err);
 }
 
 void xnnd_peer_count(struct xnnd_peer *peer, size_t bytes)
 {
 	peer->queued_bytes += bytes;
 	peer->user->queued_bytes += bytes;
-	xnnd_budget_charge(&peer->daemon->budget, bytes);
+	xnnd_budget_charge(peer->accounts->budget, bytes);
 }
 
 int xnnd_peer_charge(struct xnnd_peer *peer, size_t bytes, struct xnnd_error *err)
@@ -163,5 +203,5 @@ void xnnd_peer_refund(struct xnnd_peer *peer, size_t bytes)
 {
 	peer->queued_bytes -= bytes;
 	peer->user->queued_bytes -= bytes;
-	xnnd_budget_refund(&peer->daemon->budget, bytes);
+	xnnd_budget_refund(peer->accounts->budget, bytes);
 }

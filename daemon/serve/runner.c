@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/front/socket/tensors.h"
+#include "daemon/models/inputs.h"
 
 static bool could_be_index(enum xnnd_dtype dtype)
 {
@@ -24,7 +24,8 @@ static int add_port(struct xnnd_runner_side *side, uint32_t position, const stru
 		if (shape->rank == XNND_MAX_RANK || xnnd_shape_count(shape) > XNND_MAX_ELEMENTS / n_channels)
 			return xnnd_error_set(err, -ENOSPC, "\"%s\" of shape %s has no room for an axis of %u channels",
 					      port->name, xnnd_shape_text(shape).text, n_channels);
-		memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof(*shape->dims));
+		memmove(shape->dims + 1, shape->dims, (size_t)shape->rank * sizeof(*shape->dims));
+		shape->rank++;
 		shape->dims[0] = n_channels;
 		added->channel_step = xnnd_tensor_bytes(planned->dtype, &planned->shape);
 	}
@@ -92,9 +93,11 @@ int xnnd_runner_init(struct xnnd_runner *runner, struct xnnd_plan *plan, uint32_
 		status = init_side(&runner->out, info->outputs, planned->outputs, info->n_outputs, n_channels, -1, err);
 	if (status < 0)
 		return status;
-	for (struct xnnd_wire_tensor *t = runner->in.described; t < runner->in.described + runner->in.n_ports; t++)
-		if ((t->has_data = t->role == XNND_ROLE_CONTROL))
+	for (struct xnnd_wire_tensor *t = runner->in.described; t < runner->in.described + runner->in.n_ports; t++) {
+		t->has_data = t->role == XNND_ROLE_CONTROL;
+		if (t->has_data)
 			t->tensor.data = xnnd_plan_control(plan, t->position);
+	}
 	return 0;
 }
 
@@ -103,7 +106,8 @@ static bool allocate_copies(struct xnnd_runner_side *side)
 	for (struct xnnd_runner_port *port = side->ports; port < side->ports + side->n_ports; port++) {
 		if (!port->is_copied)
 			continue;
-		if (!(port->staging = xnnd_tensor_alloc(port->size)))
+		port->staging = xnnd_tensor_alloc(port->size);
+		if (!port->staging)
 			return false;
 		memset(port->staging, 0, port->size);
 	}
@@ -112,9 +116,12 @@ static bool allocate_copies(struct xnnd_runner_side *side)
 
 int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err)
 {
-	if (!allocate_copies(&runner->in) || !allocate_copies(&runner->out) ||
-	    init_steering(runner, xnnd_model_info(xnnd_plan_model(runner->plan))) < 0 ||
-	    !(runner->states = calloc(runner->n_channels, sizeof(*runner->states))))
+	if (!allocate_copies(&runner->in) || !allocate_copies(&runner->out))
+		return xnnd_error_no_memory(err);
+	if (init_steering(runner, xnnd_model_info(xnnd_plan_model(runner->plan))) < 0)
+		return xnnd_error_no_memory(err);
+	runner->states = calloc(runner->n_channels, sizeof(*runner->states));
+	if (!runner->states)
 		return xnnd_error_no_memory(err);
 	for (uint32_t i = 0; i < runner->n_channels; i++)
 		if (xnnd_state_new(runner->plan, &runner->states[i]) < 0)

@@ -1,188 +1,307 @@
 #include "daemon/serve/stream.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/base/log.h"
-
-static struct xnnd_host *worker_host(struct xnnd_daemon *daemon, unsigned index)
-{
-	struct xnnd_host *host = &daemon->streams->hosts[index];
-
-	if (!host->worker) {
-		xnnd_host_init(host, &daemon->workers[index], &daemon->inbox);
-		xnnd_worker_set_guest(host->worker, &host->guest);
-	}
-	return host;
-}
-
-const struct xnnd_seat *xnnd_stream_place(struct xnnd_stream *stream, struct xnnd_error *err)
-{
-	struct xnnd_daemon *daemon = stream->daemon;
-	struct xnnd_version *version = stream->version;
-	const struct xnnd_host *hosts = daemon->streams->hosts;
-	unsigned best = daemon->n_workers;
-
-	if (version->config->realtime.enabled) {
-		if (xnnd_realtime_start(&version->streaming->realtime, version->config, &daemon->inbox, err) < 0)
-			return NULL;
-		stream->tenant.host = &version->streaming->realtime.host;
-		stream->tenant.host->n_tenants++;
-		return &version->streaming->realtime_seat;
-	}
-	/* From the last, because plain requests go to the first that is free. */
-	for (unsigned i = daemon->n_workers; i-- > 0;)
-		if (xnnd_version_seat(version, i) &&
-		    (best == daemon->n_workers || hosts[i].n_tenants < hosts[best].n_tenants))
-			best = i;
-	stream->tenant.host = worker_host(daemon, best);
-	stream->tenant.host->n_tenants++;
-	return xnnd_version_seat(version, best);
-}
-
-static void free_slowly(struct xnnd_task *task)
-{
-	struct xnnd_stream *stream = XNND_CONTAINER(task, struct xnnd_stream, task);
-	struct xnnd_plan *plan = stream->tenant.runner.plan;
-
-	xnnd_relay_stop(&stream->relay);
-	xnnd_instance_free(stream->tenant.runner.instance);
-	/* Only when the daemon stops may a client still have results to read. */
-	if (stream->tenant.evicted != -ESHUTDOWN)
-		xnnd_ring_discard(&stream->tenant.runner.ring);
-	xnnd_runner_fini(&stream->tenant.runner);
-	xnnd_stream_model_put_plan(stream->version, plan);
-	xnnd_budget_refund(&stream->daemon->budget, stream->charged);
-}
+#include "daemon/models/inputs.h"
+#include "daemon/models/stream-shapes.h"
+#include "daemon/serve/stream-build.h"
 
 static void on_freed(struct xnnd_task *task)
 {
-	struct xnnd_stream *stream = XNND_CONTAINER(task, struct xnnd_stream, task);
-	struct xnnd_daemon *daemon = stream->daemon;
+	struct xnnd_stream *stream = XNND_CONTAINER(task, struct xnnd_stream, disposal);
+	struct xnnd_version *version = stream->version;
+	struct xnnd_loop *loop = version->resources->loop;
 
-	daemon->streams->count--;
-	if (stream->tenant.host)
-		stream->tenant.host->n_tenants--;
-	xnnd_stream_flush_turns(stream);
-	xnnd_version_unref(stream->version);
-	free(stream);
-	xnnd_daemon_release(daemon);
+	stream->streams->count--;
+	stream->worker->n_streams--;
+	if (stream->plan)
+		xnnd_plans_release(&version->plans, stream->plan);
+	stream->ops->freed(stream);
+	xnnd_version_unref(version);
+	xnnd_loop_release(loop);
 }
 
-static void let_go(struct xnnd_stream *stream)
+/* Takes the stream from its client, whose peer may then go. */
+static void detach(struct xnnd_stream *stream)
 {
-	struct xnnd_user *user = stream->connection ? stream->connection->endpoint.peer.user : NULL;
-
-	if (user) {
-		user->n_streams--;
-		user->stream_bytes -= stream->charged;
+	if (stream->peer) {
+		stream->peer->user->n_streams--;
+		stream->peer->user->stream_bytes -= stream->charged;
 	}
-	stream->connection = NULL;
-	xnnd_chain_remove(&stream->connection_closed.link);
-	xnnd_chain_remove(&stream->version_retired.link);
-	xnnd_chain_remove(&stream->link);
+	stream->peer = NULL;
+	stream->state = XNND_STREAM_CLOSING;
+	xnnd_dlist_remove(&stream->version_retired.link);
+	xnnd_dlist_remove(&stream->link);
 }
 
-void xnnd_stream_dispose(struct xnnd_stream *stream)
+/* No worker may have the stream. */
+static void dispose(struct xnnd_stream *stream)
 {
-	let_go(stream);
-	stream->task = (struct xnnd_task){ .run = free_slowly, .done = on_freed };
-	xnnd_loader_submit(stream->daemon->planner, &stream->task);
+	detach(stream);
+	stream->disposal = (struct xnnd_task){ .run = xnnd_stream_free_memory, .done = on_freed };
+	xnnd_task_submit(stream->version->resources->planner, &stream->disposal);
 }
 
-static void on_left(struct xnnd_letter *letter)
+static void fail_to_open(struct xnnd_stream *stream, int code, const struct xnnd_error *err)
 {
-	struct xnnd_stream *stream = XNND_CONTAINER(letter, struct xnnd_stream, tenant.left);
+	dispose(stream);
+	stream->ops->opened(stream, code, err, -1);
+}
 
-	if (atomic_load(&stream->tenant.evicted) == -EPROTO)
+void xnnd_stream_close(struct xnnd_stream *stream, int code)
+{
+	struct xnnd_error err;
+
+	if (stream->state == XNND_STREAM_PLANNING) {
+		xnnd_plans_withdraw(&stream->version->plans, &stream->plan_wait);
+		fail_to_open(stream, xnnd_error_set(&err, -ECANCELED, "the client has gone"), &err);
+	} else if (stream->state == XNND_STREAM_BUILDING) {
+		stream->build->cancelled = true;
+	} else if (stream->state == XNND_STREAM_OPEN) {
+		detach(stream);
+		xnnd_served_ring_end(&stream->served, code);
+	}
+}
+
+static void on_removed(struct xnnd_event *event)
+{
+	struct xnnd_stream *stream = XNND_CONTAINER(event, struct xnnd_stream, served.removed);
+
+	if (atomic_load(&stream->served.end_code) == -EPROTO)
 		xnnd_log_limited(LOG_WARNING, "model \"%s\": ended a stream of process %d, which misused its ring",
 				 stream->version->config->name, (int)stream->pid);
-	xnnd_host_forget(&stream->tenant);
-	xnnd_stream_dispose(stream);
-}
-
-void xnnd_stream_end(struct xnnd_stream *stream, int reason)
-{
-	let_go(stream);
-	xnnd_host_evict(&stream->tenant, reason);
-}
-
-static void on_connection_closed(struct xnnd_waiter *waiter)
-{
-	struct xnnd_stream *stream = XNND_CONTAINER(waiter, struct xnnd_stream, connection_closed);
-
-	xnnd_stream_end(stream, stream->daemon->state == XNND_DRAINING ? -ESHUTDOWN : -EPIPE);
+	xnnd_served_ring_forget(&stream->served);
+	dispose(stream);
 }
 
 static void on_version_retired(struct xnnd_waiter *waiter)
 {
 	struct xnnd_stream *stream = XNND_CONTAINER(waiter, struct xnnd_stream, version_retired);
 
-	atomic_store(&stream->tenant.runner.ring.shared->stale, 1);
+	atomic_store(&stream->runner.ring.shared->stale, 1);
 }
 
-void xnnd_stream_start(struct xnnd_stream *stream)
+static void on_stepped(struct xnnd_event *event)
 {
-	struct xnnd_streams *streams = stream->daemon->streams;
+	struct xnnd_stream *stream = XNND_CONTAINER(event, struct xnnd_stream, served.stepped);
+	struct xnnd_runner *runner = &stream->runner;
+	struct xnnd_ring_slot *slot = xnnd_ring_output(&runner->ring, runner->ring.pulled++);
+	const char *fault = runner->fault;
+	struct xnnd_error err;
 
+	if (slot->status < 0)
+		xnnd_error_set(&err, 0, "%s", fault ? fault : strerror(-slot->status));
+	stream->ops->stepped(stream, slot, slot->status, &err);
+}
+
+static int run_block(struct xnnd_served_ring *served)
+{
+	return xnnd_runner_run(&XNND_CONTAINER(served, struct xnnd_stream, served)->runner);
+}
+
+static bool is_taken(const struct xnnd_streams *streams, uint32_t id)
+{
+	XNND_DLIST_FOR_EACH(struct xnnd_stream, stream, &streams->open, link)
+		if (stream->id == id)
+			return true;
+	return id == 0;
+}
+
+/* Gives a stream that has been built a number, and hands it to its worker. */
+static int start(struct xnnd_stream *stream, struct xnnd_error *err)
+{
+	struct xnnd_streams *streams = stream->streams;
+	struct xnnd_ring_set *set = &stream->worker->rings;
+
+	stream->served = (struct xnnd_served_ring){
+		.ring = &stream->runner.ring,
+		.set = set,
+		.watch = stream->shared ? xnnd_ring_set_choose_watch(set) : XNND_WATCH_LOOP,
+		.run = run_block,
+		.stepped.handle = on_stepped,
+		.removed.handle = on_removed,
+	};
+	if (stream->served.watch == XNND_WATCH_RELAY) {
+		int r = xnnd_relay_start(&stream->relay, &stream->served, stream->worker, err);
+
+		if (r < 0)
+			return r;
+	}
 	do
 		stream->id = ++streams->last_id;
-	while (stream->id == 0 || xnnd_stream_find(stream->connection, stream->id));
-	xnnd_chain_append(&streams->open, &stream->link);
-	stream->connection_closed.notify = on_connection_closed;
-	xnnd_chain_append(&stream->connection->closing, &stream->connection_closed.link);
-	stream->version_retired.notify = on_version_retired;
+	while (is_taken(streams, stream->id));
+	stream->state = XNND_STREAM_OPEN;
+	xnnd_dlist_append(&streams->open, &stream->link);
 	if (stream->version->retired)
 		on_version_retired(&stream->version_retired);
 	else
-		xnnd_chain_append(&stream->version->retiring, &stream->version_retired.link);
-	stream->tenant.left.open = on_left;
-	stream->tenant.stepped.open = xnnd_stream_stepped;
-	xnnd_host_admit(&stream->tenant);
-}
-
-struct xnnd_stream *xnnd_stream_find(const struct xnnd_connection *connection, uint32_t id)
-{
-	XNND_CHAIN_FOR_EACH(struct xnnd_stream, stream, &connection->endpoint.peer.daemon->streams->open, link)
-		if (stream->id == id && stream->connection == connection)
-			return stream;
-	return NULL;
-}
-
-static int start(struct xnnd_daemon *daemon, struct xnnd_error *err)
-{
-	daemon->streams = calloc(1, sizeof(*daemon->streams));
-	if (!daemon->streams)
-		return xnnd_error_no_memory(err);
-	xnnd_chain_init(&daemon->streams->open);
+		xnnd_waiters_add(&stream->version->retiring, &stream->version_retired, on_version_retired);
+	xnnd_served_ring_add(&stream->served);
 	return 0;
 }
 
-static void stop(struct xnnd_daemon *daemon)
+static void on_built(struct xnnd_task *task)
 {
-	free(daemon->streams);
-	daemon->streams = NULL;
-}
+	struct xnnd_stream_build *build = XNND_CONTAINER(task, struct xnnd_stream_build, task);
+	struct xnnd_stream *stream = build->stream;
+	int r = build->code;
 
-/* So that a denied priority is in the log from the start, and not only when the first stream opens. */
-static void start_realtime_threads(struct xnnd_daemon *daemon)
-{
-	struct xnnd_error err;
-
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &daemon->registry.entries, link) {
-		struct xnnd_version *version = entry->version;
-
-		if (daemon->streams && version && version->config->realtime.enabled &&
-		    xnnd_realtime_start(&version->streaming->realtime, version->config, &daemon->inbox, &err) < 0)
-			xnnd_log(LOG_ERR, "model \"%s\": %s", version->config->name, err.message);
+	if (build->cancelled)
+		r = xnnd_error_set(&build->err, -ECANCELED, "the client has gone");
+	if (r == 0)
+		r = start(stream, &build->err);
+	if (build->fd >= 0 && (r < 0 || !stream->shared)) {
+		close(build->fd);
+		build->fd = -1;
 	}
+	if (r == 0)
+		stream->ops->opened(stream, 0, NULL, build->fd);
+	else
+		fail_to_open(stream, r, &build->err);
+	free(build);
 }
 
-const struct xnnd_extension xnnd_stream_extension = {
-	.start = start,
-	.stop = stop,
-	.models_changed = start_realtime_threads,
-	.check_version = xnnd_stream_model_new,
-	.free_version = xnnd_stream_model_free,
-	.add_info = xnnd_stream_add_info,
-	.add_stats = xnnd_stream_add_stats,
-};
+static int start_building(struct xnnd_stream *stream, struct xnnd_error *err)
+{
+	int r = xnnd_stream_reserve(stream, err);
+
+	if (r < 0)
+		return r;
+
+	struct xnnd_stream_build *build = malloc(sizeof(*build));
+
+	if (!build)
+		return xnnd_error_no_memory(err);
+	*build = (struct xnnd_stream_build){ .task = { xnnd_stream_build, on_built }, .stream = stream, .fd = -1 };
+	stream->build = build;
+	stream->state = XNND_STREAM_BUILDING;
+	xnnd_task_submit(stream->version->resources->planner, &build->task);
+	return 0;
+}
+
+static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *plan, int code, struct xnnd_error *err)
+{
+	struct xnnd_stream *stream = XNND_CONTAINER(wait, struct xnnd_stream, plan_wait);
+	struct xnnd_error own_err;
+
+	if (code < 0) {
+		fail_to_open(stream, code, err);
+		return;
+	}
+	stream->plan = plan;
+	code = start_building(stream, &own_err);
+	if (code < 0)
+		fail_to_open(stream, code, &own_err);
+}
+
+/* Chooses the worker with the fewest streams, from the last, because plain requests go to the first that is free. */
+static int place(struct xnnd_stream *stream, struct xnnd_version *version, struct xnnd_error *err)
+{
+	struct xnnd_workers *workers = version->resources->workers;
+
+	if (version->realtime) {
+		stream->worker = &version->realtime->worker;
+		stream->replica = &version->realtime_replica;
+		return xnnd_version_start_realtime(version, err);
+	}
+	for (unsigned i = workers->count; i-- > 0;) {
+		const struct xnnd_replica *replica = xnnd_version_replica(version, i);
+
+		if (replica && (!stream->worker || workers->all[i].n_streams < stream->worker->n_streams)) {
+			stream->worker = &workers->all[i];
+			stream->replica = replica;
+		}
+	}
+	return 0;
+}
+
+static int check_limits(const struct xnnd_streams *streams, const struct xnnd_peer *peer, struct xnnd_error *err)
+{
+	const struct xnnd_limits *limits = peer->accounts->limits;
+
+	if (streams->count >= limits->streams)
+		return xnnd_error_set(err, -ENOSPC, "the daemon has %u streams open, which is its limit \"streams\"",
+				      limits->streams);
+	if (peer->user->n_streams >= limits->streams_per_user)
+		return xnnd_error_set(err, -ENOSPC,
+				      "this user has %u streams open, which is the limit \"streams_per_user\"",
+				      limits->streams_per_user);
+	return 0;
+}
+
+int xnnd_stream_open(struct xnnd_streams *streams, struct xnnd_stream *stream, struct xnnd_version *version,
+		     struct xnnd_error *err)
+{
+	struct xnnd_peer *peer = stream->peer;
+	int r = check_limits(streams, peer, err);
+
+	if (r == 0)
+		r = xnnd_loop_check_open(version->resources->loop, err);
+	if (r == 0)
+		r = xnnd_inputs_check(version->model, stream->inputs, true, err);
+	if (r == 0)
+		r = xnnd_stream_shapes_complete(version->model, version->config, stream->inputs, err);
+	if (r == 0)
+		r = place(stream, version, err);
+	if (r < 0)
+		return r;
+
+	stream->streams = streams;
+	stream->version = xnnd_version_ref(version);
+	stream->pid = peer->pid;
+	stream->plan_wait = (struct xnnd_plan_wait){
+		.item = { .n_pending = &peer->user->n_streams, .rank = peer->user->n_streams },
+		.request = { .inputs = stream->inputs, .stream = true },
+		.done = on_planned,
+	};
+	streams->count++;
+	stream->worker->n_streams++;
+	peer->user->n_streams++;
+	xnnd_loop_hold(version->resources->loop);
+	xnnd_plans_find(&version->plans, &stream->plan_wait);
+	return 0;
+}
+
+int xnnd_stream_check_step(const struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err)
+{
+	const struct xnnd_runner_side *in = &stream->runner.in;
+
+	for (const struct xnnd_wire_tensor *port = in->described; port < in->described + in->n_ports; port++) {
+		const struct xnnd_tensor *given = &inputs[port->position];
+
+		if (given->dtype == XNND_DTYPE_NONE && port->role == XNND_ROLE_CONTROL)
+			continue;
+		if (!given->data)
+			return xnnd_error_set(err, -EINVAL, "input \"%s\" is missing", port->name);
+		if (given->dtype != port->tensor.dtype || !xnnd_shape_equal(&given->shape, &port->tensor.shape))
+			return xnnd_error_set(err, -EINVAL, "input \"%s\": this stream takes %s%s, not %s%s",
+					      port->name, xnnd_dtype_name(port->tensor.dtype),
+					      xnnd_shape_text(&port->tensor.shape).text, xnnd_dtype_name(given->dtype),
+					      xnnd_shape_text(&given->shape).text);
+	}
+	return 0;
+}
+
+void xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs)
+{
+	struct xnnd_runner *runner = &stream->runner;
+	struct xnnd_ring_slot *slot = xnnd_ring_input(&runner->ring, runner->ring.pushed);
+
+	for (uint32_t i = 0; i < runner->in.n_ports; i++) {
+		const void *data = inputs[runner->in.described[i].position].data;
+
+		if (data)
+			memcpy((char *)slot + runner->in.ports[i].offset, data, runner->in.ports[i].size);
+	}
+	slot->flags = stream->wants_reset ? XNND_RING_RESET : 0;
+	stream->wants_reset = false;
+	xnnd_ring_push(&runner->ring);
+	xnnd_sleeper_wake(&stream->worker->sleeper);
+}
+
+void xnnd_stream_reset(struct xnnd_stream *stream)
+{
+	stream->wants_reset = true;
+}

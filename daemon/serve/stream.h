@@ -1,61 +1,83 @@
-/* stream.h: a client's stream, from its opening to its one teardown. Thread: loop. */
+/* stream.h: a client's stream, in any front end, from its opening to its one teardown. Thread: loop. */
 #pragma once
 
-#include "daemon/extension.h"
-#include "daemon/front/socket/request.h"
-#include "daemon/models/stream-shapes.h"
+#include "daemon/serve/peer.h"
+#include "daemon/serve/runner.h"
 #include "daemon/workers/relay.h"
 
-struct xnnd_streams {
-	struct xnnd_chain open;
-	unsigned count; /* also those that are being made or freed */
-	uint32_t last_id;
-	struct xnnd_host hosts[XNND_MAX_WORKERS];
+struct xnnd_stream;
+
+struct xnnd_stream_ops {
+	/*
+	 * Once, perhaps from within xnnd_stream_open() or _close(). With a @code of 0, runner.in and runner.out
+	 * describe the blocks, and the callee takes @fd, the memory of a shared stream, or -1. Otherwise the stream has
+	 * closed.
+	 */
+	void (*opened)(struct xnnd_stream *stream, int code, const struct xnnd_error *err, int fd);
+	/* The block of xnnd_stream_step() is done. Its outputs are at runner.out.ports[].offset in @slot. */
+	void (*stepped)(struct xnnd_stream *stream, struct xnnd_ring_slot *slot, int code,
+			const struct xnnd_error *err);
+	/* The last call, which may free the stream. A step that it overtakes is never reported. */
+	void (*freed)(struct xnnd_stream *stream);
 };
 
-struct xnnd_stream {
-	struct xnnd_tenant tenant;
-	struct xnnd_relay relay;
-	struct xnnd_daemon *daemon;
-	struct xnnd_version *version;
-	struct xnnd_task task; /* makes it, and later frees it */
-	size_t charged;
+enum xnnd_stream_state {
+	XNND_STREAM_PLANNING,
+	XNND_STREAM_BUILDING,
+	XNND_STREAM_OPEN,
+	XNND_STREAM_CLOSING,
+};
 
-	struct xnnd_chain link;
+/* Zero it and fill the first group. */
+struct xnnd_stream {
+	const struct xnnd_stream_ops *ops;
+	struct xnnd_peer *peer;	    /* NULL once it closes; until then, or until opened(), it is borrowed */
+	struct xnnd_tensor *inputs; /* by position, zeroed where not given. Borrowed and filled in until opened() */
+	bool shared;		    /* the client fills the ring by itself */
+	uint32_t n_slots;	    /* a power of two; 1 unless it is shared */
+
+	/* For reading. */
+	enum xnnd_stream_state state;
+	struct xnnd_version *version;
+	struct xnnd_runner runner;
 	uint32_t id;
 	pid_t pid;
-	struct xnnd_connection *connection; /* NULL once the client has let go of it */
-	struct xnnd_waiter connection_closed, version_retired;
+	struct xnnd_dlist link; /* among the open ones */
 
-	/* Steps, resets and a close, in order. The first is in the ring if it has a @reply. */
-	struct xnnd_chain turns;
-	struct xnnd_buffer *reply; /* of the step in the ring */
+	/* private */
+	struct xnnd_streams *streams;
+	struct xnnd_plan_wait plan_wait;
+	struct xnnd_cached_plan *plan;
+	struct xnnd_worker *worker;
+	const struct xnnd_replica *replica;
+	struct xnnd_served_ring served;
+	struct xnnd_relay relay;
+	struct xnnd_stream_build *build;
+	struct xnnd_task disposal;
+	struct xnnd_waiter version_retired;
+	size_t charged;
 	bool wants_reset;
 };
 
-extern const struct xnnd_extension xnnd_stream_extension;
+/* What all streams share. */
+struct xnnd_streams {
+	struct xnnd_dlist open;
+	unsigned count; /* also those that are being made or freed */
+	uint32_t last_id;
+};
 
-void xnnd_handle_stream_open(struct xnnd_request *request);
-/* Step, reset and close. */
-void xnnd_handle_stream_turn(struct xnnd_request *request);
+/* Takes a reference on @version. If it fails, at a limit or over the inputs, none of the ops is called. */
+int xnnd_stream_open(struct xnnd_streams *streams, struct xnnd_stream *stream, struct xnnd_version *version,
+		     struct xnnd_error *err);
+/* @code is what the client of a shared stream is told, such as -EPIPE. It may be called again. */
+void xnnd_stream_close(struct xnnd_stream *stream, int code);
 
-/* For the files that make up streams. */
-
-/* Sets the tenant's host, and returns the seat that goes with it. NULL, with @err set, if there is none. */
-const struct xnnd_seat *xnnd_stream_place(struct xnnd_stream *stream, struct xnnd_error *err);
-/* Gives a stream that has been made a number, and hands it to its host. */
-void xnnd_stream_start(struct xnnd_stream *stream);
-/* Takes it from its client, and asks its host to let go. */
-void xnnd_stream_end(struct xnnd_stream *stream, int reason);
-/* Frees a stream that no host has, on the planner. */
-void xnnd_stream_dispose(struct xnnd_stream *stream);
-/* NULL unless @connection has a stream with that number. */
-struct xnnd_stream *xnnd_stream_find(const struct xnnd_connection *connection, uint32_t id);
-
-/* The letter `stepped`. */
-void xnnd_stream_stepped(struct xnnd_letter *letter);
-/* Answers the requests that still wait, once the stream is gone. */
-void xnnd_stream_flush_turns(struct xnnd_stream *stream);
-
-void xnnd_stream_add_info(struct xnnd_version *version, struct xnnd_json *json);
-void xnnd_stream_add_stats(const struct xnnd_peer *peer, struct xnnd_json *json);
+/*
+ * These are for an open stream that is not shared, and has no step under way. It has a ring all the same, and the loop
+ * is that ring's client. @inputs are by position, and only a control may be left out.
+ */
+int xnnd_stream_check_step(const struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err);
+/* Copies @inputs, which have been checked. */
+void xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs);
+/* The next step starts afresh. */
+void xnnd_stream_reset(struct xnnd_stream *stream);

@@ -1,10 +1,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/front/report.h"
 #include "daemon/models/inputs.h"
 #include "daemon/study/study.h"
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 static void print_ports(const char *title, const struct xnnd_port *ports, uint32_t count,
 			const struct xnnd_tensor *planned)

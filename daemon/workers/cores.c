@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 #define MAX_TEXT 65536
 
@@ -50,8 +50,12 @@ static bool lists_cpu(char *controllers)
 /* @line is "ID:CONTROLLERS:PATH". A group's ancestors limit it too. */
 static unsigned quota_of(char *line, const char *mount)
 {
-	char folder[PATH_MAX], *controllers = strsep(&line, ":") ? strsep(&line, ":") : NULL;
+	char folder[PATH_MAX];
 	unsigned cores = UINT_MAX;
+
+	strsep(&line, ":");
+
+	char *controllers = strsep(&line, ":");
 
 	if (!line)
 		return cores;

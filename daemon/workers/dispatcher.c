@@ -1,7 +1,7 @@
 /*
  * All atomics here are sequentially consistent, because two handshakes rest on that. The loop fills a slot and then
- * looks for a sleeper, while a worker says that it sleeps and then looks at the slots. And the loop sets `backlog` and
- * then looks for a free slot, while a worker frees a slot and then reads `backlog`.
+ * looks for a sleeper, while a worker says that it sleeps and then looks at the slots. And the loop sets `has_backlog`
+ * and then looks for a free slot, while a worker frees a slot and then reads `has_backlog`.
  */
 #include "daemon/workers/dispatcher.h"
 
@@ -9,117 +9,122 @@
 
 #include "lib/base/clock.h"
 
+/* Enough that the loop refills a queue in batches; few enough that a newcomer finds little ahead of it. */
 #define SLOTS_PER_WORKER 4
 
-struct xnnd_gate *xnnd_board_add_gate(struct xnnd_board *board)
+struct xnnd_trylock *xnnd_dispatcher_add_lock(struct xnnd_dispatcher *dispatcher)
 {
-	for (struct xnnd_gate *gate = board->gates; gate < board->gates + XNND_MAX_LANES; gate++) {
-		if (!gate->in_use) {
-			gate->in_use = true;
-			return gate;
+	for (struct xnnd_trylock *lock = dispatcher->locks; lock < dispatcher->locks + XNND_MAX_RUN_QUEUES; lock++) {
+		if (!lock->in_use) {
+			lock->in_use = true;
+			return lock;
 		}
 	}
 	return NULL;
 }
 
-struct xnnd_lane *xnnd_board_add_lane(struct xnnd_board *board, struct xnnd_gate *gate, unsigned first_worker,
-				      unsigned n_workers)
+struct xnnd_run_queue *xnnd_dispatcher_add_queue(struct xnnd_dispatcher *dispatcher, struct xnnd_trylock *lock,
+						 unsigned first_worker, unsigned n_workers)
 {
-	unsigned index = 0, n_lanes = board->n_lanes;
+	unsigned index = 0, n_queues = dispatcher->n_queues;
 
-	while (index < n_lanes && board->lanes[index]->in_use)
+	while (index < n_queues && dispatcher->queues[index]->in_use)
 		index++;
-	if (index == n_lanes) {
-		if (index == XNND_MAX_LANES || !(board->lanes[index] = calloc(1, sizeof(struct xnnd_lane))))
+	if (index == n_queues) {
+		if (index == XNND_MAX_RUN_QUEUES)
 			return NULL;
-		board->n_lanes = n_lanes + 1;
+		dispatcher->queues[index] = calloc(1, sizeof(struct xnnd_run_queue));
+		if (!dispatcher->queues[index])
+			return NULL;
+		dispatcher->n_queues = n_queues + 1;
 	}
 
-	struct xnnd_lane *lane = board->lanes[index];
+	struct xnnd_run_queue *queue = dispatcher->queues[index];
 
-	lane->in_use = true;
-	lane->gate = gate;
-	lane->first_worker = first_worker;
-	lane->n_workers = n_workers;
-	lane->n_slots = XNND_MIN(SLOTS_PER_WORKER * (gate ? 1 : n_workers), XNND_LANE_SLOTS);
-	lane->backlog = false;
-	return lane;
+	queue->in_use = true;
+	queue->lock = lock;
+	queue->first_worker = first_worker;
+	queue->n_workers = n_workers;
+	queue->n_slots = XNND_MIN(SLOTS_PER_WORKER * (lock ? 1 : n_workers), XNND_RUN_QUEUE_SLOTS);
+	queue->has_backlog = false;
+	return queue;
 }
 
-void xnnd_board_fini(struct xnnd_board *board)
+void xnnd_dispatcher_fini(struct xnnd_dispatcher *dispatcher)
 {
-	for (unsigned i = 0; i < board->n_lanes; i++)
-		free(board->lanes[i]);
+	for (unsigned i = 0; i < dispatcher->n_queues; i++)
+		free(dispatcher->queues[i]);
 }
 
-static bool may_serve(const struct xnnd_board *board, const struct xnnd_lane *lane, unsigned worker)
+static bool may_serve(const struct xnnd_dispatcher *dispatcher, const struct xnnd_run_queue *queue, unsigned worker)
 {
-	return (worker + board->n_workers - lane->first_worker) % board->n_workers < lane->n_workers;
+	return (worker + dispatcher->n_workers - queue->first_worker) % dispatcher->n_workers < queue->n_workers;
 }
 
-static bool is_shut(const struct xnnd_lane *lane)
+static bool is_locked(const struct xnnd_run_queue *queue)
 {
-	const struct xnnd_gate *gate = lane->gate;
+	const struct xnnd_trylock *lock = queue->lock;
 
-	return gate && gate->shut;
+	return lock && lock->held;
 }
 
-static void mark_blocked(struct xnnd_lane *lane)
+static void mark_blocked(struct xnnd_run_queue *queue)
 {
-	if (!lane->blocked_since_ns)
-		lane->blocked_since_ns = xnnd_clock_ns();
+	if (!queue->blocked_since_ns)
+		queue->blocked_since_ns = xnnd_clock_ns();
 }
 
-/* Finds @lane a sleeping worker. Behind a shut gate none is needed: whoever opens it looks at the board next. */
-static void call_worker(struct xnnd_board *board, struct xnnd_lane *lane)
+/* Wakes a worker for @queue. While its lock is held none is needed: the holder looks for work when it lets go. */
+static void wake_worker(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue)
 {
-	unsigned first = lane->first_worker, count = lane->n_workers;
+	unsigned first = queue->first_worker, count = queue->n_workers;
 
 	for (unsigned i = 0; i < count; i++) {
-		struct xnnd_worker *worker = &board->workers[(first + i) % board->n_workers];
+		struct xnnd_sleeper *worker = dispatcher->workers[(first + i) % dispatcher->n_workers];
 
-		if (worker->state != XNND_WORKER_ASLEEP)
+		if (worker->state != XNND_ASLEEP)
 			continue;
-		if (is_shut(lane)) {
-			mark_blocked(lane);
+		if (is_locked(queue)) {
+			mark_blocked(queue);
 			return;
 		}
-		if (xnnd_worker_wake(worker))
+		if (xnnd_sleeper_wake(worker))
 			return;
 	}
 }
 
-struct xnnd_slot *xnnd_board_offer(struct xnnd_board *board, struct xnnd_lane *lane, struct xnnd_job *job)
+struct xnnd_slot *xnnd_dispatcher_offer(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue,
+					struct xnnd_work *work)
 {
-	for (struct xnnd_slot *slot = lane->slots, *end = slot + lane->n_slots; slot < end; slot++) {
+	for (struct xnnd_slot *slot = queue->slots, *end = slot + queue->n_slots; slot < end; slot++) {
 		if (slot->ticket)
 			continue;
-		atomic_store_explicit(&slot->job, job, memory_order_relaxed);
-		if (lane->n_waiting++ == 0)
-			atomic_store_explicit(&lane->blocked_since_ns, 0, memory_order_relaxed);
-		slot->ticket = ++board->last_ticket;
-		call_worker(board, lane);
+		atomic_store_explicit(&slot->work, work, memory_order_relaxed);
+		if (queue->n_waiting++ == 0)
+			atomic_store_explicit(&queue->blocked_since_ns, 0, memory_order_relaxed);
+		slot->ticket = ++dispatcher->last_ticket;
+		wake_worker(dispatcher, queue);
 		return slot;
 	}
 	return NULL;
 }
 
-bool xnnd_board_withdraw(struct xnnd_lane *lane, struct xnnd_slot *slot, const struct xnnd_job *job)
+bool xnnd_dispatcher_withdraw(struct xnnd_run_queue *queue, struct xnnd_slot *slot, const struct xnnd_work *work)
 {
-	if (slot->job != job || !atomic_exchange(&slot->ticket, 0))
+	if (slot->work != work || !atomic_exchange(&slot->ticket, 0))
 		return false;
-	lane->n_waiting--;
+	queue->n_waiting--;
 	return true;
 }
 
-/* NULL if the lane is empty. */
-static struct xnnd_slot *oldest_slot(struct xnnd_lane *lane, uint64_t *ticket)
+/* NULL if the queue is empty. */
+static struct xnnd_slot *oldest_slot(struct xnnd_run_queue *queue, uint64_t *ticket)
 {
 	struct xnnd_slot *oldest = NULL;
 
-	if (!lane->n_waiting)
+	if (!queue->n_waiting)
 		return NULL;
-	for (struct xnnd_slot *slot = lane->slots, *end = slot + lane->n_slots; slot < end; slot++) {
+	for (struct xnnd_slot *slot = queue->slots, *end = slot + queue->n_slots; slot < end; slot++) {
 		uint64_t candidate = slot->ticket;
 
 		if (candidate && (!oldest || candidate < *ticket)) {
@@ -131,73 +136,76 @@ static struct xnnd_slot *oldest_slot(struct xnnd_lane *lane, uint64_t *ticket)
 }
 
 struct choice {
-	struct xnnd_lane *lane;
+	struct xnnd_run_queue *queue;
 	struct xnnd_slot *slot;
 	uint64_t ticket;
 };
 
-/* A lane's settings are read after its ticket. If the ticket then still stands, they belong to its job. */
-static bool choose(struct xnnd_board *board, unsigned worker, struct choice *best)
+/* A queue's settings are read after its ticket. If the ticket then still stands, they belong to its work. */
+static bool choose(struct xnnd_dispatcher *dispatcher, unsigned worker, struct choice *best)
 {
 	*best = (struct choice){ 0 };
-	for (unsigned i = 0, n_lanes = board->n_lanes; i < n_lanes; i++) {
-		struct choice next = { .lane = board->lanes[i] };
+	for (unsigned i = 0, n_queues = dispatcher->n_queues; i < n_queues; i++) {
+		struct choice next = { .queue = dispatcher->queues[i] };
 
-		next.slot = oldest_slot(next.lane, &next.ticket);
-		if (next.slot && may_serve(board, next.lane, worker) && !is_shut(next.lane) &&
-		    (!best->lane || next.lane->turn < best->lane->turn))
+		next.slot = oldest_slot(next.queue, &next.ticket);
+		if (next.slot && may_serve(dispatcher, next.queue, worker) && !is_locked(next.queue) &&
+		    (!best->queue || next.queue->last_served < best->queue->last_served))
 			*best = next;
 	}
-	return best->lane;
+	return best->queue;
 }
 
-static bool try_claim(struct xnnd_board *board, struct choice *choice, struct xnnd_claim *claim)
+static bool try_claim(struct xnnd_dispatcher *dispatcher, struct choice *choice, struct xnnd_claim *claim)
 {
-	struct xnnd_lane *lane = choice->lane;
+	struct xnnd_run_queue *queue = choice->queue;
 
-	*claim = (struct xnnd_claim){ .job = choice->slot->job, .lane = lane, .gate = lane->gate };
-	if (claim->gate && atomic_exchange(&claim->gate->shut, true))
+	*claim = (struct xnnd_claim){ .work = choice->slot->work, .queue = queue, .lock = queue->lock };
+	if (claim->lock && atomic_exchange(&claim->lock->held, true))
 		return false;
 	if (!atomic_compare_exchange_strong(&choice->slot->ticket, &choice->ticket, 0)) {
-		xnnd_board_release(claim);
+		xnnd_dispatcher_release(claim);
 		return false;
 	}
-	claim->wants_refill = --lane->n_waiting <= lane->n_slots / 2 && lane->backlog;
-	claim->blocked_since_ns = claim->gate ? atomic_exchange(&lane->blocked_since_ns, 0) : 0;
-	lane->turn = ++board->next_turn;
+
+	unsigned n_left = --queue->n_waiting;
+
+	claim->wants_refill = n_left <= queue->n_slots / 2 && queue->has_backlog;
+	claim->blocked_since_ns = claim->lock ? atomic_exchange(&queue->blocked_since_ns, 0) : 0;
+	queue->last_served = ++dispatcher->n_served;
 	return true;
 }
 
-bool xnnd_board_take(struct xnnd_board *board, unsigned worker, struct xnnd_claim *claim)
+bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, struct xnnd_claim *claim)
 {
 	struct choice choice;
-	bool found;
+	bool found = false;
 
-	while ((found = choose(board, worker, &choice)) && !try_claim(board, &choice, claim))
-		;
-	/* This worker may have been woken for another lane than it took, or may have opened a gate. */
-	for (unsigned i = 0, n_lanes = board->n_lanes; i < n_lanes; i++) {
-		struct xnnd_lane *lane = board->lanes[i];
+	while (!found && choose(dispatcher, worker, &choice))
+		found = try_claim(dispatcher, &choice, claim);
+	/* This worker may have been woken for another queue than it took, or may have let go of a lock. */
+	for (unsigned i = 0, n_queues = dispatcher->n_queues; i < n_queues; i++) {
+		struct xnnd_run_queue *queue = dispatcher->queues[i];
 
-		if (!lane->n_waiting)
+		if (!queue->n_waiting)
 			continue;
 		if (found)
-			call_worker(board, lane);
-		else if (is_shut(lane))
-			mark_blocked(lane);
+			wake_worker(dispatcher, queue);
+		else if (is_locked(queue))
+			mark_blocked(queue);
 	}
 	return found;
 }
 
-void xnnd_board_release(const struct xnnd_claim *claim)
+void xnnd_dispatcher_release(const struct xnnd_claim *claim)
 {
-	if (claim->gate)
-		claim->gate->shut = false;
+	if (claim->lock)
+		claim->lock->held = false;
 }
 
-bool xnnd_board_has_work(struct xnnd_board *board, unsigned worker)
+bool xnnd_dispatcher_has_work(struct xnnd_dispatcher *dispatcher, unsigned worker)
 {
 	struct choice choice;
 
-	return choose(board, worker, &choice);
+	return choose(dispatcher, worker, &choice);
 }

@@ -1,78 +1,79 @@
 /*
- * board.h: where workers find jobs without a lock.
+ * dispatcher.h: where workers find work without a lock.
  *
- * Each version has a lane of a few slots, which the loop fills from that version's queue. One compare-and-swap on a
- * slot decides whether a worker starts its job or the loop takes it back. Workers serve the lane that has waited
- * longest, and pass over one whose gate is shut: a gate mirrors a locked workspace, so nobody parks on its mutex.
+ * Each model has a run queue of a few slots, which the loop fills. One compare-and-swap on a slot decides whether a
+ * worker starts its work or the loop takes it back. Workers serve the queue that was served longest ago. They pass
+ * over one whose try-lock is held: that mirrors the mutex of a shared workspace, so that no worker parks on the mutex.
  *
- * Lanes and gates are reused but never freed while workers run, so a worker may read one that it does not own.
+ * Run queues and try-locks are reused but never freed while workers run, so a worker may read any of them.
  */
 #pragma once
 
 #include "daemon/config/config.h"
-#include "daemon/workers/worker.h"
+#include "daemon/workers/sleeper.h"
 
-#define XNND_LANE_SLOTS 16
-#define XNND_MAX_LANES (4 * XNND_MAX_MODELS) /* old versions keep theirs until they are freed */
+#define XNND_RUN_QUEUE_SLOTS 16
+#define XNND_MAX_RUN_QUEUES (4 * XNND_MAX_MODELS) /* old versions keep theirs until they are freed */
 
-struct xnnd_job;
+struct xnnd_work;
 
-struct xnnd_gate {
-	_Atomic bool shut;
+struct xnnd_trylock {
+	_Atomic bool held;
 	bool in_use; /* loop thread */
 };
 
 struct xnnd_slot {
 	_Atomic uint64_t ticket; /* 0 if the slot is empty; never the same twice */
-	_Atomic(struct xnnd_job *) job;
+	_Atomic(struct xnnd_work *) work;
 };
 
-struct xnnd_lane {
+struct xnnd_run_queue {
 	_Atomic unsigned n_waiting;
-	_Atomic bool backlog;		   /* the loop has more, and wants to hear of free slots */
-	_Atomic uint64_t turn;		   /* the lowest goes first */
-	_Atomic uint64_t blocked_since_ns; /* when a free worker first found the gate shut, or 0 */
-	/* These change only while the lane is empty. */
-	_Atomic(struct xnnd_gate *) gate;
+	_Atomic bool has_backlog;	   /* the loop has more, and wants to hear of free slots */
+	_Atomic uint64_t last_served;	   /* the dispatcher's n_served at that time */
+	_Atomic uint64_t blocked_since_ns; /* when a free worker first found the lock held, or 0 */
+	/* These change only while the queue is empty. */
+	_Atomic(struct xnnd_trylock *) lock;
 	_Atomic unsigned first_worker, n_workers, n_slots;
-	struct xnnd_slot slots[XNND_LANE_SLOTS];
+	struct xnnd_slot slots[XNND_RUN_QUEUE_SLOTS];
 	bool in_use; /* loop thread */
 };
 
-struct xnnd_board {
-	struct xnnd_worker *workers;
+struct xnnd_dispatcher {
+	struct xnnd_sleeper *workers[XNND_MAX_WORKERS];
 	unsigned n_workers;
-	_Atomic uint64_t next_turn;
-	_Atomic unsigned n_lanes;
-	struct xnnd_lane *lanes[XNND_MAX_LANES];
-	struct xnnd_gate gates[XNND_MAX_LANES];
+	_Atomic uint64_t n_served;
+	_Atomic unsigned n_queues;
+	struct xnnd_run_queue *queues[XNND_MAX_RUN_QUEUES];
+	struct xnnd_trylock locks[XNND_MAX_RUN_QUEUES];
 	uint64_t last_ticket; /* loop thread */
 };
 
 /* What a worker got. */
 struct xnnd_claim {
-	struct xnnd_job *job;
-	struct xnnd_lane *lane;
-	struct xnnd_gate *gate;	   /* shut by this worker, or NULL */
+	struct xnnd_work *work;
+	struct xnnd_run_queue *queue;
+	struct xnnd_trylock *lock; /* held by this worker, or NULL */
 	uint64_t blocked_since_ns; /* or 0 */
 	bool wants_refill;
 };
 
 /* Thread: loop. NULL if there are none left. */
-struct xnnd_gate *xnnd_board_add_gate(struct xnnd_board *board);
-/* Workers @first_worker and the next @n_workers - 1, wrapping round, may serve it. @gate may be NULL. */
-struct xnnd_lane *xnnd_board_add_lane(struct xnnd_board *board, struct xnnd_gate *gate, unsigned first_worker,
-				      unsigned n_workers);
-void xnnd_board_fini(struct xnnd_board *board);
+struct xnnd_trylock *xnnd_dispatcher_add_lock(struct xnnd_dispatcher *dispatcher);
+/* Workers @first_worker and the next @n_workers - 1, wrapping round, may serve it. @lock may be NULL. */
+struct xnnd_run_queue *xnnd_dispatcher_add_queue(struct xnnd_dispatcher *dispatcher, struct xnnd_trylock *lock,
+						 unsigned first_worker, unsigned n_workers);
+void xnnd_dispatcher_fini(struct xnnd_dispatcher *dispatcher);
 
-/* Thread: loop. Puts @job up and wakes a worker; NULL if the lane is full. */
-struct xnnd_slot *xnnd_board_offer(struct xnnd_board *board, struct xnnd_lane *lane, struct xnnd_job *job);
-/* Thread: loop. False if a worker has taken @job. */
-bool xnnd_board_withdraw(struct xnnd_lane *lane, struct xnnd_slot *slot, const struct xnnd_job *job);
+/* Thread: loop. Puts @work in a slot and wakes a worker; NULL if the queue is full. */
+struct xnnd_slot *xnnd_dispatcher_offer(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue,
+					struct xnnd_work *work);
+/* Thread: loop. False if a worker has taken @work. */
+bool xnnd_dispatcher_withdraw(struct xnnd_run_queue *queue, struct xnnd_slot *slot, const struct xnnd_work *work);
 
 /* Thread: that worker. RT-safe. False if there is nothing that it can run now. */
-bool xnnd_board_take(struct xnnd_board *board, unsigned worker, struct xnnd_claim *claim);
-/* Opens the claim's gate. The worker must call xnnd_board_take() again before it sleeps. */
-void xnnd_board_release(const struct xnnd_claim *claim);
+bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, struct xnnd_claim *claim);
+/* Lets go of the claim's lock. The worker must call xnnd_dispatcher_take() again before it sleeps. */
+void xnnd_dispatcher_release(const struct xnnd_claim *claim);
 /* The last look of a worker that has said that it sleeps. */
-bool xnnd_board_has_work(struct xnnd_board *board, unsigned worker);
+bool xnnd_dispatcher_has_work(struct xnnd_dispatcher *dispatcher, unsigned worker);

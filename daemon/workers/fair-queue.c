@@ -1,43 +1,47 @@
 #include "daemon/workers/fair-queue.h"
 
-#include "daemon/serve/job.h"
-
-static struct xnnd_job *job_at(struct xnnd_chain *link)
+static struct xnnd_fair_item *item_at(struct xnnd_dlist *link)
 {
-	return XNND_CONTAINER(link, struct xnnd_job, waiter.link);
+	return XNND_CONTAINER(link, struct xnnd_fair_item, link);
 }
 
-void xnnd_line_init(struct xnnd_line *line)
+void xnnd_fair_queue_init(struct xnnd_fair_queue *queue)
 {
-	*line = (struct xnnd_line){ 0 };
-	xnnd_chain_init(&line->jobs);
+	*queue = (struct xnnd_fair_queue){ 0 };
+	xnnd_dlist_init(&queue->items);
 }
 
-void xnnd_line_add(struct xnnd_line *line, struct xnnd_job *job)
+void xnnd_fair_queue_add(struct xnnd_fair_queue *queue, struct xnnd_fair_item *item)
 {
-	struct xnnd_chain *place = line->jobs.prev;
+	struct xnnd_dlist *place = queue->items.prev;
 
-	job->round = line->round + 1 + job->rank;
-	while (place != &line->jobs && job_at(place)->round > job->round)
+	item->round = queue->round + 1 + item->rank;
+	while (place != &queue->items && item_at(place)->round > item->round)
 		place = place->prev;
-	xnnd_chain_insert_after(place, &job->waiter.link);
-	line->length++;
+	xnnd_dlist_insert_after(place, &item->link);
+	queue->length++;
 }
 
-void xnnd_line_remove(struct xnnd_line *line, struct xnnd_job *job)
+void xnnd_fair_queue_remove(struct xnnd_fair_queue *queue, struct xnnd_fair_item *item)
 {
-	xnnd_chain_remove(&job->waiter.link);
-	line->length--;
+	xnnd_dlist_remove(&item->link);
+	queue->length--;
 }
 
-struct xnnd_job *xnnd_line_first(const struct xnnd_line *line)
+struct xnnd_fair_item *xnnd_fair_queue_first(const struct xnnd_fair_queue *queue)
 {
-	return job_at(line->jobs.next);
+	return item_at(queue->items.next);
 }
 
-struct xnnd_job *xnnd_line_find_greedy(const struct xnnd_line *line, const struct xnnd_job *newcomer)
+struct xnnd_fair_item *xnnd_fair_queue_find_greedy(const struct xnnd_fair_queue *queue,
+						   const struct xnnd_fair_item *newcomer)
 {
-	struct xnnd_job *last = xnnd_chain_is_empty(&line->jobs) ? NULL : job_at(line->jobs.prev);
+	if (xnnd_dlist_is_empty(&queue->items))
+		return NULL;
 
-	return last && last->peer != newcomer->peer && last->peer->n_jobs > 2 * (newcomer->rank + 1) ? last : NULL;
+	struct xnnd_fair_item *last = item_at(queue->items.prev);
+	/* Twice as many, so that two clients with about as much under way do not push each other out by turns. */
+	bool has_far_more = *last->n_pending > 2 * (newcomer->rank + 1);
+
+	return last->n_pending != newcomer->n_pending && has_far_more ? last : NULL;
 }

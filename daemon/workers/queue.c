@@ -1,60 +1,60 @@
 #include "daemon/workers/queue.h"
 
-#include "daemon/daemon.h"
-
 static void refill(struct xnnd_waiter *waiter)
 {
 	struct xnnd_queue *queue = XNND_CONTAINER(waiter, struct xnnd_queue, refill);
 
-	xnnd_chain_remove(&waiter->link);
-	queue->lane->backlog = true;
+	xnnd_dlist_remove(&waiter->link);
+	queue->run_queue->has_backlog = true;
 	while (queue->backlog.length) {
-		struct xnnd_job *job = xnnd_line_first(&queue->backlog);
+		struct xnnd_work *work = XNND_CONTAINER(xnnd_fair_queue_first(&queue->backlog), struct xnnd_work, item);
 
-		job->slot = xnnd_board_offer(&queue->daemon->board, queue->lane, job);
-		if (!job->slot) {
-			xnnd_chain_append(&queue->daemon->inbox.rung, &waiter->link);
+		work->slot = xnnd_dispatcher_offer(queue->dispatcher, queue->run_queue, work);
+		if (!work->slot) {
+			xnnd_waiters_add(&queue->inbox->woken, waiter, refill);
 			return;
 		}
-		xnnd_line_remove(&queue->backlog, job);
-		queue->backlog.round = job->round;
+		xnnd_fair_queue_remove(&queue->backlog, &work->item);
+		queue->backlog.round = work->item.round;
 	}
-	queue->lane->backlog = false;
+	queue->run_queue->has_backlog = false;
 }
 
-void xnnd_queue_init(struct xnnd_queue *queue, struct xnnd_daemon *daemon, struct xnnd_lane *lane)
+void xnnd_queue_init(struct xnnd_queue *queue, struct xnnd_dispatcher *dispatcher, struct xnnd_inbox *inbox,
+		     struct xnnd_run_queue *run_queue)
 {
-	*queue = (struct xnnd_queue){ .daemon = daemon, .lane = lane, .refill.notify = refill };
-	xnnd_line_init(&queue->backlog);
+	*queue = (struct xnnd_queue){ .dispatcher = dispatcher, .inbox = inbox, .run_queue = run_queue };
+	xnnd_fair_queue_init(&queue->backlog);
 }
 
 void xnnd_queue_fini(struct xnnd_queue *queue)
 {
-	xnnd_chain_remove(&queue->refill.link);
-	if (queue->lane)
-		queue->lane->in_use = false;
+	xnnd_dlist_remove(&queue->refill.link);
+	if (queue->run_queue)
+		queue->run_queue->in_use = false;
 }
 
 unsigned xnnd_queue_length(const struct xnnd_queue *queue)
 {
-	return queue->backlog.length + queue->lane->n_waiting;
+	return queue->backlog.length + queue->run_queue->n_waiting;
 }
 
-void xnnd_queue_add(struct xnnd_queue *queue, struct xnnd_job *job)
+void xnnd_queue_add(struct xnnd_queue *queue, struct xnnd_work *work)
 {
-	if (!queue->backlog.length && (job->slot = xnnd_board_offer(&queue->daemon->board, queue->lane, job)))
+	work->slot = queue->backlog.length ? NULL : xnnd_dispatcher_offer(queue->dispatcher, queue->run_queue, work);
+	if (work->slot)
 		return;
-	xnnd_line_add(&queue->backlog, job);
+	xnnd_fair_queue_add(&queue->backlog, &work->item);
 	refill(&queue->refill);
 }
 
-bool xnnd_queue_remove(struct xnnd_queue *queue, struct xnnd_job *job)
+bool xnnd_queue_remove(struct xnnd_queue *queue, struct xnnd_work *work)
 {
-	if (!job->slot) {
-		xnnd_line_remove(&queue->backlog, job);
+	if (!work->slot) {
+		xnnd_fair_queue_remove(&queue->backlog, &work->item);
 		return true;
 	}
-	if (!xnnd_board_withdraw(queue->lane, job->slot, job))
+	if (!xnnd_dispatcher_withdraw(queue->run_queue, work->slot, work))
 		return false;
 	refill(&queue->refill);
 	return true;

@@ -6,10 +6,8 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/thread.h"
-#include "daemon/models/stats.h"
-#include "lib/base/clock.h"
 
-#define STACK_TO_FAULT_IN (256 * 1024)
+#define STACK_TO_FAULT_IN (256 * 1024) /* several times what the deepest kernel uses */
 
 /* Returns 0 or an errno. */
 static int start_thread(pthread_t *thread, const char *name, const unsigned *cpus, size_t n_cpus, void *(*run)(void *),
@@ -67,33 +65,14 @@ __attribute__((noinline)) static void fault_stack_in(void)
 		stack[i] = 0;
 }
 
-static void *run(void *argument)
+static void *run(void *worker)
 {
-	struct xnnd_realtime *realtime = argument;
-	struct xnnd_guest *guest = &realtime->host.guest;
-	_Atomic uint32_t *state = &realtime->worker.state;
-	uint64_t poll_ns = realtime->config->poll_us * UINT64_C(1000), poll_until_ns = 0;
-
 	fault_stack_in();
-	for (;;) {
-		xnnd_count(&realtime->worker.turns, 1);
-		/* Only a computed block earns more polling, so no client can prolong it for free. */
-		if (guest->serve(guest)) {
-			poll_until_ns = poll_ns ? xnnd_clock_ns() + poll_ns : 0;
-		} else if (poll_until_ns && xnnd_clock_ns() < poll_until_ns) {
-			xnnd_spin_pause();
-		} else {
-			atomic_store(state, XNND_WORKER_ASLEEP);
-			if (atomic_load(&realtime->stopping))
-				return NULL;
-			guest->sleep(guest, state, XNND_WORKER_ASLEEP);
-			atomic_store_explicit(state, XNND_WORKER_AWAKE, memory_order_relaxed);
-		}
-	}
+	xnnd_worker_run(worker);
+	return NULL;
 }
 
-/* False if nothing was denied. */
-static bool advise(const struct xnnd_realtime *realtime, struct xnnd_error *advice)
+bool xnnd_realtime_advise(const struct xnnd_realtime *realtime, struct xnnd_error *advice)
 {
 	int memory_error = atomic_load(&realtime->memory_error);
 	unsigned priority = realtime->config->priority;
@@ -117,26 +96,26 @@ int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_
 {
 	static unsigned n_started;
 	const struct xnnd_realtime_config *config = &model->realtime;
+	struct xnnd_worker *worker = &realtime->worker;
+	struct sched_param scheduling = { .sched_priority = (int)config->priority };
 	struct xnnd_error advice;
 
 	if (realtime->config)
 		return 0;
 	realtime->config = config;
-	xnnd_host_init(&realtime->host, &realtime->worker, inbox);
-	snprintf(realtime->name, sizeof(realtime->name), "xnnd-rt-%u", n_started++ % 1000000);
+	xnnd_worker_init(worker, inbox);
+	worker->spin_ns = config->poll_us * UINT64_C(1000);
+	snprintf(worker->name, sizeof(worker->name), "xnnd-rt-%u", n_started++ % 1000000);
 
-	int failure =
-		start_thread(&realtime->worker.thread, realtime->name, config->cpus, config->n_cpus, run, realtime);
+	int failure = start_thread(&worker->thread, worker->name, config->cpus, config->n_cpus, run, worker);
 
 	if (failure) {
 		realtime->config = NULL;
 		return xnnd_error_set(err, -ENOSPC, "cannot start a real-time thread: %s", strerror(failure));
 	}
 	if (config->priority)
-		realtime->priority_error =
-			pthread_setschedparam(realtime->worker.thread, SCHED_FIFO,
-					      &(struct sched_param){ .sched_priority = (int)config->priority });
-	if (advise(realtime, &advice))
+		realtime->priority_error = pthread_setschedparam(worker->thread, SCHED_FIFO, &scheduling);
+	if (xnnd_realtime_advise(realtime, &advice))
 		xnnd_log(LOG_WARNING, "model \"%s\": %s", model->name, advice.message);
 	return 0;
 }
@@ -145,19 +124,6 @@ void xnnd_realtime_stop(struct xnnd_realtime *realtime)
 {
 	if (!realtime->config)
 		return;
-	atomic_store(&realtime->stopping, true);
-	xnnd_worker_wake(&realtime->worker);
-	pthread_join(realtime->worker.thread, NULL);
+	xnnd_worker_stop(&realtime->worker);
 	realtime->config = NULL;
-}
-
-void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object)
-{
-	struct xnnd_error advice;
-
-	xnnd_json_string(json, object, "thread", realtime->name);
-	xnnd_json_bool(json, object, "priority_granted", realtime->config->priority && !realtime->priority_error);
-	xnnd_json_bool(json, object, "memory_locked", atomic_load(&realtime->memory_error) == 0);
-	if (advise(realtime, &advice))
-		xnnd_json_string(json, object, "advice", advice.message);
 }

@@ -1,19 +1,15 @@
 /* realtime.h: the thread that a real-time model's streams have to themselves. */
 #pragma once
 
-#include "daemon/base/json.h"
 #include "daemon/config/config.h"
-#include "daemon/workers/rings.h"
+#include "daemon/workers/worker.h"
 
 /* Zeroed is not running. */
 struct xnnd_realtime {
 	struct xnnd_worker worker;
-	struct xnnd_host host;
 	const struct xnnd_realtime_config *config;
-	_Atomic bool stopping;
 	int priority_error;	  /* an errno, or 0 */
 	_Atomic int memory_error; /* likewise */
-	char name[16];
 };
 
 /* -EINVAL if @config names a CPU that we cannot run on. Slow. */
@@ -26,5 +22,5 @@ int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_
 			struct xnnd_error *err);
 /* Waits for the thread to end. It must have no streams. */
 void xnnd_realtime_stop(struct xnnd_realtime *realtime);
-/* Adds what was granted, and how to grant the rest, to the object `realtime` of docs/json.md. Thread: loop. */
-void xnnd_realtime_report(const struct xnnd_realtime *realtime, struct xnnd_json *json, cJSON *object);
+/* False if nothing was denied. Otherwise @advice says what was, and how to grant it. */
+bool xnnd_realtime_advise(const struct xnnd_realtime *realtime, struct xnnd_error *advice);

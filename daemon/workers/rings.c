@@ -21,117 +21,108 @@ static long waitv(struct waitv_entry *entries, size_t n_entries)
 	return syscall(WAITV_CALL, entries, n_entries, 0, NULL, CLOCK_MONOTONIC);
 }
 
-enum xnnd_watch xnnd_host_choose_watch(const struct xnnd_host *host)
+enum xnnd_watch xnnd_ring_set_choose_watch(const struct xnnd_ring_set *set)
 {
 	/* An old kernel or a seccomp filter gives another error. */
 	bool has_waitv = waitv(NULL, 0) < 0 && errno == EINVAL;
 
-	return has_waitv && host->n_direct < WAITV_MAX - 1 ? XNND_WATCH_DIRECT : XNND_WATCH_RELAY;
+	return has_waitv && set->n_direct < WAITV_MAX - 1 ? XNND_WATCH_DIRECT : XNND_WATCH_RELAY;
 }
 
-void xnnd_host_admit(struct xnnd_tenant *tenant)
+void xnnd_served_ring_add(struct xnnd_served_ring *served)
 {
-	struct xnnd_host *host = tenant->host;
+	struct xnnd_ring_set *set = served->set;
 
-	host->n_direct += tenant->watch == XNND_WATCH_DIRECT;
-	tenant->next = atomic_load(&host->arrivals);
-	while (!atomic_compare_exchange_weak(&host->arrivals, &tenant->next, tenant))
+	set->n_direct += served->watch == XNND_WATCH_DIRECT;
+	served->next = atomic_load(&set->arrivals);
+	while (!atomic_compare_exchange_weak(&set->arrivals, &served->next, served))
 		;
-	xnnd_worker_wake(host->worker);
+	xnnd_sleeper_wake(set->sleeper);
 }
 
-void xnnd_host_evict(struct xnnd_tenant *tenant, int reason)
+void xnnd_served_ring_end(struct xnnd_served_ring *served, int code)
 {
-	if (atomic_compare_exchange_strong(&tenant->evicted, &(int){ 0 }, reason))
-		xnnd_worker_wake(tenant->host->worker);
+	if (atomic_compare_exchange_strong(&served->end_code, &(int){ 0 }, code))
+		xnnd_sleeper_wake(served->set->sleeper);
 }
 
-void xnnd_host_forget(struct xnnd_tenant *tenant)
+void xnnd_served_ring_forget(struct xnnd_served_ring *served)
 {
-	tenant->host->n_direct -= tenant->watch == XNND_WATCH_DIRECT;
+	served->set->n_direct -= served->watch == XNND_WATCH_DIRECT;
 }
 
-static void take_arrivals(struct xnnd_host *host)
+static void take_arrivals(struct xnnd_ring_set *set)
 {
-	if (!atomic_load_explicit(&host->arrivals, memory_order_relaxed))
+	if (!atomic_load_explicit(&set->arrivals, memory_order_relaxed))
 		return;
-	for (struct xnnd_tenant *tenant = atomic_exchange(&host->arrivals, NULL), *next; tenant; tenant = next) {
-		next = tenant->next;
-		tenant->next = host->tenants;
-		host->tenants = tenant;
+	for (struct xnnd_served_ring *served = atomic_exchange(&set->arrivals, NULL), *next; served; served = next) {
+		next = served->next;
+		served->next = set->rings;
+		set->rings = served;
 	}
 }
 
-static void tell_loop(struct xnnd_host *host, struct xnnd_letter *letter)
+static void tell_loop(struct xnnd_ring_set *set, struct xnnd_event *event)
 {
-	xnnd_inbox_post(host->inbox, letter);
-	xnnd_inbox_ring(host->inbox);
+	xnnd_inbox_post(set->inbox, event);
+	xnnd_inbox_wake(set->inbox);
 }
 
-/* One block of each stream in turn, so that none waits long for another. */
-static bool serve(struct xnnd_guest *guest)
+bool xnnd_ring_set_run(struct xnnd_ring_set *set)
 {
-	struct xnnd_host *host = XNND_CONTAINER(guest, struct xnnd_host, guest);
 	bool worked = false;
 
-	take_arrivals(host);
-	for (struct xnnd_tenant **link = &host->tenants, *tenant; (tenant = *link);) {
-		int status = atomic_load(&tenant->evicted);
+	take_arrivals(set);
+	for (struct xnnd_served_ring **link = &set->rings; *link;) {
+		struct xnnd_served_ring *served = *link;
+		int status = atomic_load(&served->end_code);
 
 		if (status == 0)
-			status = xnnd_runner_run(&tenant->runner);
+			status = served->run(served);
 		if (status < 0) {
-			*link = tenant->next;
-			atomic_store(&tenant->evicted, status);
-			xnnd_ring_end(&tenant->runner.ring, status);
-			tell_loop(host, &tenant->left);
+			*link = served->next;
+			atomic_store(&served->end_code, status);
+			xnnd_ring_end(served->ring, status);
+			tell_loop(set, &served->removed);
 			continue;
 		}
-		link = &tenant->next;
+		link = &served->next;
 		if (status == 0)
 			continue;
 		worked = true;
-		tenant->n_idle_wakes = 0;
-		if (tenant->watch == XNND_WATCH_LOOP)
-			tell_loop(host, &tenant->stepped);
+		served->n_idle_wakes = 0;
+		if (served->watch == XNND_WATCH_LOOP)
+			tell_loop(set, &served->stepped);
 	}
 	return worked;
 }
 
-static void sleep_on_all(struct xnnd_guest *guest, _Atomic uint32_t *word, uint32_t asleep)
+void xnnd_ring_set_sleep(struct xnnd_ring_set *set)
 {
-	struct xnnd_host *host = XNND_CONTAINER(guest, struct xnnd_host, guest);
 	struct waitv_entry entries[WAITV_MAX];
-	struct xnnd_tenant *watched[WAITV_MAX];
+	struct xnnd_served_ring *watched[WAITV_MAX];
 	size_t n_entries = 1;
-	bool has_news = atomic_load(&host->arrivals);
+	bool has_news = atomic_load(&set->arrivals);
 
-	entries[0] = waitv_entry(word, asleep);
-	for (struct xnnd_tenant *tenant = host->tenants; tenant && !has_news; tenant = tenant->next) {
-		struct xnnd_ring *ring = &tenant->runner.ring;
+	entries[0] = waitv_entry(&set->sleeper->state, XNND_ASLEEP);
+	for (struct xnnd_served_ring *served = set->rings; served && !has_news; served = served->next) {
+		struct xnnd_ring *ring = served->ring;
 
 		atomic_store(&ring->shared->daemon_sleeps, 1);
-		has_news = xnnd_ring_waiting(ring) != 0 || atomic_load(&tenant->evicted);
-		if (tenant->watch == XNND_WATCH_DIRECT) {
-			watched[n_entries] = tenant;
+		has_news = xnnd_ring_waiting(ring) != 0 || atomic_load(&served->end_code);
+		if (served->watch == XNND_WATCH_DIRECT) {
+			watched[n_entries] = served;
 			entries[n_entries++] = waitv_entry(&ring->shared->pushed, ring->done);
 		}
 	}
 	if (!has_news && n_entries == 1) {
-		xnnd_futex_wait(word, asleep, XNND_FOREVER);
+		xnnd_futex_wait(&set->sleeper->state, XNND_ASLEEP, XNND_FOREVER);
 	} else if (!has_news) {
 		long woken = waitv(entries, n_entries);
 
 		if (woken > 0 && ++watched[woken]->n_idle_wakes > XNND_MAX_IDLE_WAKES)
-			atomic_store(&watched[woken]->evicted, -EPROTO);
+			atomic_store(&watched[woken]->end_code, -EPROTO);
 	}
-	for (struct xnnd_tenant *tenant = host->tenants; tenant; tenant = tenant->next)
-		atomic_store_explicit(&tenant->runner.ring.shared->daemon_sleeps, 0, memory_order_relaxed);
-}
-
-void xnnd_host_init(struct xnnd_host *host, struct xnnd_worker *worker, struct xnnd_inbox *inbox)
-{
-	*host = (struct xnnd_host){ .guest = { .serve = serve, .sleep = sleep_on_all },
-				    .worker = worker,
-				    .inbox = inbox };
+	for (struct xnnd_served_ring *served = set->rings; served; served = served->next)
+		atomic_store_explicit(&served->ring->shared->daemon_sleeps, 0, memory_order_relaxed);
 }

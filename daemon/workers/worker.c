@@ -2,121 +2,108 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/thread.h"
-#include "daemon/daemon.h"
 #include "lib/base/clock.h"
-#include "lib/base/futex.h"
 
-bool xnnd_worker_wake(struct xnnd_worker *worker)
+static void add(_Atomic uint64_t *counter, uint64_t amount)
 {
-	if (atomic_exchange(&worker->state, XNND_WORKER_AWAKE) != XNND_WORKER_ASLEEP)
-		return false;
-	xnnd_futex_wake(&worker->state);
-	return true;
+	atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
-void xnnd_worker_set_guest(struct xnnd_worker *worker, struct xnnd_guest *guest)
-{
-	worker->guest = guest;
-	xnnd_worker_wake(worker);
-}
-
-static bool serve_guest(struct xnnd_worker *worker)
-{
-	struct xnnd_guest *guest = worker->guest;
-
-	if (!guest)
-		return false;
-
-	uint64_t began_ns = xnnd_clock_ns();
-	bool did_any = guest->serve(guest);
-
-	if (did_any)
-		xnnd_count(&worker->busy_ns, xnnd_clock_ns() - began_ns);
-	return did_any;
-}
-
-static bool serve_job(struct xnnd_worker *worker)
+static bool run_queued(struct xnnd_worker *worker)
 {
 	struct xnnd_claim claim;
 
-	if (!xnnd_board_take(&worker->daemon->board, worker->index, &claim))
+	if (!worker->dispatcher || !xnnd_dispatcher_take(worker->dispatcher, worker->index, &claim))
 		return false;
 	if (claim.wants_refill)
-		xnnd_inbox_ring(&worker->daemon->inbox);
-
-	uint64_t began_ns = xnnd_clock_ns();
-
-	xnnd_job_run(&claim, worker, began_ns);
-	xnnd_count(&worker->busy_ns, xnnd_clock_ns() - began_ns);
+		xnnd_inbox_wake(worker->rings.inbox);
+	add(&worker->requests, 1);
+	claim.work->run(&claim, worker, xnnd_clock_ns());
 	return true;
 }
 
-/* Whatever is published after the first line wakes us; whatever came before it, we see. */
-void xnnd_worker_rest(struct xnnd_worker *worker)
+void xnnd_worker_sleep(struct xnnd_worker *worker)
 {
-	worker->state = XNND_WORKER_ASLEEP;
+	worker->sleeper.state = XNND_ASLEEP;
 
-	struct xnnd_guest *guest = worker->guest;
+	bool has_work = worker->dispatcher && xnnd_dispatcher_has_work(worker->dispatcher, worker->index);
 
-	if (!worker->daemon->stopping && !xnnd_board_has_work(&worker->daemon->board, worker->index)) {
-		if (guest)
-			guest->sleep(guest, &worker->state, XNND_WORKER_ASLEEP);
-		else
-			xnnd_futex_wait(&worker->state, XNND_WORKER_ASLEEP, XNND_FOREVER);
-	}
-	worker->state = XNND_WORKER_AWAKE;
+	if (!has_work && !worker->stopping)
+		xnnd_ring_set_sleep(&worker->rings);
+	worker->sleeper.state = XNND_AWAKE;
 }
 
-static void *work(void *data)
+void xnnd_worker_run(struct xnnd_worker *worker)
 {
-	struct xnnd_worker *worker = data;
+	uint64_t spin_until_ns = 0;
 
-	while (!worker->daemon->stopping) {
-		bool served_guest = serve_guest(worker);
+	while (!worker->stopping) {
+		uint64_t began_ns = xnnd_clock_ns();
+		bool ran_blocks = xnnd_ring_set_run(&worker->rings);
+		bool ran_queued = run_queued(worker);
 
-		xnnd_count(&worker->turns, 1);
-		if (!serve_job(worker) && !served_guest)
-			xnnd_worker_rest(worker);
+		add(&worker->progress, 1);
+		if (ran_blocks || ran_queued) {
+			uint64_t ended_ns = xnnd_clock_ns();
+
+			add(&worker->busy_ns, ended_ns - began_ns);
+			/* Only finished work earns more spinning, so no client can prolong it for free. */
+			spin_until_ns = ended_ns + worker->spin_ns;
+		} else if (began_ns < spin_until_ns) {
+			xnnd_spin_pause();
+		} else {
+			xnnd_worker_sleep(worker);
+		}
 	}
+}
+
+void xnnd_worker_init(struct xnnd_worker *worker, struct xnnd_inbox *inbox)
+{
+	*worker = (struct xnnd_worker){ .rings = { .sleeper = &worker->sleeper, .inbox = inbox } };
+}
+
+void xnnd_worker_stop(struct xnnd_worker *worker)
+{
+	worker->stopping = true;
+	xnnd_sleeper_wake(&worker->sleeper);
+	pthread_join(worker->thread, NULL);
+}
+
+static void *run_thread(void *worker)
+{
+	xnnd_worker_run(worker);
 	return NULL;
 }
 
-int xnnd_workers_start(struct xnnd_daemon *daemon)
+int xnnd_workers_start(struct xnnd_workers *workers, unsigned count, struct xnnd_inbox *inbox)
 {
-	size_t size = daemon->n_workers * sizeof(struct xnnd_worker);
-
-	daemon->workers = aligned_alloc(alignof(struct xnnd_worker), size);
-	if (!daemon->workers)
+	workers->all = aligned_alloc(alignof(struct xnnd_worker), count * sizeof(*workers->all));
+	if (!workers->all)
 		return -ENOMEM;
-	memset(daemon->workers, 0, size);
-	daemon->board.workers = daemon->workers;
-	daemon->board.n_workers = daemon->n_workers;
-	for (unsigned i = 0; i < daemon->n_workers; i++) {
-		struct xnnd_worker *worker = &daemon->workers[i];
-		char name[24];
+	workers->dispatcher.n_workers = count;
+	for (; workers->count < count; workers->count++) {
+		struct xnnd_worker *worker = &workers->all[workers->count];
 
-		worker->daemon = daemon;
-		worker->index = i;
-		snprintf(name, sizeof(name), "xnnd-work-%u", i);
+		xnnd_worker_init(worker, inbox);
+		worker->dispatcher = &workers->dispatcher;
+		worker->index = workers->count;
+		snprintf(worker->name, sizeof(worker->name), "xnnd-work-%u", worker->index % XNND_MAX_WORKERS);
+		workers->dispatcher.workers[worker->index] = &worker->sleeper;
 
-		int r = xnnd_thread_start(&worker->thread, NULL, name, work, worker);
+		int r = xnnd_thread_start(&worker->thread, NULL, worker->name, run_thread, worker);
 
-		if (r < 0) {
-			daemon->n_workers = i;
+		if (r < 0)
 			return r;
-		}
 	}
 	return 0;
 }
 
-void xnnd_workers_stop(struct xnnd_daemon *daemon)
+void xnnd_workers_stop(struct xnnd_workers *workers)
 {
-	daemon->stopping = true;
-	for (unsigned i = 0; daemon->workers && i < daemon->n_workers; i++) {
-		xnnd_worker_wake(&daemon->workers[i]);
-		pthread_join(daemon->workers[i].thread, NULL);
-	}
+	for (unsigned i = 0; i < workers->count; i++)
+		xnnd_worker_stop(&workers->all[i]);
+	xnnd_dispatcher_fini(&workers->dispatcher);
+	free(workers->all);
 }

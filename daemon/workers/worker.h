@@ -1,55 +1,52 @@
-/* workers.h: the threads that take jobs from the board and run them. */
+/* worker.h: the threads that compute. They run queued work and serve rings, and look into neither. */
 #pragma once
 
 #include <pthread.h>
 #include <stdalign.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
-#include "lib/base/macros.h"
-
-enum {
-	XNND_WORKER_AWAKE,
-	XNND_WORKER_ASLEEP
-};
-
-/* Work that a worker does beside jobs. Both functions run on that worker, and must be RT-safe apart from sleeping. */
-struct xnnd_guest {
-	/* Called before each job and before sleeping. Does a bounded amount of work; true if there was any. */
-	bool (*serve)(struct xnnd_guest *guest);
-	/* Replaces the worker's sleep. Returns once *word is not @asleep or the guest has work, or for no reason. */
-	void (*sleep)(struct xnnd_guest *guest, _Atomic uint32_t *word, uint32_t asleep);
-};
+#include "daemon/workers/queue.h"
+#include "daemon/workers/rings.h"
 
 struct xnnd_worker {
-	alignas(XNND_CACHE_LINE) _Atomic uint32_t state; /* the futex word */
-	_Atomic(struct xnnd_guest *) guest;
-	_Atomic uint64_t turns; /* how often it has looked for work */
+	/* any thread */
+	alignas(XNND_CACHE_LINE) struct xnnd_sleeper sleeper;
+	_Atomic bool stopping;
+	_Atomic uint64_t progress; /* it rises for as long as the thread is not stuck */
 	_Atomic uint64_t busy_ns, requests;
+	struct xnnd_ring_set rings;
 
-	/* The loop's: what the watchdog saw last. */
-	struct {
-		uint64_t turns;
-		unsigned n_idle_looks;
-	} watch;
-
-	struct xnnd_daemon *daemon;
+	/* Fixed once it runs. */
+	struct xnnd_dispatcher *dispatcher; /* NULL for a thread that only serves rings */
 	unsigned index;
+	uint64_t spin_ns; /* how long it polls for more work before it sleeps */
 	pthread_t thread;
+	char name[16];
+
+	/* loop thread */
+	unsigned n_streams; /* counted from when their instances are ordered */
+	struct {
+		uint64_t progress;
+		unsigned n_stalled_checks;
+	} watchdog;
 };
 
-/* Thread: loop. Starts daemon->n_workers threads. */
-int xnnd_workers_start(struct xnnd_daemon *daemon);
-/* Joins them. No job may be left. */
-void xnnd_workers_stop(struct xnnd_daemon *daemon);
+/* Zero it. */
+struct xnnd_workers {
+	struct xnnd_dispatcher dispatcher;
+	struct xnnd_worker *all;
+	unsigned count;
+};
 
-/* Borrows @guest until the workers have stopped. */
-void xnnd_worker_set_guest(struct xnnd_worker *worker, struct xnnd_guest *guest);
-/*
- * Ends the worker's sleep, and is true if there was one. A guest that looks for news again inside its sleep() cannot
- * miss what was published before this call. Any thread; RT-safe.
- */
-bool xnnd_worker_wake(struct xnnd_worker *worker);
+/* Thread: loop. After a failure, too, they need xnnd_workers_stop(). */
+int xnnd_workers_start(struct xnnd_workers *workers, unsigned count, struct xnnd_inbox *inbox);
+/* Joins and frees them. No work and no ring may be left. */
+void xnnd_workers_stop(struct xnnd_workers *workers);
+
+/* For threads of other kinds. */
+void xnnd_worker_init(struct xnnd_worker *worker, struct xnnd_inbox *inbox);
+/* The thread's whole life. */
+void xnnd_worker_run(struct xnnd_worker *worker);
 /* Thread: @worker. Sleeps until there may be work. */
-void xnnd_worker_rest(struct xnnd_worker *worker);
+void xnnd_worker_sleep(struct xnnd_worker *worker);
+/* Waits for the thread to end. */
+void xnnd_worker_stop(struct xnnd_worker *worker);

@@ -10,7 +10,7 @@ link_with_rtsan = $(LIBTOOL) --quiet --tag=CC --mode=link $(RTSAN_CC) -std=c11 -
 	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(link_with_rtsan) $(srcdir)/%D%/host.c $(%C%_host_LDADD)
 
 %D%/rtsan-xnnd: %D%/hooks.c xnnd
-	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(link_with_rtsan) -Wl,--wrap=xnnd_host_init,--wrap=xnnd_inbox_ring \
+	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(link_with_rtsan) -Wl,--wrap=xnnd_ring_set_run,--wrap=xnnd_inbox_wake \
 		$(srcdir)/%D%/hooks.c $(xnnd_OBJECTS) $(xnnd_LDADD)
 
 CLEANFILES += %D%/rtsan-host %D%/rtsan-xnnd

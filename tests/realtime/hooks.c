@@ -7,27 +7,23 @@ void __rtsan_disable(void), __rtsan_enable(void);
 
 #include "daemon/workers/rings.h"
 
-__typeof__(xnnd_host_init) __real_xnnd_host_init, __wrap_xnnd_host_init;
-__typeof__(xnnd_inbox_ring) __real_xnnd_inbox_ring, __wrap_xnnd_inbox_ring;
+__typeof__(xnnd_ring_set_run) __real_xnnd_ring_set_run, __wrap_xnnd_ring_set_run;
+__typeof__(xnnd_inbox_wake) __real_xnnd_inbox_wake, __wrap_xnnd_inbox_wake;
 
-static bool (*_Atomic serve)(struct xnnd_guest *guest);
-
-static bool serve_checked(struct xnnd_guest *guest) NONBLOCKING
+static bool run_checked(struct xnnd_ring_set *set) NONBLOCKING
 {
-	return serve(guest);
+	return __real_xnnd_ring_set_run(set);
 }
 
-void __wrap_xnnd_host_init(struct xnnd_host *host, struct xnnd_worker *worker, struct xnnd_inbox *inbox)
+bool __wrap_xnnd_ring_set_run(struct xnnd_ring_set *set)
 {
-	__real_xnnd_host_init(host, worker, inbox);
-	serve = host->guest.serve;
-	host->guest.serve = serve_checked;
+	return run_checked(set);
 }
 
 /* When a stream ends, the loop is told through an eventfd that cannot block. The sanitizer objects to every write. */
-void __wrap_xnnd_inbox_ring(struct xnnd_inbox *inbox)
+void __wrap_xnnd_inbox_wake(struct xnnd_inbox *inbox)
 {
 	__rtsan_disable();
-	__real_xnnd_inbox_ring(inbox);
+	__real_xnnd_inbox_wake(inbox);
 	__rtsan_enable();
 }

@@ -2,12 +2,11 @@
 
 #include <string.h>
 
-#include "daemon/daemon.h"
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 static int check_size(const struct xnnd_peer *peer, uint64_t size, struct xnnd_error *err)
 {
-	size_t limit = peer->daemon->config->limits.request_bytes;
+	size_t limit = peer->accounts->limits->request_bytes;
 
 	if (size <= limit)
 		return 0;
@@ -33,7 +32,9 @@ int xnnd_http_body_reserve(struct xnnd_http_body *body, struct xnnd_peer *peer, 
 	size_t offset = (0 - aligned) % XNND_CACHE_LINE;
 	int r = check_size(peer, size, err);
 
-	if (r < 0 || (r = add_piece(body, peer, offset + size, err)) < 0)
+	if (r == 0)
+		r = add_piece(body, peer, offset + size, err);
+	if (r < 0)
 		return r;
 	body->offset = offset;
 	body->capacity = size;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/serve/job.h"
+#include "daemon/models/inputs.h"
 #include "lib/base/tensor-json.h"
 
 /* The one version that every model has. */

@@ -21,7 +21,8 @@ enum phase {
 
 struct connection {
 	struct xnnd_endpoint endpoint;
-	struct xnnd_chain link;
+	struct xnnd_http *http;
+	struct xnnd_dlist link;
 	enum phase phase;
 	uint64_t since_ms;	   /* when the phase began */
 	struct xnnd_buffer *ahead; /* what has been read of later requests, or NULL */
@@ -39,7 +40,7 @@ static struct connection *connection_of(struct xnnd_endpoint *endpoint)
 static void enter(struct connection *connection, enum phase phase)
 {
 	connection->phase = phase;
-	connection->since_ms = uv_now(&connection->endpoint.peer.daemon->loop);
+	connection->since_ms = uv_now(&connection->endpoint.service->loop->uv);
 }
 
 static void on_closed(struct xnnd_endpoint *endpoint)
@@ -56,7 +57,7 @@ static void on_closed(struct xnnd_endpoint *endpoint)
 static void hang_up(struct connection *connection)
 {
 	enter(connection, CLOSED);
-	xnnd_chain_remove(&connection->link);
+	xnnd_dlist_remove(&connection->link);
 	xnnd_endpoint_close(&connection->endpoint);
 }
 
@@ -72,7 +73,7 @@ static int wanted_events(const struct connection *connection)
 static void watch(struct connection *connection)
 {
 	struct xnnd_endpoint *endpoint = &connection->endpoint;
-	const struct xnnd_config *config = endpoint->peer.daemon->config;
+	const struct xnnd_config *config = endpoint->service->models->config;
 
 	if (connection->phase == CLOSED)
 		return;
@@ -96,7 +97,7 @@ static void end_exchange(struct connection *connection)
 	bool expects_more = !connection->exchange.message.complete || connection->ahead || connection->has_unread;
 
 	xnnd_http_exchange_fini(&connection->exchange);
-	if (connection->keep_alive && connection->endpoint.peer.daemon->state != XNND_DRAINING) {
+	if (connection->keep_alive && connection->endpoint.service->loop->phase != XNND_DRAINING) {
 		enter(connection, IDLE);
 	} else if (expects_more && shutdown(connection->endpoint.fd, SHUT_WR) == 0) {
 		drop_ahead(connection);
@@ -136,9 +137,9 @@ static void on_answered(struct xnnd_http_exchange *exchange)
 		hang_up(connection);
 		return;
 	}
-	exchange->peer->daemon->http->n_replies[reply->status]++;
+	connection->http->n_replies[reply->status]++;
 	connection->keep_alive &= exchange->message.complete && exchange->message.keep_alive &&
-				  connection->endpoint.peer.daemon->state < XNND_LEAVING;
+				  connection->endpoint.service->loop->phase < XNND_LEAVING;
 	reply->parts[0].iov_base = exchange->head;
 	reply->parts[0].iov_len = xnnd_http_write_head(exchange->head, reply, connection->keep_alive, exchange->allow);
 	if (exchange->message.method == HTTP_HEAD)
@@ -188,7 +189,7 @@ static void parse(struct connection *connection, const char *data, size_t size)
 	size_t n_used;
 
 	if (connection->phase == IDLE) {
-		xnnd_http_exchange_init(exchange, &connection->endpoint.peer, on_answered);
+		xnnd_http_exchange_init(exchange, connection->http, &connection->endpoint.peer, on_answered);
 		connection->has_unread = connection->continued = false;
 		enter(connection, READING);
 	}
@@ -211,7 +212,7 @@ static void parse(struct connection *connection, const char *data, size_t size)
 static void read_on(struct connection *connection)
 {
 	struct xnnd_buffer *ahead = connection->ahead;
-	char *input = connection->endpoint.peer.daemon->http->input;
+	char *input = connection->http->input;
 
 	if (ahead) {
 		parse(connection, (char *)ahead->data + connection->n_parsed, ahead->size - connection->n_parsed);
@@ -278,15 +279,19 @@ int xnnd_http_connection_accept(struct xnnd_listener *listener, int fd, struct x
 	static const struct xnnd_endpoint_ops ops = { on_ready, on_timeout, on_closed };
 	struct xnnd_http *http = XNND_CONTAINER(listener, struct xnnd_http, listener);
 	struct connection *connection = calloc(1, sizeof(*connection));
-	int r = connection ? xnnd_endpoint_open(&connection->endpoint, &ops, http->daemon, fd, err)
-			   : xnnd_error_no_memory(err);
+
+	if (!connection)
+		return xnnd_error_no_memory(err);
+
+	int r = xnnd_endpoint_open(&connection->endpoint, &ops, http->service, fd, err);
 
 	if (r < 0) {
 		free(connection);
 		return r;
 	}
+	connection->http = http;
 	connection->keep_alive = true;
-	xnnd_chain_append(&http->connections, &connection->link);
+	xnnd_dlist_append(&http->connections, &connection->link);
 	enter(connection, IDLE);
 	watch(connection);
 	return 0;
@@ -294,7 +299,7 @@ int xnnd_http_connection_accept(struct xnnd_listener *listener, int fd, struct x
 
 void xnnd_http_connections_drain(struct xnnd_http *http)
 {
-	XNND_CHAIN_FOR_EACH(struct connection, connection, &http->connections, link) {
+	XNND_DLIST_FOR_EACH(struct connection, connection, &http->connections, link) {
 		if (connection->phase == IDLE)
 			read_on(connection); /* a request may have come since the loop last looked */
 		if (connection->phase == IDLE)

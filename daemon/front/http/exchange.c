@@ -39,13 +39,15 @@ static int read_json_size(struct xnnd_http_exchange *exchange, struct xnnd_error
 static int on_head(struct xnnd_http_message *message, struct xnnd_error *err)
 {
 	struct xnnd_http_exchange *exchange = exchange_of(message);
-	const struct xnnd_daemon *daemon = exchange->peer->daemon;
-	int status = xnnd_http_guard(message, daemon->http->is_tcp ? &daemon->config->http : NULL, err);
+	const struct xnnd_http *http = exchange->http;
+	int status = xnnd_http_guard(message, http->is_tcp ? &http->service->models->config->http : NULL, err);
 
-	if (status || (status = check_encodings(message, err)) || (status = read_json_size(exchange, err)))
+	if (!status)
+		status = check_encodings(message, err);
+	if (!status)
+		status = read_json_size(exchange, err);
+	if (status || !message->length)
 		return status;
-	if (!message->length)
-		return 0;
 	/* Then the binary tensors can mostly be used where they are. */
 	return xnnd_http_status(
 		xnnd_http_body_reserve(&exchange->body, exchange->peer, message->length, exchange->json_size, err));
@@ -58,12 +60,12 @@ static int on_body(struct xnnd_http_message *message, const char *data, size_t s
 	return xnnd_http_status(xnnd_http_body_append(&exchange->body, exchange->peer, data, size, err));
 }
 
-void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_peer *peer,
+void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_http *http, struct xnnd_peer *peer,
 			     void (*answered)(struct xnnd_http_exchange *exchange))
 {
 	static const struct xnnd_http_message_ops ops = { on_head, on_body };
 
-	*exchange = (struct xnnd_http_exchange){ .peer = peer, .answered = answered };
+	*exchange = (struct xnnd_http_exchange){ .http = http, .peer = peer, .answered = answered };
 	xnnd_http_message_init(&exchange->message, &ops);
 }
 

@@ -21,6 +21,7 @@ struct xnnd_http_reply {
 };
 
 struct xnnd_http_exchange {
+	struct xnnd_http *http;
 	struct xnnd_peer *peer;
 	struct xnnd_http_message message;
 	struct xnnd_http_body body;
@@ -45,7 +46,7 @@ struct xnnd_http_exchange {
 };
 
 /* @answered is called when exchange->reply is ready to be sent. */
-void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_peer *peer,
+void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_http *http, struct xnnd_peer *peer,
 			     void (*answered)(struct xnnd_http_exchange *exchange));
 /* Frees what it holds. It may be called again. */
 void xnnd_http_exchange_fini(struct xnnd_http_exchange *exchange);

@@ -81,12 +81,12 @@ static void on_worked(struct xnnd_task *task)
 
 static void take_step(struct inference *inference, const struct step *step, size_t bytes)
 {
-	struct xnnd_http *http = inference->exchange->peer->daemon->http;
+	struct xnnd_http *http = inference->exchange->http;
 
 	inference->step = step;
 	inference->task = (struct xnnd_task){ .run = work, .done = on_worked };
 	if (bytes > MAX_INLINE_BYTES) {
-		xnnd_loader_submit(http->converters[bytes > MAX_ORDINARY_BYTES], &inference->task);
+		xnnd_task_submit(http->converters[bytes > MAX_ORDINARY_BYTES], &inference->task);
 	} else {
 		work(&inference->task);
 		on_worked(&inference->task);
@@ -154,14 +154,15 @@ static int ask_for_all(struct inference *inference, const struct xnnd_model_info
 		const char *name = info->outputs[request->n_outputs].name;
 
 		output->binary = request->binary_outputs;
-		if (!(output->name = xnnd_region_copy(region, name, strlen(name) + 1, 1)))
+		output->name = xnnd_region_copy(region, name, strlen(name) + 1, 1);
+		if (!output->name)
 			return xnnd_error_no_memory(err);
 	}
 	return 0;
 }
 
 /* Gives each requested output its type and shape, and its position among the model's in @positions. */
-static int choose_outputs(struct inference *inference, const struct xnnd_plan_info *plan, int *positions,
+static int choose_outputs(struct inference *inference, const struct xnnd_tensor *outputs, int *positions,
 			  struct xnnd_error *err)
 {
 	const struct xnnd_model *model = inference->job.version->model;
@@ -178,22 +179,25 @@ static int choose_outputs(struct inference *inference, const struct xnnd_plan_in
 			return xnnd_error_set(err, -EINVAL, "output \"%s\" is asked for twice",
 					      request->outputs[i].name);
 		taken[positions[i]] = true;
-		request->outputs[i].tensor = plan->outputs[positions[i]];
+		request->outputs[i].tensor = outputs[positions[i]];
 	}
 	return 0;
 }
 
-static int prepare(struct xnnd_job *job, const struct xnnd_plan_info *plan, struct xnnd_error *err)
+static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err)
 {
 	struct inference *inference = XNND_CONTAINER(job, struct inference, job);
 	struct xnnd_http_exchange *exchange = inference->exchange;
 	struct xnnd_oip_request *request = &inference->request;
-	int positions[XNND_MAX_PORTS], r = choose_outputs(inference, plan, positions, err);
+	int positions[XNND_MAX_PORTS];
+	int r = choose_outputs(inference, outputs, positions, err);
 	size_t size = 0;
 
 	for (size_t i = 0; i < request->n_outputs && r == 0; i++)
 		size += xnnd_oip_room(&request->outputs[i].tensor);
-	if (r < 0 || (r = xnnd_buffer_new(job->peer, size, &exchange->tensors, err)) < 0)
+	if (r == 0)
+		r = xnnd_buffer_new(job->peer, size, &exchange->tensors, err);
+	if (r < 0)
 		return r;
 
 	uint8_t *memory = exchange->tensors->data;
@@ -221,7 +225,7 @@ static void submit(struct inference *inference)
 		.accepted = true,
 	};
 	inference->submitted = true;
-	xnnd_job_submit(&inference->job);
+	xnnd_job_submit(&inference->exchange->http->service->jobs, &inference->job);
 }
 
 static int fill(struct inference *inference)
@@ -316,13 +320,18 @@ void xnnd_http_handle_infer(struct xnnd_http_exchange *exchange)
 	exchange->data = inference;
 	exchange->cancel = cancel;
 
-	int r = xnnd_registry_lookup(exchange->peer, exchange->model, &version, NULL);
+	int r = xnnd_peer_find_version(exchange->peer, exchange->model, &version, NULL);
 
-	if (r < 0 && r != -EINPROGRESS)
-		submit(inference); /* the scheduler words and counts the refusal, and the body is never parsed */
-	else if (xnnd_http_body_data(&exchange->body))
+	if (r < 0 && r != -EINPROGRESS) {
+		submit(inference); /* the job words and counts the refusal, and the body is never parsed */
+		return;
+	}
+	if (xnnd_http_body_data(&exchange->body)) {
 		take_step(inference, &step, json_size(exchange));
-	else if ((r = xnnd_buffer_new(exchange->peer, exchange->body.size, &inference->joined, &err)) == 0)
+		return;
+	}
+	r = xnnd_buffer_new(exchange->peer, exchange->body.size, &inference->joined, &err);
+	if (r == 0)
 		take_step(inference, &step, exchange->body.size);
 	else
 		fail(inference, r, &err);

@@ -21,7 +21,7 @@ void xnnd_http_handle_live(struct xnnd_http_exchange *exchange)
 
 void xnnd_http_handle_ready(struct xnnd_http_exchange *exchange)
 {
-	reply_health(exchange, NULL, "ready", xnnd_http_is_ready(exchange->peer->daemon));
+	reply_health(exchange, NULL, "ready", xnnd_http_is_ready(exchange->http));
 }
 
 void xnnd_http_handle_server(struct xnnd_http_exchange *exchange)
@@ -40,7 +40,7 @@ static const struct xnnd_version *find_version(struct xnnd_http_exchange *exchan
 {
 	struct xnnd_version *version = NULL;
 	struct xnnd_error err;
-	int r = xnnd_registry_lookup(exchange->peer, exchange->model, &version, &err);
+	int r = xnnd_peer_find_version(exchange->peer, exchange->model, &version, &err);
 
 	if (r < 0)
 		xnnd_http_fail(exchange, xnnd_http_status(r), &err);
@@ -50,7 +50,7 @@ static const struct xnnd_version *find_version(struct xnnd_http_exchange *exchan
 void xnnd_http_handle_model_ready(struct xnnd_http_exchange *exchange)
 {
 	if (find_version(exchange))
-		reply_health(exchange, exchange->model, "ready", exchange->peer->daemon->state < XNND_LEAVING);
+		reply_health(exchange, exchange->model, "ready", exchange->http->service->loop->phase < XNND_LEAVING);
 }
 
 /* The protocol's metadata and Triton's model configuration say the same in different words. */

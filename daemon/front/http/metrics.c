@@ -147,10 +147,10 @@ static void write_histogram(FILE *out, const char *name, const char *model, cons
 
 static void write_entries(FILE *out, const struct xnnd_peer *peer)
 {
-	const struct xnnd_chain *entries = &peer->daemon->registry.entries;
+	const struct xnnd_dlist *entries = &peer->accounts->registry->entries;
 
 	write_header(out, "model_ready", "gauge", "1 if the model serves, 0 while it loads or if it failed.");
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, entries, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, entries, link) {
 		if (xnnd_peer_may_use(peer, entry->config)) {
 			begin_model_sample(out, "model_ready", "", entry->config->name);
 			fprintf(out, "} %d\n", entry->version != NULL);
@@ -158,19 +158,19 @@ static void write_entries(FILE *out, const struct xnnd_peer *peer)
 	}
 	for (size_t i = 0; i < XNND_COUNT(histograms); i++) {
 		write_header(out, histograms[i].name, "histogram", histograms[i].help);
-		XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, entries, link)
+		XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, entries, link)
 			if (xnnd_peer_may_use(peer, entry->config))
 				write_histogram(out, histograms[i].name, entry->config->name,
 						(const void *)((const char *)entry->stats + histograms[i].offset));
 	}
 }
 
-static void write_all(FILE *out, const struct xnnd_peer *peer, const cJSON *stats)
+static void write_all(FILE *out, const struct xnnd_http *http, const struct xnnd_peer *peer, const cJSON *stats)
 {
-	const uint64_t *n_replies = peer->daemon->http->n_replies;
+	const uint64_t *n_replies = http->n_replies;
 
 	write_header(out, "ready", "gauge", "1 while a balancer should send requests here.");
-	fprintf(out, "xnnd_ready %d\n", xnnd_http_is_ready(peer->daemon));
+	fprintf(out, "xnnd_ready %d\n", xnnd_http_is_ready(http));
 	write_metrics(out, daemon_metrics, stats, false);
 	write_header(out, "http_responses_total", "counter", "HTTP replies, by status.");
 	for (int status = 0; status < XNND_HTTP_N_STATUSES; status++)
@@ -183,13 +183,13 @@ static void write_all(FILE *out, const struct xnnd_peer *peer, const cJSON *stat
 
 void xnnd_http_handle_metrics(struct xnnd_http_exchange *exchange)
 {
-	cJSON *stats = xnnd_report_stats(exchange->peer);
+	cJSON *stats = xnnd_report_stats(exchange->http->service, exchange->peer);
 	char *text = NULL;
 	size_t size;
 	FILE *out = stats ? open_memstream(&text, &size) : NULL;
 
 	if (out) {
-		write_all(out, exchange->peer, stats);
+		write_all(out, exchange->http, exchange->peer, stats);
 
 		bool failed = ferror(out);
 

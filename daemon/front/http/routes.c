@@ -42,11 +42,13 @@ static char *path_of(char *target)
 static char *read_segment(char *path, char *out)
 {
 	for (; *path && *path != '/'; out++) {
-		if ((*out = *path++) != '%')
+		*out = *path++;
+		if (*out != '%')
 			continue;
 		if (strspn(path, "0123456789abcdefABCDEF") < 2)
 			return NULL;
-		if (!(*out = (char)strtoul((char[]){ path[0], path[1], '\0' }, NULL, 16)))
+		*out = (char)strtoul((char[]){ path[0], path[1], '\0' }, NULL, 16);
+		if (!*out)
 			return NULL;
 		path += 2;
 	}

@@ -10,30 +10,42 @@
 #include "daemon/front/http/connection.h"
 #include "daemon/front/http/guard.h"
 
-bool xnnd_http_is_ready(const struct xnnd_daemon *daemon)
+bool xnnd_http_is_ready(const struct xnnd_http *http)
 {
-	if (daemon->state != XNND_READY && daemon->state != XNND_RELOADING)
+	const struct xnnd_dlist *entries = &http->service->models->registry.entries;
+	enum xnnd_phase phase = http->service->loop->phase;
+
+	if (phase != XNND_READY && phase != XNND_RELOADING)
 		return false;
-	XNND_CHAIN_FOR_EACH(struct xnnd_entry, entry, &daemon->registry.entries, link)
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, entries, link)
 		if (entry->version)
 			return true;
-	return xnnd_chain_is_empty(&daemon->registry.entries);
+	return xnnd_dlist_is_empty(entries);
 }
 
 /* Returns the socket, or -errno. The sockets that it accepts inherit TCP_NODELAY. */
 static int listen_at(const struct addrinfo *address)
 {
-	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1;
+	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int on = 1;
 
-	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
-	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) == 0 &&
-	    bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+	if (fd < 0)
+		return -errno;
+
+	int r = setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+
+	if (r == 0)
+		r = setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	if (r == 0)
+		r = bind(fd, address->ai_addr, address->ai_addrlen);
+	if (r == 0)
+		r = listen(fd, SOMAXCONN);
+	if (r == 0)
 		return fd;
 
 	int code = -errno;
 
-	if (fd >= 0)
-		close(fd);
+	close(fd);
 	return code;
 }
 
@@ -64,57 +76,55 @@ static int open_tcp(struct xnnd_http *http, const char *listen, struct xnnd_erro
 	if (fd < 0)
 		return xnnd_error_set(err, fd, "cannot listen on %s: %s", listen, strerror(-fd));
 	log_port(fd, listen);
-	return xnnd_listener_adopt(&http->listener, http->daemon, fd, err);
+	return xnnd_listener_adopt(&http->listener, &http->service->loop->uv, fd, err);
 }
 
 static int open_path(struct xnnd_http *http, const char *path, struct xnnd_error *err)
 {
-	int r = xnnd_listener_open(&http->listener, http->daemon, path, err);
+	int r = xnnd_listener_open(&http->listener, &http->service->loop->uv, http->service->models->config, path, err);
 
 	if (r == 0)
 		xnnd_log(LOG_INFO, "serving HTTP on %s", path);
 	return r;
 }
 
-static int start(struct xnnd_daemon *daemon, struct xnnd_error *err)
+static void on_phase_changed(struct xnnd_waiter *observer)
 {
-	static const char *const thread_names[] = { "xnnd-json-0", "xnnd-json-1" };
-	static struct xnnd_http http; /* its listener must outlive the loop */
-	const char *listen = daemon->config->http.listen;
+	struct xnnd_http *http = XNND_CONTAINER(observer, struct xnnd_http, phase_changed);
+
+	if (http->service->loop->phase != XNND_DRAINING)
+		return;
+	xnnd_listener_close(&http->listener);
+	xnnd_http_connections_drain(http);
+}
+
+int xnnd_http_start(struct xnnd_http *http, struct xnnd_service *service, struct xnnd_error *err)
+{
+	static const struct xnnd_task_pool_options converters[XNND_COUNT(http->converters)] = {
+		{ "xnnd-json-0", .max_threads = 1, .low_priority = true },
+		{ "xnnd-json-1", .max_threads = 1, .low_priority = true },
+	};
+	const char *listen = service->models->config->http.listen;
 	int r = 0;
 
 	if (!listen)
 		return 0;
-	daemon->http = &http;
-	http.daemon = daemon;
-	http.is_tcp = listen[0] != '/';
-	http.listener.accepted = xnnd_http_connection_accept;
-	http.listener.refused = xnnd_http_connection_refuse;
-	xnnd_chain_init(&http.connections);
-	for (size_t i = 0; i < XNND_COUNT(http.converters) && r == 0; i++)
-		r = xnnd_loader_new(daemon, thread_names[i], &http.converters[i]);
+	http->service = service;
+	http->is_tcp = listen[0] != '/';
+	http->listener.accepted = xnnd_http_connection_accept;
+	http->listener.refused = xnnd_http_connection_refuse;
+	xnnd_dlist_init(&http->connections);
+	xnnd_waiters_add(&service->loop->phase_changed, &http->phase_changed, on_phase_changed);
+	for (size_t i = 0; i < XNND_COUNT(converters) && r == 0; i++)
+		r = xnnd_task_pool_new(service->loop, &converters[i], &http->converters[i]);
 	if (r < 0)
 		return xnnd_error_set(err, r, "cannot start threads: %s", strerror(-r));
-	r = http.is_tcp ? open_tcp(&http, listen, err) : open_path(&http, listen, err);
+	r = http->is_tcp ? open_tcp(http, listen, err) : open_path(http, listen, err);
 	return r < 0 ? xnnd_error_prefix(err, r, "http") : 0;
 }
 
-static void state_changed(struct xnnd_daemon *daemon)
+void xnnd_http_stop(struct xnnd_http *http)
 {
-	if (!daemon->http || daemon->state != XNND_DRAINING)
-		return;
-	xnnd_listener_close(&daemon->http->listener);
-	xnnd_http_connections_drain(daemon->http);
+	for (size_t i = 0; i < XNND_COUNT(http->converters); i++)
+		xnnd_task_pool_free(http->converters[i]);
 }
-
-static void stop(struct xnnd_daemon *daemon)
-{
-	if (!daemon->http)
-		return;
-	xnnd_listener_close(&daemon->http->listener);
-	for (size_t i = 0; i < XNND_COUNT(daemon->http->converters); i++)
-		xnnd_loader_free(daemon->http->converters[i]);
-	daemon->http = NULL;
-}
-
-const struct xnnd_extension xnnd_http_extension = { .start = start, .state_changed = state_changed, .stop = stop };

@@ -4,9 +4,10 @@
 
 #include "daemon/base/log.h"
 #include "daemon/front/socket/request.h"
-#include "daemon/text.h"
 #include "lib/base/clock.h"
+#include "lib/base/text.h"
 
+/* How long one connection may keep the loop from the others. */
 #define READS_PER_TURN 4
 #define TURN_NS 1000000
 #define CONNECTIONS_PER_SHARE 4 /* one connection stops being read at this fraction of its user's bytes */
@@ -14,13 +15,16 @@
 bool xnnd_connection_is_full(const struct xnnd_connection *connection)
 {
 	const struct xnnd_peer *peer = &connection->endpoint.peer;
-	const struct xnnd_limits *limits = &peer->daemon->config->limits;
+	const struct xnnd_limits *limits = peer->accounts->limits;
 	unsigned n_outstanding = connection->n_requests + connection->n_replies;
 
-	return !xnnd_chain_is_empty(&connection->next_turn.link) || n_outstanding >= limits->pipeline ||
-	       (n_outstanding && (peer->queued_bytes > limits->queued_bytes_per_user / CONNECTIONS_PER_SHARE ||
-				  peer->user->queued_bytes > limits->queued_bytes_per_user ||
-				  xnnd_budget_room(&peer->daemon->budget) == 0));
+	if (!xnnd_dlist_is_empty(&connection->next_turn.link) || n_outstanding >= limits->pipeline)
+		return true;
+	if (!n_outstanding) /* then no memory would come back by waiting, and the next frame is answered or refused */
+		return false;
+	return peer->queued_bytes > limits->queued_bytes_per_user / CONNECTIONS_PER_SHARE ||
+	       peer->user->queued_bytes > limits->queued_bytes_per_user ||
+	       xnnd_budget_room(peer->accounts->budget) == 0;
 }
 
 static void consume(struct xnnd_connection *connection, size_t size)
@@ -102,7 +106,7 @@ static int hand_over(struct xnnd_connection *connection, const struct xnnd_heade
 /* False if it needs more bytes. */
 static bool dispatch_one(struct xnnd_connection *connection)
 {
-	size_t limit = connection->endpoint.peer.daemon->config->limits.request_bytes;
+	size_t limit = connection->endpoint.peer.accounts->limits->request_bytes;
 	struct xnnd_header header;
 	struct xnnd_error err;
 	int r = xnnd_header_decode(connection->input->data, connection->n_received, &header, &err);
@@ -134,11 +138,10 @@ static void on_next_turn(struct xnnd_waiter *waiter)
 /* Some requests are answered on the loop itself, and a long pipeline of those must not hold the others up. */
 static void give_way(struct xnnd_connection *connection)
 {
-	struct xnnd_inbox *inbox = &connection->endpoint.peer.daemon->inbox;
+	struct xnnd_inbox *inbox = &connection->endpoint.service->loop->inbox;
 
-	connection->next_turn.notify = on_next_turn;
-	xnnd_chain_append(&inbox->rung, &connection->next_turn.link);
-	xnnd_inbox_ring(inbox);
+	xnnd_waiters_add(&inbox->woken, &connection->next_turn, on_next_turn);
+	xnnd_inbox_wake(inbox);
 }
 
 void xnnd_connection_dispatch(struct xnnd_connection *connection)

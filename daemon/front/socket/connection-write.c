@@ -5,7 +5,7 @@
 #include "daemon/front/socket/connection.h"
 
 struct reply {
-	struct xnnd_chain link;
+	struct xnnd_dlist link;
 	struct xnnd_buffer *buffer;
 	size_t size, n_sent;
 	int fd; /* to pass with it, or -1 */
@@ -20,10 +20,10 @@ static void release(struct xnnd_buffer *buffer, int fd)
 
 static void reply_free(struct xnnd_connection *connection, struct reply *reply)
 {
-	xnnd_chain_remove(&reply->link);
+	xnnd_dlist_remove(&reply->link);
 	connection->n_replies--;
 	/* A draining daemon allows one period for all replies, or a client that keeps asking could hold it for ever. */
-	if (connection->endpoint.peer.daemon->state != XNND_DRAINING)
+	if (connection->endpoint.service->loop->phase != XNND_DRAINING)
 		connection->writing_since_ms = 0;
 	release(reply->buffer, reply->fd);
 	free(reply);
@@ -31,7 +31,7 @@ static void reply_free(struct xnnd_connection *connection, struct reply *reply)
 
 void xnnd_connection_drop_replies(struct xnnd_connection *connection)
 {
-	XNND_CHAIN_FOR_EACH(struct reply, reply, &connection->replies, link)
+	XNND_DLIST_FOR_EACH(struct reply, reply, &connection->replies, link)
 		reply_free(connection, reply);
 }
 
@@ -45,7 +45,7 @@ static void add(struct xnnd_connection *connection, struct reply values)
 		return;
 	}
 	*reply = values;
-	xnnd_chain_insert_after(reply->n_sent ? &connection->replies : connection->replies.prev, &reply->link);
+	xnnd_dlist_insert_after(reply->n_sent ? &connection->replies : connection->replies.prev, &reply->link);
 	connection->n_replies++;
 	connection->loop_waits = true;
 	xnnd_connection_update(connection);
@@ -87,14 +87,16 @@ void xnnd_connection_write(struct xnnd_connection *connection)
 	if (!connection->writing && atomic_exchange(&connection->has_writer, true))
 		return;
 	connection->writing = true;
-	XNND_CHAIN_FOR_EACH(struct reply, reply, &connection->replies, link) {
+	XNND_DLIST_FOR_EACH(struct reply, reply, &connection->replies, link) {
 		struct iovec rest = { reply->buffer->data + reply->n_sent, reply->size - reply->n_sent };
 		ssize_t n = xnnd_socket_send(connection->endpoint.fd, &rest, 1, &reply->fd,
 					     reply->fd >= 0 && !reply->n_sent);
 
 		if (n < 0 && n != -EAGAIN)
 			xnnd_connection_close(connection, NULL);
-		if (n < 0 || (reply->n_sent += (size_t)n) < reply->size)
+		if (n > 0)
+			reply->n_sent += (size_t)n;
+		if (reply->n_sent < reply->size)
 			return;
 		reply_free(connection, reply);
 	}

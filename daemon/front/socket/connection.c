@@ -17,13 +17,13 @@ void xnnd_connection_refuse(struct xnnd_listener *listener XNND_UNUSED, int fd, 
 
 void xnnd_connection_update(struct xnnd_connection *connection)
 {
-	if (xnnd_chain_is_empty(&connection->changed_link))
-		xnnd_chain_append(&connection->endpoint.peer.daemon->changed_connections, &connection->changed_link);
+	if (xnnd_dlist_is_empty(&connection->changed_link))
+		xnnd_dlist_append(&connection->server->changed, &connection->changed_link);
 }
 
 void xnnd_connection_close(struct xnnd_connection *connection, const char *reason)
 {
-	struct xnnd_chain unseen;
+	struct xnnd_dlist unseen;
 
 	if (connection->closed)
 		return;
@@ -37,13 +37,12 @@ void xnnd_connection_close(struct xnnd_connection *connection, const char *reaso
 	 */
 	if (connection->n_requests)
 		shutdown(connection->endpoint.fd, SHUT_RDWR);
-	xnnd_chain_remove(&connection->next_turn.link);
+	xnnd_dlist_remove(&connection->next_turn.link);
 	xnnd_waiters_notify(&connection->closing);
-	xnnd_chain_move(&unseen, &connection->requests);
-	while (!xnnd_chain_is_empty(&unseen)) {
-		struct xnnd_request *request = XNND_CONTAINER(unseen.next, struct xnnd_request, link);
+	xnnd_dlist_move(&unseen, &connection->requests);
+	while (!xnnd_dlist_is_empty(&unseen)) {
+		struct xnnd_request *request = XNND_CONTAINER(xnnd_dlist_pop(&unseen), struct xnnd_request, link);
 
-		xnnd_chain_remove(&request->link);
 		if (request->cancel)
 			request->cancel(request);
 	}
@@ -76,7 +75,7 @@ static void on_stall(struct xnnd_endpoint *endpoint)
 
 static void on_closed(struct xnnd_endpoint *endpoint)
 {
-	xnnd_chain_remove(&connection_of(endpoint)->changed_link);
+	xnnd_dlist_remove(&connection_of(endpoint)->changed_link);
 	xnnd_peer_fini(&endpoint->peer);
 	free(connection_of(endpoint));
 }
@@ -84,47 +83,56 @@ static void on_closed(struct xnnd_endpoint *endpoint)
 int xnnd_connection_accept(struct xnnd_listener *listener, int fd, struct xnnd_error *err)
 {
 	static const struct xnnd_endpoint_ops ops = { on_ready, on_stall, on_closed };
-	struct xnnd_daemon *daemon = XNND_CONTAINER(listener, struct xnnd_daemon, listener);
+	struct xnnd_socket_server *server = XNND_CONTAINER(listener, struct xnnd_socket_server, listener);
 	struct xnnd_connection *connection = calloc(1, sizeof(*connection));
-	int r = connection ? xnnd_endpoint_open(&connection->endpoint, &ops, daemon, fd, err)
-			   : xnnd_error_no_memory(err);
+
+	if (!connection)
+		return xnnd_error_no_memory(err);
+
+	int r = xnnd_endpoint_open(&connection->endpoint, &ops, server->service, fd, err);
 
 	if (r < 0) {
 		free(connection);
 		return r;
 	}
-	xnnd_chain_init(&connection->closing);
-	xnnd_chain_init(&connection->requests);
-	xnnd_chain_init(&connection->replies);
-	xnnd_chain_append(&daemon->connections, &connection->link);
+	xnnd_dlist_init(&connection->closing);
+	xnnd_dlist_init(&connection->requests);
+	xnnd_dlist_init(&connection->replies);
+	xnnd_dlist_init(&connection->streams);
+	connection->server = server;
+	xnnd_dlist_append(&server->connections, &connection->link);
 	xnnd_connection_update(connection);
 	return 0;
 }
 
-/* Brings *since_ms up to date, and returns it; UINT64_MAX if nothing @waits. */
-static uint64_t mark(uint64_t *since_ms, bool waits, uint64_t now_ms)
+/* When the present wait began, which *since_ms remembers between calls; UINT64_MAX if nothing @waits. */
+static uint64_t waiting_since(uint64_t *since_ms, bool waits, uint64_t now_ms)
 {
-	if (!waits || !*since_ms)
-		*since_ms = waits ? now_ms : 0;
-	return waits ? *since_ms : UINT64_MAX;
+	if (!waits) {
+		*since_ms = 0;
+		return UINT64_MAX;
+	}
+	if (!*since_ms)
+		*since_ms = now_ms;
+	return *since_ms;
 }
 
 static void watch_stalls(struct xnnd_connection *connection, bool reading, bool writing)
 {
-	struct xnnd_daemon *daemon = connection->endpoint.peer.daemon;
-	uint64_t read_ms = mark(&connection->reading_since_ms, reading, uv_now(&daemon->loop));
-	uint64_t write_ms = mark(&connection->writing_since_ms, writing, uv_now(&daemon->loop));
+	struct xnnd_service *service = connection->endpoint.service;
+	uint64_t read_ms = waiting_since(&connection->reading_since_ms, reading, uv_now(&service->loop->uv));
+	uint64_t write_ms = waiting_since(&connection->writing_since_ms, writing, uv_now(&service->loop->uv));
 
 	if (reading || writing)
 		xnnd_endpoint_set_timer(&connection->endpoint, XNND_MIN(read_ms, write_ms),
-					daemon->config->limits.stall_ms);
+					service->accounts.limits->stall_ms);
 	else
 		xnnd_endpoint_stop_timer(&connection->endpoint);
 }
 
 static void watch(struct xnnd_connection *connection)
 {
-	struct xnnd_daemon *daemon = connection->endpoint.peer.daemon;
+	struct xnnd_service *service = connection->endpoint.service;
 	bool reads = !connection->ended && !xnnd_connection_is_full(connection);
 	bool writes = connection->writing && connection->n_replies;
 	/* It cannot go on until a worker is done with one of its requests. */
@@ -132,23 +140,23 @@ static void watch(struct xnnd_connection *connection)
 
 	xnnd_endpoint_watch(&connection->endpoint, (reads ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0));
 	if (impatient && !connection->impatient) {
-		daemon->jobs.n_impatient++;
-		xnnd_inbox_ring(&daemon->inbox);
+		service->jobs.n_impatient++;
+		xnnd_inbox_wake(&service->loop->inbox);
 	} else if (connection->impatient && !impatient) {
-		daemon->jobs.n_impatient--;
+		service->jobs.n_impatient--;
 	}
 	connection->impatient = impatient;
 	watch_stalls(connection, reads && (connection->n_received || connection->n_to_skip), writes);
 }
 
-static void serve(struct xnnd_connection *connection)
+void xnnd_connection_serve(struct xnnd_connection *connection)
 {
 	if (xnnd_endpoint_is_closed(&connection->endpoint))
 		return;
 	xnnd_connection_write(connection);
 	xnnd_connection_dispatch(connection);
 	if (!connection->n_requests && !connection->n_replies &&
-	    (connection->ended || connection->endpoint.peer.daemon->state == XNND_DRAINING))
+	    (connection->ended || connection->endpoint.service->loop->phase == XNND_DRAINING))
 		xnnd_connection_close(connection, NULL);
 	if (connection->closed)
 		xnnd_connection_drop_replies(connection);
@@ -160,18 +168,7 @@ static void serve(struct xnnd_connection *connection)
 	}
 	watch(connection);
 	if (connection->closed && !connection->n_requests) {
-		xnnd_chain_remove(&connection->link);
+		xnnd_dlist_remove(&connection->link);
 		xnnd_endpoint_close(&connection->endpoint);
-	}
-}
-
-void xnnd_connections_serve(struct xnnd_daemon *daemon)
-{
-	while (!xnnd_chain_is_empty(&daemon->changed_connections)) {
-		struct xnnd_connection *connection =
-			XNND_CONTAINER(daemon->changed_connections.next, struct xnnd_connection, changed_link);
-
-		xnnd_chain_remove(&connection->changed_link);
-		serve(connection);
 	}
 }

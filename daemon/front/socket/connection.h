@@ -1,8 +1,8 @@
 /* connection.h: one client of the native socket. Thread: loop, unless it says otherwise. */
 #pragma once
 
-#include "daemon/daemon.h"
 #include "daemon/front/endpoint.h"
+#include "daemon/front/socket/server.h"
 #include "proto/socket.h"
 
 /* It is freed once it is closed and its last request has been answered. */
@@ -11,10 +11,11 @@ struct xnnd_connection {
 	_Atomic bool has_writer; /* whoever sets it may write, and clears it between frames */
 	_Atomic bool loop_waits; /* it has replies, which later ones from workers must not keep overtaking */
 
-	struct xnnd_chain link;
+	struct xnnd_socket_server *server;
+	struct xnnd_dlist link;
 	bool closed;		   /* replies are dropped from now on */
-	struct xnnd_chain closing; /* waiters, told when it closes */
-	struct xnnd_chain requests, replies;
+	struct xnnd_dlist closing; /* waiters, told when it closes */
+	struct xnnd_dlist requests, replies, streams;
 	unsigned n_requests, n_replies;
 
 	/* private */
@@ -24,16 +25,16 @@ struct xnnd_connection {
 	bool ended;   /* nothing more will be read */
 	bool writing; /* the loop is the writer */
 	bool impatient;
-	struct xnnd_chain changed_link;
+	struct xnnd_dlist changed_link;
 	struct xnnd_waiter next_turn;		     /* while it lets the other connections go first */
 	uint64_t reading_since_ms, writing_since_ms; /* of a frame that is part of the way; else 0 */
 };
 
-/* For daemon->listener. */
+/* For the server's listener. */
 int xnnd_connection_accept(struct xnnd_listener *listener, int fd, struct xnnd_error *err);
 void xnnd_connection_refuse(struct xnnd_listener *listener, int fd, const struct xnnd_error *err);
 /* Does what xnnd_connection_update() promised. A draining daemon closes each connection that has had its answers. */
-void xnnd_connections_serve(struct xnnd_daemon *daemon);
+void xnnd_connection_serve(struct xnnd_connection *connection);
 
 /* Hangs up, tells those who wait for that, and cancels what can be cancelled. @reason is for the log, or NULL. */
 void xnnd_connection_close(struct xnnd_connection *connection, const char *reason);
@@ -45,7 +46,7 @@ void xnnd_connection_update(struct xnnd_connection *connection);
 /*
  * Thread: any, on behalf of an unanswered request. RT-safe. Sends what it can of a frame, if nobody else is writing,
  * and sets *n_sent. True if the frame went whole. Either way, the loop must then get the frame through
- * xnnd_connection_resume(), and be woken for that unless it went whole and daemon->jobs.n_impatient is 0.
+ * xnnd_connection_resume(), and be woken for that unless it went whole and the jobs' n_impatient is 0.
  */
 bool xnnd_connection_send_now(struct xnnd_connection *connection, const void *frame, size_t size, size_t *n_sent);
 /* Takes @buffer, and sends whatever xnnd_connection_send_now() left of it. */

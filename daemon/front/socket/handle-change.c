@@ -22,7 +22,7 @@ static void submit(struct xnnd_request *request, struct xnnd_change_request chan
 	change.name = xnnd_request_string(request, 0);
 	change.done = answer;
 	change.data = request;
-	if (xnnd_change_submit(request->daemon, &change) < 0)
+	if (xnnd_change_submit(request->service->models, &change) < 0)
 		answer(request, xnnd_error_no_memory(&err), &err, NULL);
 }
 
@@ -48,12 +48,13 @@ void xnnd_handle_load(struct xnnd_request *request)
 		return;
 	}
 
-	struct xnnd_companion *companions = request->data = calloc(n_companions + 1, sizeof(*companions));
+	struct xnnd_companion *companions = calloc(n_companions + 1, sizeof(*companions));
 
 	if (!companions) {
 		xnnd_request_fail_no_memory(request);
 		return;
 	}
+	request->data = companions;
 	for (unsigned i = 0; i < n_companions; i++)
 		companions[i] = (struct xnnd_companion){ xnnd_request_string(request, XNND_LOAD_COMPANIONS + i),
 							 request->fds[1 + i] };

@@ -18,7 +18,7 @@ static struct inference *inference_of(struct xnnd_job *job)
 	return XNND_CONTAINER(job, struct inference, job);
 }
 
-static int prepare(struct xnnd_job *job, const struct xnnd_plan_info *plan, struct xnnd_error *err)
+static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err)
 {
 	struct inference *inference = inference_of(job);
 	const struct xnnd_model_info *info = xnnd_model_info(job->version->model);
@@ -31,7 +31,7 @@ static int prepare(struct xnnd_job *job, const struct xnnd_plan_info *plan, stru
 		return xnnd_error_no_memory(err);
 	for (uint32_t i = 0; i < info->n_outputs; i++) {
 		message.outputs[i] = xnnd_describe_port(&info->outputs[i], i);
-		message.outputs[i].tensor = plan->outputs[i];
+		message.outputs[i].tensor = outputs[i];
 		message.outputs[i].has_data = true;
 	}
 
@@ -100,5 +100,5 @@ void xnnd_handle_infer(struct xnnd_request *request)
 	xnnd_frame_inputs(&request->frame, inference->given);
 	request->data = &inference->job;
 	request->cancel = cancel;
-	xnnd_job_submit(&inference->job);
+	xnnd_job_submit(&request->service->jobs, &inference->job);
 }

@@ -50,10 +50,10 @@ void xnnd_handle_wait(struct xnnd_request *request)
 	struct xnnd_list names = request->frame.strings;
 	struct xnnd_version *version;
 	struct xnnd_error err;
-	int r = !names.n_left && request->daemon->state == XNND_STARTING ? -EINPROGRESS : 0;
+	int r = !names.n_left && request->service->loop->phase == XNND_STARTING ? -EINPROGRESS : 0;
 
 	for (const char *name; r == 0 && (name = xnnd_list_string(&names));)
-		r = xnnd_registry_lookup(&request->connection->endpoint.peer, name, &version, &err);
+		r = xnnd_peer_find_version(&request->connection->endpoint.peer, name, &version, &err);
 	if (r == -EINPROGRESS)
 		xnnd_request_retry_later(request);
 	else if (r < 0)
@@ -64,7 +64,7 @@ void xnnd_handle_wait(struct xnnd_request *request)
 
 void xnnd_handle_models(struct xnnd_request *request)
 {
-	xnnd_request_reply_json(request, xnnd_report_models(&request->connection->endpoint.peer));
+	xnnd_request_reply_json(request, xnnd_report_models(request->service, &request->connection->endpoint.peer));
 }
 
 void xnnd_handle_info(struct xnnd_request *request)
@@ -72,11 +72,11 @@ void xnnd_handle_info(struct xnnd_request *request)
 	struct xnnd_version *version = xnnd_request_find_version(request);
 
 	if (version)
-		xnnd_request_reply_json(request, xnnd_report_info(xnnd_registry_find(&request->daemon->registry,
-										     version->config->name)));
+		xnnd_request_reply_json(request, xnnd_report_info(xnnd_registry_find(
+							 &request->service->models->registry, version->config->name)));
 }
 
 void xnnd_handle_stats(struct xnnd_request *request)
 {
-	xnnd_request_reply_json(request, xnnd_report_stats(&request->connection->endpoint.peer));
+	xnnd_request_reply_json(request, xnnd_report_stats(request->service, &request->connection->endpoint.peer));
 }

@@ -1,28 +1,32 @@
-/* A stream without shared memory has a ring all the same: the loop is its client, one block at a time. */
+/* The requests that open, step, reset and close a stream. */
+#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "daemon/front/socket/handlers.h"
 #include "daemon/front/socket/tensors.h"
-#include "daemon/serve/stream.h"
 
-struct turn {
-	struct xnnd_chain link;
-	struct xnnd_request *request;
+#define DEFAULT_SLOTS 4
+
+struct socket_stream {
+	struct xnnd_stream stream;
+	struct xnnd_connection *connection;
+	struct xnnd_waiter connection_closed;
+	struct xnnd_dlist link; /* in the connection's streams */
+	struct xnnd_request *opening;
+	struct xnnd_dlist requests;  /* steps, resets and a close, in order, through their waiter.link */
+	struct xnnd_buffer *reply;   /* if the first of them is a step that is under way */
+	struct xnnd_tensor inputs[]; /* by the model's positions: the opening's, and then each step's */
 };
 
-static struct xnnd_request *first_request(const struct xnnd_stream *stream)
+static struct socket_stream *owner_of(struct xnnd_stream *stream)
 {
-	return XNND_CONTAINER(stream->turns.next, struct turn, link)->request;
+	return XNND_CONTAINER(stream, struct socket_stream, stream);
 }
 
-static struct xnnd_request *take_first_request(struct xnnd_stream *stream)
+/* Answering it takes it out of the list. */
+static struct xnnd_request *first_request(const struct socket_stream *owner)
 {
-	struct turn *turn = XNND_CONTAINER(stream->turns.next, struct turn, link);
-	struct xnnd_request *request = turn->request;
-
-	xnnd_chain_remove(&turn->link);
-	free(turn);
-	return request;
+	return XNND_CONTAINER(owner->requests.next, struct xnnd_request, waiter.link);
 }
 
 static void fail_as_unknown(struct xnnd_request *request)
@@ -33,30 +37,11 @@ static void fail_as_unknown(struct xnnd_request *request)
 	xnnd_request_fail(request, -ENOENT, &err);
 }
 
-/* @inputs are by the model's positions. Only a control may be left out. */
-static int check_inputs(const struct xnnd_runner_side *in, const struct xnnd_tensor *inputs, struct xnnd_error *err)
-{
-	for (const struct xnnd_wire_tensor *port = in->described; port < in->described + in->n_ports; port++) {
-		const struct xnnd_tensor *given = &inputs[port->position];
-
-		if (given->dtype == XNND_DTYPE_NONE && port->role == XNND_ROLE_CONTROL)
-			continue;
-		if (!given->data)
-			return xnnd_error_set(err, -EINVAL, "input \"%s\" is missing", port->name);
-		if (given->dtype != port->tensor.dtype || !xnnd_shape_equal(&given->shape, &port->tensor.shape))
-			return xnnd_error_set(err, -EINVAL, "input \"%s\": this stream takes %s%s, not %s%s",
-					      port->name, xnnd_dtype_name(port->tensor.dtype),
-					      xnnd_shape_text(&port->tensor.shape).text, xnnd_dtype_name(given->dtype),
-					      xnnd_shape_text(&given->shape).text);
-	}
-	return 0;
-}
-
 /* With a NULL @slot, the data is left out. */
 static struct xnnd_message step_reply(struct xnnd_stream *stream, const struct xnnd_request *request,
 				      struct xnnd_ring_slot *slot)
 {
-	const struct xnnd_runner_side *out = &stream->tenant.runner.out;
+	const struct xnnd_runner_side *out = &stream->runner.out;
 
 	for (uint32_t i = 0; i < out->n_ports; i++) {
 		out->described[i].has_data = true;
@@ -75,113 +60,185 @@ static struct xnnd_message step_reply(struct xnnd_stream *stream, const struct x
 	};
 }
 
-static void push(struct xnnd_stream *stream, const struct xnnd_tensor *inputs)
-{
-	struct xnnd_runner *runner = &stream->tenant.runner;
-	struct xnnd_ring_slot *slot = xnnd_ring_input(&runner->ring, runner->ring.pushed);
-
-	for (uint32_t i = 0; i < runner->in.n_ports; i++) {
-		const void *data = inputs[runner->in.described[i].position].data;
-
-		if (data)
-			memcpy((char *)slot + runner->in.ports[i].offset, data, runner->in.ports[i].size);
-	}
-	slot->flags = stream->wants_reset ? XNND_RING_RESET : 0;
-	stream->wants_reset = false;
-	xnnd_ring_push(&runner->ring);
-	xnnd_worker_wake(stream->tenant.host->worker);
-}
-
 /* Changes nothing unless the request is right and there is memory for its reply, so a refused step may be repeated. */
-static int step(struct xnnd_stream *stream, const struct xnnd_request *request, struct xnnd_error *err)
+static void step(struct socket_stream *owner, struct xnnd_request *request)
 {
-	const struct xnnd_model *model = stream->version->model;
-	struct xnnd_tensor *inputs = calloc(xnnd_model_info(model)->n_inputs + 1, sizeof(*inputs));
+	struct xnnd_stream *stream = &owner->stream;
 	struct xnnd_message reply = step_reply(stream, request, NULL);
-	int status = inputs ? xnnd_frame_stream_inputs(&request->frame, model, inputs, err) : xnnd_error_no_memory(err);
+	struct xnnd_error err;
+	int r = xnnd_frame_stream_inputs(&request->frame, stream->version->model, owner->inputs, &err);
 
-	if (status == 0)
-		status = check_inputs(&stream->tenant.runner.in, inputs, err);
-	if (status == 0)
-		status = xnnd_request_encode(request, &reply, &stream->reply, err);
-	if (status == 0)
-		push(stream, inputs);
-	free(inputs);
-	return status;
+	if (r == 0)
+		r = xnnd_stream_check_step(stream, owner->inputs, &err);
+	if (r == 0)
+		r = xnnd_request_encode(request, &reply, &owner->reply, &err);
+	if (r == 0)
+		xnnd_stream_step(stream, owner->inputs);
+	else
+		xnnd_request_fail(request, r, &err);
 }
 
-/* A reply may close the connection. */
-static void advance(struct xnnd_stream *stream)
+/* Any reply may close the connection, and so the stream. A close is answered once the stream is freed. */
+static void advance(struct socket_stream *owner)
 {
-	while (stream->connection && !stream->reply && !xnnd_chain_is_empty(&stream->turns)) {
-		unsigned type = first_request(stream)->frame.header.type;
-		struct xnnd_error err;
-		int status;
+	struct xnnd_stream *stream = &owner->stream;
 
-		if (type == XNND_FRAME_STREAM_CLOSE) {
-			xnnd_stream_end(stream, -EPIPE);
-		} else if (stream->tenant.watch != XNND_WATCH_LOOP) {
+	while (stream->state == XNND_STREAM_OPEN && !owner->reply && !xnnd_dlist_is_empty(&owner->requests)) {
+		struct xnnd_request *request = first_request(owner);
+		struct xnnd_error err;
+
+		if (request->frame.header.type == XNND_FRAME_STREAM_CLOSE) {
+			xnnd_stream_close(stream, -EPIPE);
+		} else if (stream->shared) {
 			xnnd_error_set(&err, 0, "a shared stream is stepped and reset through its memory");
-			xnnd_request_fail(take_first_request(stream), -EINVAL, &err);
-		} else if (type == XNND_FRAME_STREAM_RESET) {
-			stream->wants_reset = true;
-			xnnd_request_reply(take_first_request(stream), NULL, -1);
-		} else if ((status = step(stream, first_request(stream), &err)) < 0) {
-			xnnd_request_fail(take_first_request(stream), status, &err);
+			xnnd_request_fail(request, -EINVAL, &err);
+		} else if (request->frame.header.type == XNND_FRAME_STREAM_RESET) {
+			xnnd_stream_reset(stream);
+			xnnd_request_reply(request, NULL, -1);
+		} else {
+			step(owner, request);
 		}
 	}
 }
 
-void xnnd_stream_stepped(struct xnnd_letter *letter)
+static void on_stepped(struct xnnd_stream *stream, struct xnnd_ring_slot *slot, int code, const struct xnnd_error *err)
 {
-	struct xnnd_stream *stream = XNND_CONTAINER(letter, struct xnnd_stream, tenant.stepped);
-	struct xnnd_runner *runner = &stream->tenant.runner;
-	struct xnnd_ring_slot *slot = xnnd_ring_output(&runner->ring, runner->ring.pulled++);
-	struct xnnd_request *request = take_first_request(stream);
-	struct xnnd_message message = step_reply(stream, request, slot);
-	struct xnnd_buffer *reply = stream->reply;
-	const char *fault = runner->fault;
-	struct xnnd_error err;
+	struct socket_stream *owner = owner_of(stream);
+	struct xnnd_request *request = first_request(owner);
+	struct xnnd_buffer *reply = owner->reply;
 
-	stream->reply = NULL;
-	if (slot->status == 0) {
+	owner->reply = NULL;
+	if (code == 0) {
+		struct xnnd_message message = step_reply(stream, request, slot);
+
 		xnnd_message_measure(&message);
 		xnnd_message_write(&message, reply->data);
 		xnnd_connection_send(request->connection, reply, message.header.size, -1);
 		xnnd_request_finish(request);
 	} else {
 		xnnd_buffer_free(reply);
-		xnnd_error_set(&err, 0, "%s", fault ? fault : strerror(-slot->status));
-		xnnd_request_fail(request, slot->status, &err);
+		xnnd_request_fail(request, code, err);
 	}
-	advance(stream);
+	advance(owner);
 }
 
-void xnnd_stream_flush_turns(struct xnnd_stream *stream)
+static void on_freed(struct xnnd_stream *stream)
 {
-	xnnd_buffer_free(stream->reply);
-	while (!xnnd_chain_is_empty(&stream->turns)) {
-		struct xnnd_request *request = take_first_request(stream);
+	struct socket_stream *owner = owner_of(stream);
+
+	xnnd_dlist_remove(&owner->connection_closed.link);
+	xnnd_dlist_remove(&owner->link);
+	xnnd_buffer_free(owner->reply);
+	while (!xnnd_dlist_is_empty(&owner->requests)) {
+		struct xnnd_request *request = first_request(owner);
 
 		if (request->frame.header.type == XNND_FRAME_STREAM_CLOSE)
 			xnnd_request_reply(request, NULL, -1);
 		else
 			fail_as_unknown(request);
 	}
+	free(owner);
 }
 
-void xnnd_handle_stream_turn(struct xnnd_request *request)
+static void on_opened(struct xnnd_stream *stream, int code, const struct xnnd_error *err, int fd)
 {
-	struct xnnd_stream *stream = xnnd_stream_find(request->connection, request->frame.header.stream);
-	struct turn *turn = stream ? malloc(sizeof(*turn)) : NULL;
+	struct xnnd_request *request = owner_of(stream)->opening;
+	const struct xnnd_runner *runner = &stream->runner;
+	int64_t audio[XNND_N_AUDIO_NUMBERS];
 
-	if (!stream) {
-		fail_as_unknown(request);
-	} else if (!turn) {
-		xnnd_request_fail_no_memory(request);
-	} else {
-		turn->request = request;
-		xnnd_chain_append(&stream->turns, &turn->link);
-		advance(stream);
+	if (code < 0) {
+		xnnd_request_fail(request, code, err);
+		return;
 	}
+
+	struct xnnd_message message = {
+		.header = {
+			.stream = stream->id,
+			.flags = stream->shared ? XNND_FLAG_SHARED : 0,
+			.n_numbers = XNND_N_AUDIO_NUMBERS,
+			.n_inputs = (uint16_t)runner->in.n_ports,
+			.n_outputs = (uint16_t)runner->out.n_ports,
+		},
+		.numbers = audio,
+		.inputs = runner->in.described,
+		.outputs = runner->out.described,
+	};
+
+	xnnd_describe_audio(stream->version, audio);
+	audio[XNND_AUDIO_AXIS] += runner->n_channels > 1;
+	if (xnnd_request_reply(request, &message, fd) < 0)
+		xnnd_stream_close(stream, -EPIPE); /* its client will never learn its number */
+}
+
+static void on_connection_closed(struct xnnd_waiter *waiter)
+{
+	struct socket_stream *owner = XNND_CONTAINER(waiter, struct socket_stream, connection_closed);
+	bool is_stopping = owner->connection->endpoint.service->loop->phase == XNND_DRAINING;
+
+	xnnd_dlist_remove(&owner->link);
+	xnnd_stream_close(&owner->stream, is_stopping ? -ESHUTDOWN : -EPIPE);
+}
+
+static int read_slots(const struct xnnd_frame *frame, struct xnnd_stream *stream, struct xnnd_error *err)
+{
+	struct xnnd_list numbers = frame->numbers;
+	int64_t wanted = xnnd_list_number(&numbers);
+
+	if (wanted < 0 || wanted > XNND_RING_MAX_SLOTS)
+		return xnnd_error_set(err, -EINVAL, "a ring has at most %d slots, not %" PRId64, XNND_RING_MAX_SLOTS,
+				      wanted);
+	stream->shared = frame->header.flags & XNND_FLAG_SHARED;
+	stream->n_slots = 1;
+	while (stream->shared && stream->n_slots < (wanted ? wanted : DEFAULT_SLOTS))
+		stream->n_slots *= 2;
+	return 0;
+}
+
+void xnnd_handle_stream_open(struct xnnd_request *request)
+{
+	static const struct xnnd_stream_ops ops = { on_opened, on_stepped, on_freed };
+	struct xnnd_connection *connection = request->connection;
+	struct xnnd_version *version = xnnd_request_find_version(request);
+	struct xnnd_error err;
+
+	if (!version)
+		return;
+
+	size_t n_inputs = xnnd_model_info(version->model)->n_inputs;
+	struct socket_stream *owner = calloc(1, sizeof(*owner) + n_inputs * sizeof(owner->inputs[0]));
+
+	if (!owner) {
+		xnnd_request_fail_no_memory(request);
+		return;
+	}
+	owner->stream =
+		(struct xnnd_stream){ .ops = &ops, .peer = &connection->endpoint.peer, .inputs = owner->inputs };
+	owner->connection = connection;
+	owner->opening = request;
+	xnnd_dlist_init(&owner->requests);
+	xnnd_dlist_append(&connection->streams, &owner->link);
+	xnnd_waiters_add(&connection->closing, &owner->connection_closed, on_connection_closed);
+
+	int r = read_slots(&request->frame, &owner->stream, &err);
+
+	if (r == 0)
+		r = xnnd_frame_stream_inputs(&request->frame, version->model, owner->inputs, &err);
+	if (r == 0)
+		r = xnnd_stream_open(&request->service->streams, &owner->stream, version, &err);
+	if (r < 0) {
+		on_freed(&owner->stream);
+		xnnd_request_fail(request, r, &err);
+	}
+}
+
+void xnnd_handle_stream_request(struct xnnd_request *request)
+{
+	XNND_DLIST_FOR_EACH(struct socket_stream, owner, &request->connection->streams, link) {
+		if (owner->stream.state == XNND_STREAM_OPEN && owner->stream.id == request->frame.header.stream) {
+			xnnd_dlist_append(&owner->requests, &request->waiter.link);
+			advance(owner);
+			return;
+		}
+	}
+	fail_as_unknown(request);
 }

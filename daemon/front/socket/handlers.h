@@ -12,3 +12,6 @@ void xnnd_handle_stats(struct xnnd_request *request);
 void xnnd_handle_reload(struct xnnd_request *request);
 void xnnd_handle_load(struct xnnd_request *request);
 void xnnd_handle_unload(struct xnnd_request *request);
+void xnnd_handle_stream_open(struct xnnd_request *request);
+/* Step, reset and close. */
+void xnnd_handle_stream_request(struct xnnd_request *request);

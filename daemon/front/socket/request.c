@@ -7,8 +7,7 @@
 #include "daemon/base/json.h"
 #include "daemon/base/log.h"
 #include "daemon/front/socket/handlers.h"
-#include "daemon/serve/stream.h"
-#include "daemon/text.h"
+#include "lib/base/text.h"
 
 static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
 	[XNND_FRAME_INFER] = { "infer", xnnd_handle_infer, .min_strings = 1 },
@@ -21,9 +20,9 @@ static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
 	[XNND_FRAME_LOAD] = { "load", xnnd_handle_load, XNND_LOAD_COMPANIONS, .admin_only = true, .takes_fds = true },
 	[XNND_FRAME_UNLOAD] = { "unload", xnnd_handle_unload, .min_strings = 1, .admin_only = true },
 	[XNND_FRAME_STREAM_OPEN] = { "stream open", xnnd_handle_stream_open, .min_strings = 1 },
-	[XNND_FRAME_STREAM_STEP] = { "stream step", xnnd_handle_stream_turn, .min_strings = 0 },
-	[XNND_FRAME_STREAM_RESET] = { "stream reset", xnnd_handle_stream_turn, .min_strings = 0 },
-	[XNND_FRAME_STREAM_CLOSE] = { "stream close", xnnd_handle_stream_turn, .min_strings = 0 },
+	[XNND_FRAME_STREAM_STEP] = { "stream step", xnnd_handle_stream_request, .min_strings = 0 },
+	[XNND_FRAME_STREAM_RESET] = { "stream reset", xnnd_handle_stream_request, .min_strings = 0 },
+	[XNND_FRAME_STREAM_CLOSE] = { "stream close", xnnd_handle_stream_request, .min_strings = 0 },
 };
 
 static int check(const struct xnnd_connection *connection, const struct xnnd_header *header, struct xnnd_error *err)
@@ -44,7 +43,7 @@ static int check(const struct xnnd_connection *connection, const struct xnnd_hea
 	if (header->n_fds > (type->takes_fds ? connection->fds.count : 0))
 		return xnnd_error_set(err, -EINVAL, "%s: its %u descriptors are missing or not wanted", type->name,
 				      header->n_fds);
-	return xnnd_daemon_check_open(connection->endpoint.peer.daemon, err);
+	return xnnd_loop_check_open(connection->endpoint.service->loop, err);
 }
 
 void xnnd_request_dispatch(struct xnnd_connection *connection, const struct xnnd_frame *frame,
@@ -62,14 +61,14 @@ void xnnd_request_dispatch(struct xnnd_connection *connection, const struct xnnd
 		return;
 	}
 	*request = (struct xnnd_request){
-		.daemon = connection->endpoint.peer.daemon,
+		.service = connection->endpoint.service,
 		.connection = connection,
 		.frame = *frame,
 		.fds = (int *)(request + 1),
 		.buffer = buffer,
 	};
 	xnnd_fds_take(&connection->fds, header->n_fds, request->fds);
-	xnnd_chain_append(&connection->requests, &request->link);
+	xnnd_dlist_append(&connection->requests, &request->link);
 	connection->n_requests++;
 	types[header->type].handle(request);
 }
@@ -94,16 +93,15 @@ static void retry(struct xnnd_waiter *waiter)
 void xnnd_request_retry_later(struct xnnd_request *request)
 {
 	request->cancel = xnnd_request_finish;
-	request->waiter.notify = retry;
-	xnnd_chain_append(&request->daemon->registry.loaded, &request->waiter.link);
+	xnnd_waiters_add(&request->service->models->registry.loaded, &request->waiter, retry);
 }
 
 struct xnnd_version *xnnd_request_find_version(struct xnnd_request *request)
 {
 	struct xnnd_version *version = NULL;
 	struct xnnd_error err;
-	int r = xnnd_registry_lookup(&request->connection->endpoint.peer, xnnd_request_string(request, 0), &version,
-				     &err);
+	int r = xnnd_peer_find_version(&request->connection->endpoint.peer, xnnd_request_string(request, 0), &version,
+				       &err);
 
 	if (r == -EINPROGRESS)
 		xnnd_request_retry_later(request);
@@ -116,8 +114,8 @@ void xnnd_request_finish(struct xnnd_request *request)
 {
 	for (unsigned i = 0; i < request->frame.header.n_fds; i++)
 		close(request->fds[i]);
-	xnnd_chain_remove(&request->waiter.link);
-	xnnd_chain_remove(&request->link);
+	xnnd_dlist_remove(&request->waiter.link);
+	xnnd_dlist_remove(&request->link);
 	request->connection->n_requests--;
 	xnnd_connection_update(request->connection);
 	xnnd_buffer_free(request->buffer);

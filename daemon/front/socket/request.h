@@ -6,18 +6,18 @@
 #include "daemon/front/socket/connection.h"
 
 struct xnnd_request {
-	struct xnnd_daemon *daemon;
+	struct xnnd_service *service;
 	struct xnnd_connection *connection;
 	struct xnnd_frame frame; /* its tensors are aligned, have a readable tail, and may be used in place */
 	int *fds;		 /* frame.header.n_fds of them; closed with the request */
 	/* Optional: called if the connection closes first. The request must still be answered, now or later. */
 	void (*cancel)(struct xnnd_request *request);
-	void *data; /* the handler's */
+	void *data;		   /* the handler's */
+	struct xnnd_waiter waiter; /* for a list in which it waits. Answering the request takes it out */
 
 	/* private */
-	struct xnnd_chain link;
+	struct xnnd_dlist link;
 	struct xnnd_buffer *buffer;
-	struct xnnd_waiter waiter;
 };
 
 /* A row of the table in request.c, by enum xnnd_frame_type. */

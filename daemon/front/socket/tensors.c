@@ -1,19 +1,7 @@
 #include "daemon/front/socket/tensors.h"
 
 #include <stdlib.h>
-
-struct xnnd_wire_tensor xnnd_describe_port(const struct xnnd_port *port, uint32_t position)
-{
-	return (struct xnnd_wire_tensor){
-		.name = port->name,
-		.alias = port->alias,
-		.position = (uint16_t)position,
-		.role = (uint16_t)port->role,
-		.scale = port->scale,
-		.zero_point = port->zero_point,
-		.tensor = { port->dtype, port->shape, NULL },
-	};
-}
+#include <string.h>
 
 void xnnd_describe_audio(const struct xnnd_version *version, int64_t numbers[XNND_N_AUDIO_NUMBERS])
 {
@@ -46,6 +34,7 @@ int xnnd_frame_stream_inputs(const struct xnnd_frame *frame, const struct xnnd_m
 
 	if (!given)
 		return xnnd_error_no_memory(err);
+	memset(inputs, 0, xnnd_model_info(model)->n_inputs * sizeof(*inputs));
 	xnnd_frame_inputs(frame, given);
 
 	int r = xnnd_inputs_place(model, given, frame->header.n_inputs, true, inputs, err);

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "daemon/models/inputs.h"
-#include "proto/frame.h"
+#include "daemon/models/version.h"
 
-/* A description of @port, without data. */
-struct xnnd_wire_tensor xnnd_describe_port(const struct xnnd_port *port, uint32_t position);
 void xnnd_describe_audio(const struct xnnd_version *version, int64_t numbers[XNND_N_AUDIO_NUMBERS]);
 
 /* Reads the frame's inputs into @given, which has room for all of them. */
 void xnnd_frame_inputs(const struct xnnd_frame *frame, struct xnnd_job_input *given);
-/* xnnd_inputs_place() for the inputs of a stream's request. May also return -ENOMEM. */
+/* Zeroes @inputs, and does xnnd_inputs_place() for a stream's request. May also return -ENOMEM. */
 int xnnd_frame_stream_inputs(const struct xnnd_frame *frame, const struct xnnd_model *model, struct xnnd_tensor *inputs,
 			     struct xnnd_error *err);

@@ -1,0 +1,35 @@
+#include "daemon/serve/service.h"
+
+#include "daemon/base/log.h"
+
+/* So that a denied priority is in the log from the start, and not only when the first stream opens. */
+static void start_realtime_threads(struct xnnd_waiter *observer)
+{
+	struct xnnd_service *service = XNND_CONTAINER(observer, struct xnnd_service, models_changed);
+	struct xnnd_error err;
+
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link) {
+		if (!entry->version || !entry->version->realtime)
+			continue;
+		if (xnnd_version_start_realtime(entry->version, &err) < 0)
+			xnnd_log(LOG_ERR, "model \"%s\": %s", entry->config->name, err.message);
+	}
+}
+
+void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
+{
+	*service = (struct xnnd_service){
+		.loop = models->resources.loop,
+		.models = models,
+		.accounts = {
+			.limits = &models->limits,
+			.registry = &models->registry,
+			.budget = models->resources.budget,
+			.blocks = models->resources.blocks,
+		},
+	};
+	xnnd_dlist_init(&service->accounts.users);
+	xnnd_dlist_init(&service->streams.open);
+	xnnd_jobs_init(&service->jobs, service->loop, &models->registry);
+	xnnd_waiters_add(&models->changed, &service->models_changed, start_realtime_threads);
+}

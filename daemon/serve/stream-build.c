@@ -1,0 +1,92 @@
+#include "daemon/serve/stream-build.h"
+
+#include <string.h>
+
+#include "lib/base/text.h"
+
+static int charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_error *err)
+{
+	const struct xnnd_accounts *accounts = stream->peer->accounts;
+	const struct xnnd_limits *limits = accounts->limits;
+	struct xnnd_user *user = stream->peer->user;
+
+	if (bytes > limits->request_bytes)
+		return xnnd_error_set(
+			err, -ENOSPC, "a stream of %u slots needs %s, and the limit is %s (request_bytes)",
+			stream->n_slots, xnnd_size_text(bytes).text, xnnd_size_text(limits->request_bytes).text);
+	if (user->stream_bytes + bytes > limits->stream_bytes_per_user)
+		return xnnd_error_set(err, -ENOSPC,
+				      "this user's streams would need %s, and the limit is %s (stream_bytes_per_user)",
+				      xnnd_size_text(user->stream_bytes + bytes).text,
+				      xnnd_size_text(limits->stream_bytes_per_user).text);
+
+	int r = xnnd_budget_check(accounts->budget, bytes, "the stream", err);
+
+	if (r < 0)
+		return r;
+	xnnd_budget_charge(accounts->budget, bytes);
+	user->stream_bytes += bytes;
+	stream->charged = bytes;
+	return 0;
+}
+
+int xnnd_stream_reserve(struct xnnd_stream *stream, struct xnnd_error *err)
+{
+	struct xnnd_runner *runner = &stream->runner;
+	int r = xnnd_runner_init(runner, stream->plan->plan, XNND_MAX(stream->version->config->audio_channels, 1), err);
+
+	if (r < 0)
+		return r;
+	runner->model_stats = stream->version->stats;
+	return charge(stream, xnnd_runner_bytes(runner, stream->n_slots), err);
+}
+
+static int make_ring(struct xnnd_stream *stream, int *fd, struct xnnd_error *err)
+{
+	struct xnnd_runner *runner = &stream->runner;
+	int r = xnnd_ring_create(&runner->ring, stream->n_slots, runner->in.stride, runner->out.stride,
+				 stream->version->config->realtime.poll_us, fd);
+
+	if (r < 0)
+		return xnnd_error_set(err, -ENOSPC, "cannot make the stream's memory: %s", strerror(-r));
+
+	/* A step may leave a control out, so the first slot has their starting values. */
+	char *slot = (char *)xnnd_ring_input(&runner->ring, runner->ring.pushed);
+
+	for (uint32_t i = 0; i < runner->in.n_ports; i++)
+		if (runner->in.described[i].has_data)
+			memcpy(slot + runner->in.ports[i].offset, runner->in.described[i].tensor.data,
+			       runner->in.ports[i].size);
+	return 0;
+}
+
+void xnnd_stream_build(struct xnnd_task *task)
+{
+	struct xnnd_stream_build *build = XNND_CONTAINER(task, struct xnnd_stream_build, task);
+	struct xnnd_stream *stream = build->stream;
+	int r = build->cancelled ? -ECANCELED : 0;
+
+	if (r == 0)
+		r = xnnd_runner_allocate(&stream->runner, &build->err);
+	if (r == 0)
+		r = make_ring(stream, &build->fd, &build->err);
+	if (r == 0)
+		r = xnnd_cached_plan_make_instance(stream->plan, stream->replica, &stream->runner.instance,
+						   &build->err);
+	if (r == 0 && stream->version->realtime)
+		xnnd_realtime_lock_memory(stream->version->realtime);
+	build->code = r;
+}
+
+void xnnd_stream_free_memory(struct xnnd_task *task)
+{
+	struct xnnd_stream *stream = XNND_CONTAINER(task, struct xnnd_stream, disposal);
+
+	xnnd_relay_stop(&stream->relay);
+	xnnd_instance_free(stream->runner.instance);
+	/* Only when the daemon stops may a client still have results to read. */
+	if (stream->served.end_code != -ESHUTDOWN)
+		xnnd_ring_discard(&stream->runner.ring);
+	xnnd_runner_fini(&stream->runner);
+	xnnd_budget_refund(stream->version->resources->budget, stream->charged);
+}

@@ -1,0 +1,28 @@
+/* sleeper.h: the word on which a thread sleeps, so that others can wake it without a lock. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "lib/base/futex.h"
+
+enum {
+	XNND_AWAKE,
+	XNND_ASLEEP,
+};
+
+/*
+ * The thread stores XNND_ASLEEP, looks for work a last time, and then sleeps on the word. So it sees whatever was
+ * published before the store, and is woken for whatever comes after.
+ */
+struct xnnd_sleeper {
+	_Atomic uint32_t state;
+};
+
+/* False if the thread was awake. Any thread; RT-safe. */
+static inline bool xnnd_sleeper_wake(struct xnnd_sleeper *sleeper)
+{
+	if (atomic_exchange(&sleeper->state, XNND_AWAKE) != XNND_ASLEEP)
+		return false;
+	xnnd_futex_wake(&sleeper->state);
+	return true;
+}
