@@ -18,6 +18,9 @@ bool xnnd_builder_store(struct xnnd_builder *b, struct xnnd_value *value, void *
 /* True if @value has its data, perhaps because the pool had it. */
 bool xnnd_builder_recall(struct xnnd_builder *b, struct xnnd_value *value);
 
+/* The marker whose input is the list that @value is the rows of, or NULL. */
+const struct xnnd_node *xnnd_builder_rows_node(const struct xnnd_builder *b, uint32_t value);
+
 /* The table of what has been built: a hash leads to a stored constant, or to a node's first output. */
 uint32_t xnnd_builder_look_up(const struct xnnd_builder *b, uint64_t hash);
 void xnnd_builder_remember(struct xnnd_builder *b, uint64_t hash, uint32_t value);

@@ -27,10 +27,13 @@ struct xnnd_builder {
 	struct xnnd_build_options options;
 	int status;
 	struct xnnd_error *err;
+	const char *unbounded; /* the label of a loop that only data can end */
 
 	/* private */
 	const char *label;
 	unsigned depth;
+	bool has_deferred;
+	bool runs_layers; /* in a later stage, whose constants may follow from a request: layers are not folded */
 	uint64_t work;
 	size_t folded_bytes;
 	struct xnnd_build_entry *table;

@@ -19,6 +19,7 @@ struct xnnd_value {
 	const struct xnnd_node *producer; /* NULL for an input, a state or a stored constant */
 	/* It depends on no input. Its data may not have been computed yet: see xnnd_build_data(). */
 	bool is_constant;
+	bool is_pending;	/* a later stage makes it: see later.h */
 	uint64_t key;		/* of a constant: equal keys mean equal bytes. Secret, as in hash.h. */
 	const void *data;	/* aligned to its element, with a readable tail */
 	struct xnnd_blob *blob; /* the reference that keeps data alive; NULL if it is borrowed */
@@ -27,8 +28,9 @@ struct xnnd_value {
 /* How a node of an imported graph depends on an input. */
 enum xnnd_use {
 	XNND_USE_DATA,
-	XNND_USE_STEERS, /* expand reads its elements, to find a shape or a branch */
-	XNND_USE_SHAPE,	 /* only its shape and type matter */
+	XNND_USE_STEERS,  /* expand reads its elements, so unless it is constant the node waits for a later stage */
+	XNND_USE_SHAPE,	  /* only its shape and type matter */
+	XNND_USE_DECIDES, /* data, from which the node works out a size or a branch */
 };
 
 struct xnnd_node {
@@ -96,8 +98,19 @@ int xnnd_graph_verify(const struct xnnd_graph *graph, struct xnnd_error *err);
  */
 uint32_t *xnnd_graph_count_reads(const struct xnnd_graph *graph);
 bool xnnd_node_is_live(const struct xnnd_node *node, const uint32_t *reads);
-/* For a verified graph: sets @uses[i] to the enum xnnd_use of input i. Returns 0 or -ENOMEM. */
-int xnnd_graph_find_uses(const struct xnnd_graph *graph, uint8_t *uses);
+
+/* How a loop feeds a graph's outputs back. */
+struct xnnd_feedback {
+	bool has_condition; /* output 0 decides whether the loop goes on */
+	/* The first @n_carried outputs are the next turn's inputs from @first_carried on. */
+	uint32_t first_carried, n_carried;
+};
+
+/*
+ * For a verified graph: sets @uses[i] to XNND_USE_DECIDES if a size or a branch follows from input i, and leaves the
+ * others as they are. @feedback may be NULL. Returns 0 or -ENOMEM.
+ */
+int xnnd_graph_find_uses(const struct xnnd_graph *graph, const struct xnnd_feedback *feedback, uint8_t *uses);
 
 /* Gives up a constant's data. One that a node makes can be computed again. */
 void xnnd_value_drop_data(struct xnnd_value *value);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "lib/graph/builder-private.h"
+#include "lib/graph/later.h"
 
 struct inliner {
 	struct xnnd_builder *b;
@@ -24,10 +25,7 @@ static void inline_node(const struct inliner *inliner, const struct xnnd_node *n
 		in[i] = xnnd_build_mapped(b, inliner->graph, inliner->map, node->inputs[i]);
 	if (!xnnd_builder_spend(b, 4000))
 		return;
-	if (node->op->expand)
-		node->op->expand(b, node, in, out);
-	else
-		xnnd_build_node(b, node->op, node->params, in, node->n_inputs, out, node->n_outputs);
+	xnnd_build_expand(b, node, in, out);
 	for (uint32_t k = 0; k < node->n_outputs; k++) {
 		if (!inliner->reads[node->outputs[k]])
 			continue;

@@ -4,8 +4,10 @@
 
 #include "lib/base/hash.h"
 #include "lib/graph/builder-private.h"
+#include "lib/graph/later.h"
 
-#define N_LOCAL 16 /* operands that fit on the stack */
+#define N_LOCAL 16		 /* operands that fit on the stack */
+#define MIN_LAYER_ELEMENTS 16384 /* less is folded in about the time that planning a step takes */
 
 static bool should_widen(struct xnnd_builder *b, const struct xnnd_op *op, const uint32_t *in, uint32_t n_in)
 {
@@ -102,6 +104,21 @@ static void append(struct xnnd_builder *b, struct xnnd_node node, const struct x
 	xnnd_builder_check_graph(b);
 }
 
+/* A product or a convolution of constants: its arithmetic outweighs its operands. */
+static bool is_constant_layer(const struct xnnd_builder *b, const struct xnnd_node *node, const struct xnnd_call *call)
+{
+	uint64_t largest = MIN_LAYER_ELEMENTS;
+
+	if (!node->op->flops || node->op->min_inputs < 2)
+		return false;
+	for (uint32_t i = 0; i < node->n_inputs; i++) {
+		if (node->inputs[i] && !xnnd_build_is_constant(b, node->inputs[i]))
+			return false;
+		largest = XNND_MAX(largest, xnnd_shape_count(&call->in[i].shape));
+	}
+	return node->op->flops(call) >= 2 * largest;
+}
+
 /* @types has room for the inputs and the outputs. */
 static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_tensor *types, uint32_t *out)
 {
@@ -125,6 +142,16 @@ static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struc
 	}
 	if (!infer(b, node->op, &call, types + node->n_inputs) || replace_if_empty(b, &call, out))
 		return;
+	if (b->runs_layers && is_constant_layer(b, node, &call)) {
+		uint32_t *in = xnnd_build_alloc(b, node->n_inputs, sizeof(*in));
+
+		if (in) {
+			memcpy(in, node->inputs, node->n_inputs * sizeof(*in));
+			in[0] = xnnd_build_vary(b, in[0]);
+			xnnd_build_node(b, node->op, node->params, in, node->n_inputs, out, node->n_outputs);
+		}
+		return;
+	}
 	/* A long chain may simplify link by link; that is optional, so the depth is bounded. */
 	if (node->op->simplify && b->depth < 4 * XNND_MAX_NESTING) {
 		b->depth++;
@@ -150,8 +177,8 @@ static bool check_counts(struct xnnd_builder *b, const struct xnnd_op *op, const
 	return xnnd_builder_spend(b, 1000 + n_in * 100ull);
 }
 
-void xnnd_build_node(struct xnnd_builder *b, const struct xnnd_op *op, const void *params, const uint32_t *in,
-		     uint32_t n_in, uint32_t *out, uint32_t n_out)
+static void build_now(struct xnnd_builder *b, const struct xnnd_op *op, const void *params, const uint32_t *in,
+		      uint32_t n_in, uint32_t *out, uint32_t n_out)
 {
 	uint32_t n_all = op->max_inputs == XNND_VARIADIC ? n_in : op->max_inputs, local_ids[N_LOCAL], *ids = local_ids;
 	struct xnnd_tensor local_types[N_LOCAL], *types = local_types;
@@ -176,6 +203,19 @@ void xnnd_build_node(struct xnnd_builder *b, const struct xnnd_op *op, const voi
 	}
 	for (uint32_t k = 0; !xnnd_build_ok(b) && k < n_out; k++)
 		out[k] = XNND_NO_VALUE;
+}
+
+void xnnd_build_node(struct xnnd_builder *b, const struct xnnd_op *op, const void *params, const uint32_t *in,
+		     uint32_t n_in, uint32_t *out, uint32_t n_out)
+{
+	bool waits = false;
+
+	for (uint32_t i = 0; b->has_deferred && i < n_in; i++)
+		waits |= xnnd_build_is_pending(b, in[i]);
+	if (waits)
+		xnnd_build_defer(b, &(struct xnnd_node){ op, params, .n_inputs = n_in, .n_outputs = n_out }, in, out);
+	else
+		build_now(b, op, params, in, n_in, out, n_out);
 }
 
 uint32_t xnnd_build_op(struct xnnd_builder *b, const struct xnnd_op *op, const void *params, const uint32_t *in,

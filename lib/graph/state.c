@@ -1,10 +1,14 @@
 /* state.c: the values that a stream carries from one run to the next. */
 #include "lib/graph/builder-private.h"
+#include "lib/graph/later.h"
 
 uint32_t xnnd_build_state(struct xnnd_builder *b, uint32_t initial)
 {
 	if (!b->options.stream || !xnnd_build_data(b, initial))
 		return b->status ? XNND_NO_VALUE : initial;
+
+	if (b->runs_layers)
+		return xnnd_build_fail(b, -ENOTSUP, XNND_LATE_STATE_REFUSAL);
 
 	const struct xnnd_value *value = xnnd_build_value(b, initial);
 	uint32_t stored = xnnd_build_adopt(b, value), current = xnnd_builder_add_value(b, value->dtype, &value->shape);
@@ -20,7 +24,7 @@ void xnnd_build_set_state(struct xnnd_builder *b, uint32_t state, uint32_t next)
 
 	if (b->status || !b->options.stream)
 		return;
-	if (old->dtype != new->dtype || !xnnd_shape_equal(&old->shape, &new->shape)) {
+	if (!new->is_pending && (old->dtype != new->dtype || !xnnd_shape_equal(&old->shape, &new->shape))) {
 		xnnd_build_fail(b, -EINVAL, "a state of %s%s cannot become %s%s", xnnd_dtype_name(old->dtype),
 				xnnd_shape_text(&old->shape).text, xnnd_dtype_name(new->dtype),
 				xnnd_shape_text(&new->shape).text);

@@ -1,8 +1,8 @@
 lib_libcore_la_SOURCES += \
-	%D%/body.c \
-	%D%/body.h \
 	%D%/composite.c \
 	%D%/composite.h \
+	%D%/control.c \
+	%D%/control.h \
 	%D%/file-settings.h \
 	%D%/flatbuffer.c \
 	%D%/flatbuffer.h \

@@ -4,9 +4,6 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/pooling.h"
 
-/* The turns of one loop that a plan may hold. */
-#define XNND_MAX_TURNS 10000
-
 /* For an imported node whose output is its input, under another id. */
 extern const struct xnnd_op xnnd_op_alias;
 

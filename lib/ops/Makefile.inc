@@ -14,6 +14,8 @@ lib_libcore_la_SOURCES += \
 	%D%/conv.h \
 	%D%/copy.c \
 	%D%/copy.h \
+	%D%/counted.c \
+	%D%/counted.h \
 	%D%/delay.c \
 	%D%/delay.h \
 	%D%/detection.c \
@@ -65,8 +67,13 @@ lib_libcore_la_SOURCES += \
 	%D%/scatter.c \
 	%D%/signal.c \
 	%D%/signal.h \
+	%D%/suppress.c \
+	%D%/suppress.h \
+	%D%/suppressor.c \
+	%D%/suppressor.h \
 	%D%/typed.c \
 	%D%/typed.h \
+	%D%/unique.c \
 	%D%/unpack.c \
 	%D%/unpack.h \
 	%D%/update-slice.c \

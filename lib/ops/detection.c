@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/ops/suppressor.h"
+
 #define LANES 8
 
 enum {
@@ -17,18 +19,8 @@ enum {
 	OUT_COUNT
 };
 
-struct box {
-	float top, left, bottom, right;
-};
-
-struct candidate {
-	float score;
-	uint32_t index;
-};
-
 struct detection {
-	struct box box;
-	struct candidate candidate;
+	struct xnnd_candidate candidate;
 	uint32_t label;
 };
 
@@ -37,9 +29,9 @@ struct detector {
 	const struct xnnd_detection_params *params;
 	size_t n_anchors, row; /* the distance between two anchors' scores */
 	const float *scores;   /* from the first class after the background */
-	struct candidate *heap;
-	size_t n_heap;
-	struct detection *kept, *best; /* of one suppression, and over all classes */
+	struct xnnd_suppressor suppressor;
+	struct detection *best;	       /* over all classes */
+	struct xnnd_candidate *labels; /* of one box */
 };
 
 static int infer_detection(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
@@ -73,56 +65,32 @@ static size_t heap_capacity(const struct xnnd_call *call)
 	return (size_t)XNND_MAX(call->in[SCORES].shape.dims[1], call->in[SCORES].shape.dims[2]);
 }
 
+static size_t suppressor_bytes(const struct xnnd_call *call)
+{
+	const struct xnnd_detection_params *p = call->params;
+
+	return xnnd_suppressor_bytes(heap_capacity(call), (size_t)p->max_boxes);
+}
+
 static int prepare_detection(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
 	const struct xnnd_detection_params *p = call->params;
 
-	prepared->scratch_bytes =
-		heap_capacity(call) * sizeof(struct candidate) + 2 * (size_t)p->max_boxes * sizeof(struct detection);
+	prepared->scratch_bytes = suppressor_bytes(call) + (size_t)p->max_boxes * sizeof(struct detection) +
+				  (size_t)p->classes_per_box * sizeof(struct xnnd_candidate);
 	return 0;
-}
-
-static bool precedes(struct candidate a, struct candidate b)
-{
-	return a.score > b.score || (a.score == b.score && a.index < b.index);
-}
-
-static void sift_down(struct detector *d, size_t at)
-{
-	struct candidate moving = d->heap[at];
-
-	for (size_t child = 2 * at + 1; child < d->n_heap; at = child, child = 2 * at + 1) {
-		child += child + 1 < d->n_heap && precedes(d->heap[child + 1], d->heap[child]);
-		if (!precedes(d->heap[child], moving))
-			break;
-		d->heap[at] = d->heap[child];
-	}
-	d->heap[at] = moving;
-}
-
-static void order_heap(struct detector *d)
-{
-	for (size_t i = d->n_heap / 2; i-- > 0;)
-		sift_down(d, i);
-}
-
-static struct candidate pop(struct detector *d)
-{
-	struct candidate first = d->heap[0];
-
-	d->heap[0] = d->heap[--d->n_heap];
-	sift_down(d, 0);
-	return first;
 }
 
 static void offer(struct detector *d, size_t anchor, float score)
 {
 	if (score >= d->params->min_score)
-		d->heap[d->n_heap++] = (struct candidate){ score, (uint32_t)anchor };
+		xnnd_suppressor_offer(&d->suppressor, anchor, score);
 }
 
-static struct box decode(const struct detector *d, size_t index)
+static struct xnnd_box decode(const void *detector, uint32_t anchor_index)
 {
+	const struct detector *d = detector;
+	size_t index = anchor_index;
 	const float *code =
 		(const float *)d->call->src[ENCODINGS] + index * (size_t)d->call->in[ENCODINGS].shape.dims[2];
 	const float *anchor = (const float *)d->call->src[ANCHORS] + index * 4, *scales = d->params->scales;
@@ -132,45 +100,14 @@ static struct box decode(const struct detector *d, size_t index)
 		centre[i] = (float)((double)code[i] / scales[i] * anchor[i + 2] + anchor[i]);
 		half[i] = (float)(0.5 * exp((double)code[i + 2] / scales[i + 2]) * anchor[i + 2]);
 	}
-	return (struct box){ centre[0] - half[0], centre[1] - half[1], centre[0] + half[0], centre[1] + half[1] };
+	return (struct xnnd_box){ centre[0] - half[0], centre[1] - half[1], centre[0] + half[0], centre[1] + half[1] };
 }
 
-/* Intersection over union. */
-static float overlap(const struct box *a, const struct box *b)
+static void report(const struct detector *d, size_t row, uint32_t anchor, uint32_t label, float score)
 {
-	float area_a = (a->bottom - a->top) * (a->right - a->left),
-	      area_b = (b->bottom - b->top) * (b->right - b->left);
-	float height = XNND_MIN(a->bottom, b->bottom) - XNND_MAX(a->top, b->top);
-	float width = XNND_MIN(a->right, b->right) - XNND_MAX(a->left, b->left);
+	struct xnnd_box box = decode(d, anchor);
 
-	if (area_a <= 0 || area_b <= 0 || height <= 0 || width <= 0)
-		return 0;
-	return height * width / (area_a + area_b - height * width);
-}
-
-/* Takes the offered candidates, best first, into `kept`. Only those that are looked at are decoded. */
-static size_t suppress(struct detector *d, size_t limit, uint32_t label)
-{
-	size_t n_kept = 0;
-
-	order_heap(d);
-	while (d->n_heap && n_kept < limit) {
-		struct candidate candidate = pop(d);
-		struct box box = decode(d, candidate.index);
-		size_t i = 0;
-
-		while (i < n_kept && !(overlap(&d->kept[i].box, &box) > d->params->max_overlap))
-			i++;
-		if (i == n_kept)
-			d->kept[n_kept++] = (struct detection){ box, candidate, label };
-	}
-	d->n_heap = 0;
-	return n_kept;
-}
-
-static void report(const struct detector *d, size_t row, const struct box *box, uint32_t label, float score)
-{
-	memcpy((float *)d->call->dst[OUT_BOXES] + 4 * row, box, sizeof(*box));
+	memcpy((float *)d->call->dst[OUT_BOXES] + 4 * row, &box, sizeof(box));
 	((float *)d->call->dst[OUT_CLASSES])[row] = (float)label;
 	((float *)d->call->dst[OUT_SCORES])[row] = score;
 }
@@ -200,32 +137,32 @@ static size_t detect_by_best_class(struct detector *d)
 	for (size_t i = 0; i < d->n_anchors; i++)
 		offer(d, i, largest(d->scores + i * d->row, n_classes));
 
-	size_t n_kept = suppress(d, (size_t)d->params->max_boxes, 0);
+	size_t n_kept = xnnd_suppress(&d->suppressor, (size_t)d->params->max_boxes);
 
 	for (size_t i = 0; i < n_kept; i++) {
-		const float *scores = d->scores + d->kept[i].candidate.index * d->row;
+		uint32_t anchor = d->suppressor.kept[i].index;
 
-		for (d->n_heap = 0; d->n_heap < n_classes; d->n_heap++)
-			d->heap[d->n_heap] = (struct candidate){ scores[d->n_heap], (uint32_t)d->n_heap };
-		order_heap(d);
-		for (size_t rank = 0; rank < per_box && d->n_heap; rank++) {
-			struct candidate label = pop(d);
+		for (size_t label = 0; label < n_classes; label++)
+			xnnd_suppressor_offer(&d->suppressor, label, d->scores[anchor * d->row + label]);
 
-			report(d, i * per_box + rank, &d->kept[i].box, label.index, label.score);
-		}
+		size_t n_labels = xnnd_suppressor_rank(&d->suppressor, per_box, d->labels);
+
+		for (size_t rank = 0; rank < n_labels; rank++)
+			report(d, i * per_box + rank, anchor, d->labels[rank].index, d->labels[rank].score);
 	}
 	return n_kept;
 }
 
 /* Merges from the back, in place. Among equal scores, the earlier class stays first. */
-static size_t merge_kept(struct detector *d, size_t n_best, size_t n_kept)
+static size_t merge_kept(struct detector *d, size_t n_best, size_t n_kept, uint32_t label)
 {
+	const struct xnnd_candidate *kept = d->suppressor.kept;
 	size_t limit = (size_t)d->params->max_boxes, total = n_best + n_kept;
 
 	while (n_kept) {
 		size_t to = n_best + n_kept - 1;
-		bool old_is_last = n_best && d->best[n_best - 1].candidate.score < d->kept[n_kept - 1].candidate.score;
-		struct detection last = old_is_last ? d->best[--n_best] : d->kept[--n_kept];
+		bool old_is_last = n_best && d->best[n_best - 1].candidate.score < kept[n_kept - 1].score;
+		struct detection last = old_is_last ? d->best[--n_best] : (struct detection){ kept[--n_kept], label };
 
 		if (to < limit)
 			d->best[to] = last;
@@ -244,10 +181,10 @@ static size_t detect_by_class(struct detector *d)
 		for (size_t i = 0; i < d->n_anchors; i++)
 			if (!(d->scores[i * d->row + label] <= to_beat))
 				offer(d, i, d->scores[i * d->row + label]);
-		n_best = merge_kept(d, n_best, suppress(d, limit, label));
+		n_best = merge_kept(d, n_best, xnnd_suppress(&d->suppressor, limit), label);
 	}
 	for (size_t i = 0; i < n_best; i++)
-		report(d, i, &d->best[i].box, d->best[i].label, d->best[i].candidate.score);
+		report(d, i, d->best[i].candidate.index, d->best[i].label, d->best[i].candidate.score);
 	return n_best;
 }
 
@@ -255,11 +192,14 @@ static const char *run_detection(const struct xnnd_call *call)
 {
 	const struct xnnd_shape *scores = &call->in[SCORES].shape;
 	struct detector d = { call, call->params, (size_t)scores->dims[1], (size_t)scores->dims[2],
-			      .heap = call->scratch };
+			      .suppressor.box_of = decode };
 
 	d.scores = (const float *)call->src[SCORES] + (d.row - (size_t)d.params->n_classes);
-	d.kept = (struct detection *)(d.heap + heap_capacity(call));
-	d.best = d.kept + d.params->max_boxes;
+	d.suppressor.context = &d;
+	d.suppressor.max_overlap = d.params->max_overlap;
+	xnnd_suppressor_init(&d.suppressor, call, call->scratch, heap_capacity(call), (size_t)d.params->max_boxes);
+	d.best = (struct detection *)((char *)call->scratch + suppressor_bytes(call));
+	d.labels = (struct xnnd_candidate *)(d.best + d.params->max_boxes);
 	for (int k = 0; k < OUT_COUNT; k++)
 		memset(call->dst[k], 0, xnnd_tensor_bytes(XNND_F32, &call->out[k].shape));
 	*(float *)call->dst[OUT_COUNT] = (float)(d.params->by_class ? detect_by_class(&d) : detect_by_best_class(&d));

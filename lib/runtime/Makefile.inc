@@ -3,6 +3,8 @@ lib_libcore_la_SOURCES += \
 	%D%/arena.h \
 	%D%/bands.c \
 	%D%/bands.h \
+	%D%/buffers.c \
+	%D%/buffers.h \
 	%D%/delegate.c \
 	%D%/delegate.h \
 	%D%/denormals.h \
@@ -28,6 +30,10 @@ lib_libcore_la_SOURCES += \
 	%D%/source.c \
 	%D%/source.h \
 	%D%/specialise.c \
+	%D%/stages.c \
+	%D%/stages.h \
+	%D%/staging.c \
+	%D%/staging.h \
 	%D%/state.c \
 	%D%/state.h \
 	%D%/steps.c \

@@ -1,6 +1,6 @@
 /* history.c: works out how many past samples a model needs, by specialising it for windows of several lengths. */
-#include "lib/runtime/model-private.h"
 #include "lib/runtime/source-private.h"
+#include "lib/runtime/stages.h"
 
 #define MAX_HISTORY (1 << 22)	    /* over a minute at 48 kHz */
 #define MAX_PROBE_BYTES (64u << 20) /* a probe computes only shapes, so it should need next to nothing */
@@ -16,16 +16,25 @@ static bool probe(struct xnnd_model *model, uint32_t history, struct xnnd_shape 
 {
 	struct xnnd_build_options options = { .pool = xnnd_source_pool(model->source), .max_bytes = MAX_PROBE_BYTES };
 	uint32_t given = model->history;
-	struct xnnd_builder b;
+	struct xnnd_specialised made;
 	struct xnnd_error ignored;
 
 	model->history = history;
-	xnnd_builder_init(&b, &options, &ignored);
-	xnnd_model_specialise(model, &(struct xnnd_plan_request){ 0 }, &b);
+
+	int rc = xnnd_model_specialise(model, &(struct xnnd_plan_request){ 0 }, &options, &made, &ignored);
+
 	model->history = given;
-	if (xnnd_build_ok(&b))
-		*output = *xnnd_build_shape(&b, b.graph->outputs.ids[model->info.audio_output]);
-	return xnnd_builder_finish(&b, NULL) == 0;
+	if (rc)
+		return false;
+	if (!made.stages)
+		*output = made.graph->values[made.graph->outputs.ids[model->info.audio_output]]->shape;
+	else if (made.stages->sized_late) /* nothing is known, so nothing speaks for more history */
+		*output = XNND_SHAPE(model->block);
+	else
+		*output = made.stages->outputs[model->info.audio_output].shape;
+	xnnd_stages_free(made.stages);
+	xnnd_graph_free(made.graph);
+	return true;
 }
 
 static bool holds_a_block(const struct xnnd_model *model, const struct xnnd_shape *shape)

@@ -7,6 +7,7 @@
 #include "lib/runtime/denormals.h"
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/source-private.h"
+#include "lib/runtime/staging.h"
 #include "lib/runtime/team.h"
 #include "lib/runtime/threads-private.h"
 
@@ -31,6 +32,7 @@ struct xnnd_instance {
 	struct xnnd_workspace_claim claim;
 	struct xnnd_threads *threads; /* NULL if the plan runs on one */
 	struct xnnd_team *team;
+	struct xnnd_staging *staging;	 /* NULL unless the plan is the first of several stages */
 	xnn_workspace_t temporaries;	 /* XNNPACK's own, such as a dynamically quantised row */
 	struct xnnd_parallel long_steps; /* runs their tasks, with checkpoints between */
 
@@ -62,14 +64,14 @@ static const char *bind_inputs(struct xnnd_instance *instance, const struct xnnd
 {
 	const struct xnnd_plan *plan = instance->plan;
 
-	for (uint32_t i = 0; i < plan->model->info.n_inputs; i++) {
+	for (uint32_t i = 0; i < plan->graph->inputs.n; i++) {
 		const void *data = run->inputs[i] ? run->inputs[i] : plan->defaults[i];
 		const struct xnnd_tensor *type = &plan->info.inputs[i];
 
 		if (data && plan->pinned[i] &&
 		    memcmp(data, plan->pinned[i], xnnd_tensor_bytes(type->dtype, &type->shape)) != 0)
 			return "an input that steers a shape or a branch has changed its value";
-		if (!data && !plan->pinned[i] && plan->model->inputs[i].role == XNND_ROLE_FREE &&
+		if (!data && i < plan->n_ports && !plan->pinned[i] && plan->model->inputs[i].role == XNND_ROLE_FREE &&
 		    xnnd_shape_count(&type->shape))
 			return "an input is missing";
 		set_base(instance, XNND_BASE_INPUTS + i, data);
@@ -101,7 +103,7 @@ static void bind_memory(struct xnnd_instance *instance, const struct xnnd_run *r
 		for (struct runnable *step = instance->steps; step < instance->steps + plan->info.n_steps; step++)
 			step->call.scratch = step->call.dst[step->call.n_out];
 	}
-	for (uint32_t k = 0; k < plan->model->info.n_outputs; k++)
+	for (uint32_t k = 0; k < plan->graph->outputs.n; k++)
 		set_base(instance, xnnd_plan_output_base(plan) + k,
 			 run->outputs[k] || plan->spares[k] == SIZE_MAX ? run->outputs[k] : arena + plan->spares[k]);
 	if (run->state)
@@ -318,7 +320,7 @@ static int fault_in(struct xnnd_instance *instance, struct xnnd_checkpoint *chec
 	return 0;
 }
 
-int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
+int xnnd_instance_run_stage(struct xnnd_instance *instance, struct xnnd_run *run)
 {
 	void *arena;
 
@@ -342,24 +344,31 @@ int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
 	return rc;
 }
 
+int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
+{
+	if (instance->staging)
+		return xnnd_staging_run(instance->staging, run);
+	return xnnd_instance_run_stage(instance, run);
+}
+
 /* In memory of its own, since another instance may be inside the workspace. */
 static int run_on_zeros(struct xnnd_instance *instance)
 {
 	struct xnnd_plan *plan = instance->plan;
-	const struct xnnd_model_info *info = &plan->model->info;
+	uint32_t n_inputs = plan->graph->inputs.n;
 	size_t largest = 0;
 
-	for (uint32_t i = 0; i < info->n_inputs; i++)
+	for (uint32_t i = 0; i < n_inputs; i++)
 		largest = XNND_MAX(largest, xnnd_tensor_bytes(plan->info.inputs[i].dtype, &plan->info.inputs[i].shape));
 
-	void **ports = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*ports));
+	void **ports = calloc(n_inputs + plan->graph->outputs.n + 1, sizeof(*ports));
 	void *zeros = calloc(1, largest + XNND_TENSOR_TAIL), *arena = xnnd_tensor_alloc(plan->info.scratch_bytes);
 	struct xnnd_run run = { .inputs = (const void *const *)ports };
 	int rc = !ports || !zeros || !arena ? -ENOMEM : plan->info.stream ? xnnd_state_new(plan, &run.state) : 0;
 
 	if (!rc) {
-		run.outputs = ports + info->n_inputs;
-		for (uint32_t i = 0; i < info->n_inputs; i++)
+		run.outputs = ports + n_inputs;
+		for (uint32_t i = 0; i < n_inputs; i++)
 			ports[i] = plan->pinned[i] ? (void *)plan->pinned[i] : zeros;
 		rc = run_in(instance, &run, arena);
 	}
@@ -388,7 +397,7 @@ int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err
 	instance->plan->is_warm = true;
 	xnnd_workspace_make_resident(instance->workspace, &instance->claim);
 	instance->is_resident = true;
-	return 0;
+	return instance->staging ? xnnd_staging_warm_up(instance->staging, err) : 0;
 }
 
 static int make_step(struct xnnd_instance *instance, const struct xnnd_step *step, struct runnable *runnable)
@@ -486,6 +495,10 @@ int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, 
 
 	int rc = instance->threads && !instance->team ? -ENOMEM : make_steps(instance);
 
+	if (!rc && plan->stages) {
+		instance->staging = xnnd_staging_new(instance, threads);
+		rc = instance->staging ? 0 : -ENOMEM;
+	}
 	if (!rc) {
 		place_checkpoints(instance);
 		rc = xnnd_workspace_claim(workspace, &instance->claim, plan->info.scratch_bytes);
@@ -503,6 +516,7 @@ void xnnd_instance_free(struct xnnd_instance *instance)
 {
 	if (!instance)
 		return;
+	xnnd_staging_free(instance->staging);
 	for (uint32_t i = 0; instance->steps && i < instance->plan->info.n_steps; i++)
 		xnnd_delegate_free(instance->steps[i].delegate);
 	if (instance->temporaries)
@@ -531,6 +545,8 @@ void xnnd_instance_list_pages(const struct xnnd_instance *instance, struct xnnd_
 			xnnd_delegate_list_pages(instance->steps[i].delegate, pages);
 	xnnd_workspace_list_pages(instance->workspace, &instance->claim, pages);
 	xnnd_plan_list_pages(plan, pages);
+	if (instance->staging)
+		xnnd_staging_list_pages(instance->staging, pages);
 }
 
 struct xnnd_plan *xnnd_instance_plan(const struct xnnd_instance *instance)

@@ -8,6 +8,12 @@
 
 struct xnnd_instance;
 
+/* Sees the stages of a run, for reports. The caller embeds it. */
+struct xnnd_stage_watcher {
+	/* Before each, the first included. Returns what stands for the run's step_ns in that stage, or NULL. */
+	uint64_t *(*entered)(struct xnnd_stage_watcher *watcher, struct xnnd_plan *stage);
+};
+
 struct xnnd_run {
 	/*
 	 * By the model's positions, with the plan's types and shapes. Buffers are aligned to their element, do not
@@ -22,10 +28,19 @@ struct xnnd_run {
 	uint64_t *step_ns;	  /* if not NULL, each step's time is added to its entry */
 	struct xnnd_checkpoint *checkpoint; /* passed between and inside steps, unless the run is tiny; may be NULL */
 
+	/* These count only if the plan is staged. */
+	/*
+	 * If not NULL, it stands for outputs, and receives each with its type and shape. Their data is the instance's,
+	 * until its next run, or is that of an input. Without it, outputs that are sized late must be as declared.
+	 */
+	struct xnnd_tensor *results;
+	size_t max_bytes; /* for each new stage, as in a plan's request; 0 for what the plan had */
+	struct xnnd_stage_watcher *watcher;
+
 	/* Results */
 	struct xnnd_lock_cost lock;
 	uint64_t compute_ns; /* with the time spent at checkpoints */
-	const char *fault;   /* after -EDOM: what was wrong with the data. Lives as long as the plan. */
+	const char *fault;   /* after a failure, its words or NULL. They last until the instance's next run. */
 };
 
 /*
@@ -55,5 +70,8 @@ struct xnnd_workspace *xnnd_instance_workspace(const struct xnnd_instance *insta
  * Runs the plan once, with denormals flushed where no answer depends on them. RT-safe if the workspace has no lock,
  * there is no pool, and the instance has been warmed up or run before. Returns 0, -EBUSY (another call is inside),
  * -EDOM (such as an index out of range), -EIO, or what the checkpoint did. After a failure the state is as it was.
+ *
+ * A staged plan makes each later stage when a run first needs it, so it may also fail as xnnd_plan_new() does. Unless
+ * it is not_realtime, warming up makes them all.
  */
 int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run);

@@ -34,8 +34,17 @@ uint32_t xnnd_model_find_history(struct xnnd_model *model);
 /* Input @index as @request gives it, or else as it defaults. Its data is NULL if there is none. RT-safe. */
 struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, const struct xnnd_plan_request *request,
 					     uint32_t index);
-/* True if a plan for @stream has the value of input @index built in. */
-bool xnnd_model_pins_input(const struct xnnd_model *model, uint32_t index, bool stream);
-/* Builds the model's graph for @request. It has the model's inputs and outputs, in order, used or not. */
-void xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
-			   struct xnnd_builder *b);
+/* True if @request is for a stream, and has a value for input @index that may decide its sizes. RT-safe. */
+bool xnnd_model_can_pin(const struct xnnd_model *model, const struct xnnd_plan_request *request, uint32_t index);
+
+/* The caller frees both pointers. */
+struct xnnd_specialised {
+	/* It has the model's inputs, in order, used or not. Without stages, it has the model's outputs too. */
+	struct xnnd_graph *graph;
+	struct xnnd_stages *stages; /* NULL unless the graph is the first of several */
+	bool has_pins;		    /* each input that can be pinned is built in */
+};
+
+int xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
+			  const struct xnnd_build_options *options, struct xnnd_specialised *out,
+			  struct xnnd_error *err);

@@ -58,7 +58,7 @@ static bool has_default_shape(const struct xnnd_port *input)
 {
 	if (input->role == XNND_ROLE_CONSTANT)
 		return true;
-	if (input->shape.rank < 0 || (input->steers && input->role != XNND_ROLE_CONTROL))
+	if (input->shape.rank < 0)
 		return false;
 	for (int i = input->shape.rank > 1; i < input->shape.rank; i++)
 		if (input->shape.dims[i] == XNND_DIM_OPEN)
@@ -92,10 +92,10 @@ static int describe(struct xnnd_model *model, const struct xnnd_model_options *o
 	info->inputs = model->inputs = describe_ports(graph, &graph->inputs, program->inputs, "input");
 	info->outputs = model->outputs = describe_ports(graph, &graph->outputs, program->outputs, "output");
 	if (!info->inputs || !info->outputs || !describe_operators(model) ||
-	    (!info->unsupported && xnnd_graph_find_uses(graph, uses)))
+	    (!info->unsupported && xnnd_graph_find_uses(graph, NULL, uses)))
 		return xnnd_error_no_memory(err);
 	for (uint32_t i = 0; i < info->n_inputs; i++)
-		model->inputs[i].steers = uses[i] == XNND_USE_STEERS;
+		model->inputs[i].steers = uses[i] == XNND_USE_DECIDES;
 
 	int rc = xnnd_model_apply_options(model, options, err);
 

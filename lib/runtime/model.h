@@ -55,7 +55,7 @@ struct xnnd_port {
 	float scale;		 /* 0 unless it is quantised */
 	int32_t zero_point;
 	enum xnnd_role role;
-	bool steers;		  /* a shape or a branch depends on this input's value, so plans do too */
+	bool steers;		  /* a size or a branch follows from this input's value */
 	struct xnnd_tensor value; /* of a constant or a control */
 };
 
@@ -71,9 +71,9 @@ struct xnnd_model_info {
 	uint32_t n_inputs, n_outputs;
 	const struct xnnd_operator_use *operators;
 	uint32_t n_operators;
-	const char *unsupported; /* NULL if it can run */
-	bool stateful;		 /* it has state pairs, variables, mutable buffers or audio history */
-	bool has_default_shape;	 /* only leading batch axes are open and no input steers: it can be planned unasked */
+	const char *unsupported;		   /* NULL if it can run */
+	bool stateful;				   /* it has state pairs, variables, mutable buffers or audio history */
+	bool has_default_shape;			   /* only leading batch axes are open: it can be planned unasked */
 	int audio_input, audio_output, audio_axis; /* -1 without audio settings */
 	/* As the options give them, or else the file, or as they were worked out. 0 if there is none. */
 	unsigned audio_rate, audio_block, audio_history;

@@ -6,6 +6,8 @@
 #include "lib/runtime/delegate.h"
 #include "lib/runtime/model-private.h"
 
+#define XNND_MAX_OPERATIONS 5e12 /* in one run: about a minute of one core */
+
 /*
  * Every tensor lies at an offset from a base, whose address may change from run to run. After these come a base
  * for each input, for each output, and for each delay line.
@@ -57,6 +59,9 @@ struct xnnd_plan {
 	struct xnnd_plan_info info;
 	struct xnnd_pass_report report;
 	bool unoptimised;
+	struct xnnd_stages *stages; /* NULL unless it is the first of several */
+	uint32_t n_ports;	    /* the graph's first inputs, which are the model's. A later stage has none. */
+	bool has_pins;
 	atomic_bool is_warm;   /* an instance has been warmed up, which touched the code and the weights */
 	const void **pinned;   /* for each input: the value that is built in, or NULL */
 	const void **defaults; /* for each input: what stands in if a run leaves it out, or NULL */
@@ -81,14 +86,17 @@ struct xnnd_plan {
 
 static inline uint32_t xnnd_plan_output_base(const struct xnnd_plan *plan)
 {
-	return XNND_BASE_INPUTS + plan->model->info.n_inputs;
+	return XNND_BASE_INPUTS + plan->graph->inputs.n;
 }
 
 static inline uint32_t xnnd_plan_delay_base(const struct xnnd_plan *plan)
 {
-	return xnnd_plan_output_base(plan) + plan->model->info.n_outputs;
+	return xnnd_plan_output_base(plan) + plan->graph->outputs.n;
 }
 
+/* A later stage of @first. Takes @graph. */
+int xnnd_plan_new_stage(const struct xnnd_plan *first, struct xnnd_graph *graph,
+			const struct xnnd_build_options *options, struct xnnd_plan **out, struct xnnd_error *err);
 /* Makes the steps of the graph that @b holds, computes the constants that they read, and packs their weights. */
 void xnnd_plan_make_steps(struct xnnd_plan *plan, struct xnnd_builder *b);
 /* Gives every tensor of the steps a place, and sets the sizes of scratch and state. Returns 0 or -ENOMEM. */

@@ -5,9 +5,9 @@
 #include "lib/runtime/denormals.h"
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/source-private.h"
+#include "lib/runtime/stages.h"
 
 #define DEFAULT_MAX_BYTES ((size_t)XNND_MIN(8ull << 30, SIZE_MAX / 2))
-#define MAX_OPERATIONS 5e12 /* about a minute of one core */
 
 static bool skips_passes(const struct xnnd_plan_request *request)
 {
@@ -20,8 +20,8 @@ static int optimise(struct xnnd_plan *plan, struct xnnd_graph **graph, const str
 		    struct xnnd_error *err)
 {
 	const struct xnnd_model *model = plan->model;
-	bool has_window = options->stream && model->history;
-	struct xnnd_tensor *controls = has_window ? calloc(model->info.n_inputs, sizeof(*controls)) : NULL;
+	bool has_window = options->stream && model->history && plan->n_ports;
+	struct xnnd_tensor *controls = has_window ? calloc((*graph)->inputs.n, sizeof(*controls)) : NULL;
 
 	if (has_window && !controls)
 		return xnnd_error_no_memory(err);
@@ -36,19 +36,13 @@ static int optimise(struct xnnd_plan *plan, struct xnnd_graph **graph, const str
 	return rc;
 }
 
-static int build_graph(struct xnnd_plan *plan, const struct xnnd_plan_request *request,
-		       const struct xnnd_build_options *options, struct xnnd_error *err)
+/* Takes @graph. */
+static int build_graph(struct xnnd_plan *plan, struct xnnd_graph *graph, const struct xnnd_build_options *options,
+		       struct xnnd_error *err)
 {
-	struct xnnd_graph *graph = NULL;
 	struct xnnd_builder b;
+	int rc = plan->unoptimised ? 0 : optimise(plan, &graph, options, err);
 
-	xnnd_builder_init(&b, options, err);
-	xnnd_model_specialise(plan->model, request, &b);
-
-	int rc = xnnd_builder_finish(&b, &graph);
-
-	if (!rc && !plan->unoptimised)
-		rc = optimise(plan, &graph, options, err);
 	if (!rc) {
 		xnnd_builder_init(&b, options, err);
 		xnnd_rewrite_graph(&b, graph, NULL, NULL); /* a copy without what no longer matters */
@@ -91,14 +85,14 @@ static bool describe_ports(struct xnnd_plan *plan, const struct xnnd_plan_reques
 
 	if (!(plan->info.inputs = describe_tensors(plan->graph, &plan->graph->inputs)) ||
 	    !(plan->info.outputs = describe_tensors(plan->graph, &plan->graph->outputs)) ||
-	    !(plan->pinned = xnnd_region_alloc(region, model->info.n_inputs, sizeof(void *))) ||
-	    !(plan->defaults = xnnd_region_alloc(region, model->info.n_inputs, sizeof(void *))))
+	    !(plan->pinned = xnnd_region_alloc(region, plan->graph->inputs.n, sizeof(void *))) ||
+	    !(plan->defaults = xnnd_region_alloc(region, plan->graph->inputs.n, sizeof(void *))))
 		return false;
-	for (uint32_t i = 0; i < model->info.n_inputs; i++) {
+	for (uint32_t i = 0; i < plan->n_ports; i++) {
 		struct xnnd_tensor input = xnnd_model_complete_input(model, request, i);
 		enum xnnd_role role = model->inputs[i].role;
 
-		if (xnnd_model_pins_input(model, i, request->stream) &&
+		if (plan->has_pins && xnnd_model_can_pin(model, request, i) &&
 		    !(plan->pinned[i] =
 			      xnnd_region_copy(region, input.data, xnnd_tensor_bytes(input.dtype, &input.shape), 1)))
 			return false;
@@ -118,16 +112,14 @@ static double count_operations(const struct xnnd_plan *plan)
 	return count;
 }
 
-static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *request, struct xnnd_error *err)
+/* Takes @graph. */
+static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const struct xnnd_plan_request *request,
+		      const struct xnnd_build_options *options, struct xnnd_error *err)
 {
 	const struct xnnd_model *model = plan->model;
-	struct xnnd_build_options options = { xnnd_source_pool(model->source), request->stream, model->n_threads,
-					      request->max_bytes ? XNND_MIN(request->max_bytes, SIZE_MAX / 2)
-								 : DEFAULT_MAX_BYTES,
-					      .checkpoint = request->checkpoint };
-	size_t weights_before = xnnd_pool_bytes(options.pool);
+	size_t weights_before = xnnd_pool_bytes(options->pool);
 	struct xnnd_plan_info *info = &plan->info;
-	int rc = build_graph(plan, request, &options, err);
+	int rc = build_graph(plan, graph, options, err);
 
 	if (rc)
 		return rc;
@@ -135,17 +127,17 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 		return xnnd_error_no_memory(err);
 	info->table_bytes += xnnd_instance_own_bytes(plan);
 
-	size_t weights = xnnd_pool_bytes(options.pool);
+	size_t weights = xnnd_pool_bytes(options->pool);
 	size_t needed = info->scratch_bytes + info->table_bytes + info->state_bytes + weights -
 			XNND_MIN(weights, weights_before);
 
-	if (needed > options.max_bytes)
+	if (needed > options->max_bytes)
 		return xnnd_error_set(err, -ENOSPC, "these shapes need %zu bytes, and the memory limit leaves %zu",
-				      needed, options.max_bytes);
-	if (count_operations(plan) > MAX_OPERATIONS)
+				      needed, options->max_bytes);
+	if (count_operations(plan) > XNND_MAX_OPERATIONS)
 		return xnnd_error_set(err, -ENOSPC,
 				      "these shapes need %.1e operations, and the limit for one run is %.0e",
-				      count_operations(plan), MAX_OPERATIONS);
+				      count_operations(plan), XNND_MAX_OPERATIONS);
 	if (!describe_ports(plan, request))
 		return xnnd_error_no_memory(err);
 	info->own_bytes = sizeof(*plan) + plan->graph->region.total + info->n_steps * sizeof(*plan->steps) +
@@ -157,23 +149,73 @@ static int build_plan(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 	return 0;
 }
 
-int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *request, struct xnnd_plan **out,
-		  struct xnnd_error *err)
+static struct xnnd_plan *new_plan(struct xnnd_model *model, bool unoptimised)
 {
 	struct xnnd_plan *plan = calloc(1, sizeof(*plan));
 
-	if (!plan)
-		return xnnd_error_no_memory(err);
-	plan->refs = 1;
-	plan->model = xnnd_model_ref(model);
-	plan->unoptimised = skips_passes(request);
+	if (plan) {
+		plan->refs = 1;
+		plan->model = xnnd_model_ref(model);
+		plan->unoptimised = unoptimised;
+	}
+	return plan;
+}
 
+static int plan_model(struct xnnd_plan *plan, const struct xnnd_plan_request *request, struct xnnd_error *err)
+{
+	const struct xnnd_model *model = plan->model;
+	struct xnnd_build_options options = {
+		.pool = xnnd_source_pool(model->source),
+		.stream = request->stream,
+		.n_threads = model->n_threads,
+		.max_bytes = request->max_bytes ? XNND_MIN(request->max_bytes, SIZE_MAX / 2) : DEFAULT_MAX_BYTES,
+		.checkpoint = request->checkpoint,
+	};
+	struct xnnd_specialised first;
+	int rc = xnnd_model_specialise(model, request, &options, &first, err);
+
+	if (rc)
+		return rc;
+	plan->n_ports = model->info.n_inputs;
+	plan->has_pins = first.has_pins;
+	plan->stages = first.stages;
+	rc = build_plan(plan, first.graph, request, &options, err);
+	if (!rc && plan->stages && xnnd_stages_describe(plan->stages, plan))
+		return xnnd_error_no_memory(err);
+	return rc;
+}
+
+int xnnd_plan_new(struct xnnd_model *model, const struct xnnd_plan_request *request, struct xnnd_plan **out,
+		  struct xnnd_error *err)
+{
+	struct xnnd_plan *plan = new_plan(model, skips_passes(request));
 	uint64_t mode = xnnd_denormals_set(true); /* an audio host flushes them, which would spoil constants */
-	int rc = build_plan(plan, request, err);
+	int rc = plan ? plan_model(plan, request, err) : xnnd_error_no_memory(err);
 
 	xnnd_denormals_restore(mode);
 	if (!rc)
 		rc = xnnd_plan_settle(plan, request->checkpoint, err);
+	if (rc)
+		xnnd_plan_unref(plan);
+	else
+		*out = plan;
+	return rc;
+}
+
+int xnnd_plan_new_stage(const struct xnnd_plan *first, struct xnnd_graph *graph,
+			const struct xnnd_build_options *options, struct xnnd_plan **out, struct xnnd_error *err)
+{
+	struct xnnd_plan *plan = new_plan(first->model, first->unoptimised);
+
+	if (!plan) {
+		xnnd_graph_free(graph);
+		return xnnd_error_no_memory(err);
+	}
+
+	int rc = build_plan(plan, graph, &(struct xnnd_plan_request){ 0 }, options, err);
+
+	if (!rc && plan->info.state_bytes)
+		rc = xnnd_error_set(err, -ENOTSUP, XNND_LATE_STATE_REFUSAL);
 	if (rc)
 		xnnd_plan_unref(plan);
 	else
@@ -197,6 +239,7 @@ void xnnd_plan_unref(struct xnnd_plan *plan)
 			xnnd_blob_unref(plan->steps[i].packed[k]);
 	}
 	free(plan->steps);
+	xnnd_stages_free(plan->stages);
 	xnnd_graph_free(plan->graph);
 	xnnd_model_unref(plan->model);
 	free(plan);
@@ -258,6 +301,11 @@ bool xnnd_plan_matches(const struct xnnd_plan *plan, const struct xnnd_plan_requ
 
 		if (input.dtype != plan->info.inputs[i].dtype ||
 		    !xnnd_shape_equal(&input.shape, &plan->info.inputs[i].shape))
+			return false;
+
+		/* Its value might give the stream the fixed sizes that this plan lacks. */
+		if (!plan->pinned[i] && (plan->has_pins || !xnnd_stages_are_settled(plan->stages)) &&
+		    plan->model->inputs[i].role == XNND_ROLE_FREE && xnnd_model_can_pin(plan->model, request, i))
 			return false;
 
 		size_t bytes = plan->pinned[i] ? xnnd_tensor_bytes(input.dtype, &input.shape) : 0;

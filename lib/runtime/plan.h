@@ -11,7 +11,8 @@ struct xnnd_plan;
 struct xnnd_plan_request {
 	/*
 	 * One per model input, or NULL if none is given. An input whose dtype is XNND_DTYPE_NONE is not given:
-	 * its open dimensions are 1. Data is read only from inputs that steer, which must have it.
+	 * its open dimensions are 1. Data is read only for a stream, from inputs that steer: if their
+	 * values are what gives it fixed sizes, they are built in.
 	 */
 	const struct xnnd_tensor *inputs;
 	/* For a stream: state lives in a struct xnnd_state, and the audio input is one block without its history. */
@@ -26,7 +27,7 @@ struct xnnd_plan_request {
 };
 
 struct xnnd_plan_info {
-	/* By the model's positions. Shapes are concrete, and data is NULL. */
+	/* By the model's positions. Data is NULL, and shapes are concrete unless sized_late. */
 	const struct xnnd_tensor *inputs, *outputs;
 	size_t scratch_bytes; /* what an instance needs of its workspace */
 	size_t table_bytes;   /* what each instance has to itself: its steps, and XNNPACK's runtimes and tables */
@@ -37,6 +38,12 @@ struct xnnd_plan_info {
 	bool stream;
 	bool incremental;	  /* each block computes only its new samples */
 	const char *whole_window; /* otherwise why not, if the model has audio history; else NULL */
+
+	/* A size or a branch follows from the data. The steps and bytes above are then those of the first stage. */
+	bool is_staged;
+	bool sized_late;		/* the outputs are as the file declares them, and only a run tells more */
+	const char *not_realtime;	/* why a run may allocate or last without bound, or NULL */
+	const char *unsupported_branch; /* why a run that takes a certain branch will fail, or NULL */
 };
 
 struct xnnd_step_info {
@@ -58,6 +65,8 @@ void xnnd_plan_unref(struct xnnd_plan *plan);
 /* These are RT-safe, and their results live as long as @plan. */
 const struct xnnd_plan_info *xnnd_plan_info(const struct xnnd_plan *plan);
 const struct xnnd_step_info *xnnd_plan_step(const struct xnnd_plan *plan, uint32_t index);
+/* What the later stages hold now, in all instances together. Their scratch and weights count as those of any plan. */
+size_t xnnd_plan_staged_bytes(const struct xnnd_plan *plan);
 struct xnnd_model *xnnd_plan_model(const struct xnnd_plan *plan);
 /* The starting value of the control at @position, in the plan's shape. If the plan depends on it, that value. */
 const void *xnnd_plan_control(const struct xnnd_plan *plan, uint32_t position);

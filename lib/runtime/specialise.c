@@ -1,9 +1,7 @@
 /* specialise.c: binds a request's shapes to a model's inputs, with a stream's state and window around the graph. */
 #include "lib/ops/delay.h"
 #include "lib/ops/movement.h"
-#include "lib/runtime/model-private.h"
-
-#define MAX_STEERING_BYTES 65536
+#include "lib/runtime/stages.h"
 
 struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, const struct xnnd_plan_request *request,
 					     uint32_t index)
@@ -28,11 +26,13 @@ struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, con
 	return tensor;
 }
 
-bool xnnd_model_pins_input(const struct xnnd_model *model, uint32_t index, bool stream)
+bool xnnd_model_can_pin(const struct xnnd_model *model, const struct xnnd_plan_request *request, uint32_t index)
 {
 	const struct xnnd_port *port = &model->inputs[index];
 
-	return port->steers && port->role != XNND_ROLE_CONSTANT && !(stream && port->role == XNND_ROLE_STATE);
+	if (!request->stream || !port->steers || port->role == XNND_ROLE_CONSTANT || port->role == XNND_ROLE_STATE)
+		return false;
+	return (int)index != model->info.audio_input && xnnd_model_complete_input(model, request, index).data;
 }
 
 static uint32_t build_silence(struct xnnd_builder *b, const struct xnnd_port *port, const struct xnnd_shape *shape)
@@ -40,26 +40,9 @@ static uint32_t build_silence(struct xnnd_builder *b, const struct xnnd_port *po
 	return xnnd_build_full(b, port->dtype, shape, port->scale != 0 ? port->zero_point : 0);
 }
 
-static uint32_t build_pinned(struct xnnd_builder *b, const struct xnnd_port *port, const struct xnnd_tensor *tensor)
-{
-	size_t bytes = xnnd_tensor_bytes(tensor->dtype, &tensor->shape);
-
-	if (bytes > MAX_STEERING_BYTES)
-		return xnnd_build_fail(b, -ENOTSUP,
-				       "a shape or a branch depends on the values of input \"%s\", which is past the "
-				       "limit of %d bytes for that",
-				       port->name, MAX_STEERING_BYTES);
-	if (bytes && !tensor->data)
-		return xnnd_build_fail(b, -EINVAL,
-				       "a shape or a branch depends on the value of input \"%s\": give it, or fix it "
-				       "under \"constants\"",
-				       port->name);
-	return xnnd_build_constant(b, tensor->dtype, &tensor->shape, bytes ? tensor->data : "");
-}
-
 /* Returns what the imported graph sees as input @index. */
 static uint32_t bind_input(const struct xnnd_model *model, const struct xnnd_plan_request *request, uint32_t index,
-			   struct xnnd_builder *b)
+			   bool pins, struct xnnd_builder *b)
 {
 	const struct xnnd_port *port = &model->inputs[index];
 	struct xnnd_tensor tensor = xnnd_model_complete_input(model, request, index);
@@ -70,10 +53,8 @@ static uint32_t bind_input(const struct xnnd_model *model, const struct xnnd_pla
 
 	uint32_t input = xnnd_build_input(b, tensor.dtype, &tensor.shape);
 
-	if (port->role == XNND_ROLE_CONSTANT)
+	if (port->role == XNND_ROLE_CONSTANT || (pins && xnnd_model_can_pin(model, request, index)))
 		return xnnd_build_constant(b, tensor.dtype, &tensor.shape, tensor.data);
-	if (xnnd_model_pins_input(model, index, request->stream))
-		return build_pinned(b, port, &tensor);
 	if (!xnnd_shape_count(&tensor.shape))
 		return xnnd_build_constant(b, tensor.dtype, &tensor.shape, "");
 	if (request->stream && port->role == XNND_ROLE_STATE)
@@ -87,18 +68,22 @@ static uint32_t bind_input(const struct xnnd_model *model, const struct xnnd_pla
 }
 
 /* An audio output as long as the window repeats earlier blocks, so only its end is kept. */
-static uint32_t keep_newest(const struct xnnd_model *model, uint32_t output, struct xnnd_builder *b)
+static void expand_newest(struct xnnd_builder *b, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
 {
-	const struct xnnd_shape *shape = xnnd_build_shape(b, output);
+	const struct xnnd_model *model = node->params;
+	const struct xnnd_shape *shape = xnnd_build_shape(b, in[0]);
+	int axis = shape->rank - 1;
 
-	for (int axis = shape->rank - 1; axis >= 0; axis--)
-		if (shape->dims[axis] == (int64_t)model->history + model->block)
-			return xnnd_build_narrow(b, output, axis, model->history, model->block);
-	return output;
+	while (axis >= 0 && shape->dims[axis] != (int64_t)model->history + model->block)
+		axis--;
+	out[0] = axis < 0 ? in[0] : xnnd_build_narrow(b, in[0], axis, model->history, model->block);
 }
 
-void xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
-			   struct xnnd_builder *b)
+static const struct xnnd_op op_newest = { .name = "newest", .expand = expand_newest };
+
+/* Leaves @cut as it is if the model needs no stages. */
+static void build_model(const struct xnnd_model *model, const struct xnnd_plan_request *request, bool pins,
+			struct xnnd_builder *b, struct xnnd_cut *cut)
 {
 	const struct xnnd_model_info *info = &model->info;
 	uint32_t *in = xnnd_build_alloc(b, info->n_inputs + info->n_outputs, sizeof(*in));
@@ -111,12 +96,82 @@ void xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_pla
 	uint32_t *out = in + info->n_inputs;
 
 	for (uint32_t i = 0; xnnd_build_ok(b) && i < info->n_inputs; i++)
-		in[i] = bind_input(model, request, i, b);
+		in[i] = bind_input(model, request, i, pins, b);
 	xnnd_build_inline(b, model->program.graph, in, out);
 	for (uint32_t i = 0; request->stream && i < info->n_inputs; i++)
 		if (model->fed_by[i] >= 0)
 			xnnd_build_set_state(b, in[i], out[model->fed_by[i]]);
+	if (request->stream && info->audio_output >= 0)
+		out[info->audio_output] = xnnd_build_later(b, &op_newest, model, NULL, &out[info->audio_output], 1);
+	if (xnnd_builder_has_rest(b, out, info->n_outputs)) {
+		xnnd_builder_cut(b, out, info->n_outputs, cut);
+		return;
+	}
 	for (uint32_t k = 0; k < info->n_outputs; k++)
-		xnnd_build_output(b, request->stream && (int)k == info->audio_output ? keep_newest(model, out[k], b)
-										     : out[k]);
+		xnnd_build_output(b, out[k]);
+}
+
+static int specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
+		      const struct xnnd_build_options *options, bool pins, struct xnnd_specialised *out,
+		      struct xnnd_error *err)
+{
+	struct xnnd_specialised made = { .has_pins = pins };
+	struct xnnd_cut cut = { 0 };
+	struct xnnd_builder b;
+
+	xnnd_builder_init(&b, options, err);
+	build_model(model, request, pins, &b, &cut);
+
+	int rc = xnnd_builder_finish(&b, &made.graph);
+
+	if (rc)
+		xnnd_graph_free(cut.rest);
+	else if (cut.rest)
+		rc = xnnd_stages_new(model, options, &cut, &made.stages, err);
+	if (rc)
+		xnnd_graph_free(made.graph);
+	else
+		*out = made;
+	return rc;
+}
+
+static void discard(const struct xnnd_specialised *made)
+{
+	xnnd_stages_free(made->stages);
+	xnnd_graph_free(made->graph);
+}
+
+static bool can_pin_any(const struct xnnd_model *model, const struct xnnd_plan_request *request)
+{
+	for (uint32_t i = 0; i < model->info.n_inputs; i++)
+		if (xnnd_model_can_pin(model, request, i))
+			return true;
+	return false;
+}
+
+/* A stream's inputs stay free to change, unless only building their values in makes it fixed and real-time safe. */
+int xnnd_model_specialise(const struct xnnd_model *model, const struct xnnd_plan_request *request,
+			  const struct xnnd_build_options *options, struct xnnd_specialised *out,
+			  struct xnnd_error *err)
+{
+	struct xnnd_specialised loose, pinned;
+	int rc = specialise(model, request, options, false, &loose, err);
+
+	if (rc)
+		return rc;
+	if (xnnd_stages_are_settled(loose.stages) || !can_pin_any(model, request)) {
+		*out = loose;
+		return 0;
+	}
+	rc = specialise(model, request, options, true, &pinned, err);
+	if (rc) {
+		discard(&loose);
+		return rc;
+	}
+
+	bool is_better = xnnd_stages_are_settled(pinned.stages);
+
+	discard(is_better ? &loose : &pinned);
+	*out = is_better ? pinned : loose;
+	return 0;
 }

@@ -17,6 +17,7 @@ lib_libcore_la_SOURCES += \
 	%D%/ops/blockwise.c \
 	%D%/ops/control.c \
 	%D%/ops/conv.c \
+	%D%/ops/counted.c \
 	%D%/ops/einsum.c \
 	%D%/ops/elementwise.c \
 	%D%/ops/generator.c \

@@ -113,6 +113,7 @@ static void check_operands(const struct reader *r, uint8_t *uses)
 		char letter = *at == '*' ? at[-1] : *at++;
 
 		uses[i] = letter == 's'			   ? XNND_USE_STEERS
+			  : letter == 'c'		   ? XNND_USE_DECIDES
 			  : letter == 'h' || letter == 'Q' ? XNND_USE_SHAPE
 							   : XNND_USE_DATA;
 		if (r->inputs[i] && letter == 'x')
@@ -125,7 +126,7 @@ static void check_operands(const struct reader *r, uint8_t *uses)
 		onnx_fail(r->context, -EBADMSG, "input %u is missing", r->node->n_operands);
 }
 
-static uint32_t *define_outputs(const struct reader *r, bool is_signal)
+static uint32_t *define_outputs(const struct reader *r)
 {
 	const struct onnx_operator *op = r->node->op;
 	uint32_t *outputs = onnx_scratch(r->context, r->from->n_outputs, sizeof(*outputs));
@@ -139,7 +140,6 @@ static uint32_t *define_outputs(const struct reader *r, bool is_signal)
 		if (op && k >= XNND_MAX(op->n_outputs, 1))
 			xnnd_program_refuse(r->context->program, "%s's output %zu", r->title, k);
 		symbol->value = outputs[k] = xnnd_graph_add_value(r->scope->graph, XNND_DTYPE_NONE, NULL);
-		symbol->traits.is_signal = is_signal;
 		symbol->traits.kind = op && op->kind ? op->kind(r->node, (uint32_t)k) : ONNX_PLAIN;
 	}
 	return outputs;
@@ -162,14 +162,11 @@ static void add_node(struct reader *r)
 	}
 
 	uint32_t *inputs = onnx_scratch(r->context, r->n_inputs, sizeof(*inputs));
-	bool is_signal = false;
 
-	for (uint32_t i = 0; inputs && i < r->n_inputs; i++) {
+	for (uint32_t i = 0; inputs && i < r->n_inputs; i++)
 		inputs[i] = r->inputs[i] ? r->inputs[i]->value : XNND_NO_VALUE;
-		is_signal |= r->inputs[i] && r->inputs[i]->traits.is_signal && uses[i] == XNND_USE_DATA;
-	}
 
-	uint32_t *outputs = define_outputs(r, is_signal);
+	uint32_t *outputs = define_outputs(r);
 
 	if (onnx_ok(r->context) && op)
 		xnnd_graph_add_node(r->scope->graph, &(struct xnnd_node){ .op = &onnx_op,

@@ -33,14 +33,6 @@ static uint32_t add_port_value(struct onnx_scope *scope, const OnnxPb__Port *por
 	return xnnd_graph_add_value(scope->graph, type->dtype, &shape);
 }
 
-/* A single element, or a list of integers, is taken for a flag or a size. */
-static bool is_signal(const struct xnnd_value *input)
-{
-	if (xnnd_shape_is_valid(&input->shape) && xnnd_shape_count(&input->shape) == 1)
-		return false;
-	return input->shape.rank > 1 || xnnd_dtype_is_float(input->dtype);
-}
-
 static void read_inputs(struct onnx_scope *scope, const OnnxPb__Graph *graph)
 {
 	struct onnx_context *context = scope->context;
@@ -60,7 +52,6 @@ static void read_inputs(struct onnx_scope *scope, const OnnxPb__Graph *graph)
 		if (!port->type || !port->type->tensor || !port->type->tensor->element)
 			xnnd_program_refuse(program, "an input that is not a tensor");
 		symbol->value = add_port_value(scope, port, "input");
-		symbol->traits.is_signal = is_signal(scope->graph->values[symbol->value]);
 		program->inputs[scope->graph->inputs.n].name = onnx_keep_text(context, name);
 		xnnd_graph_add_input(scope->graph, symbol->value);
 	}

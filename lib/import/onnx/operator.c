@@ -11,7 +11,7 @@ static const struct onnx_operator *const families[] = {
 	onnx_norm_operators,	  onnx_pool_operators,	      onnx_quantized_operators, onnx_recurrent_operators,
 	onnx_resize_operators,	  onnx_signal_operators,      onnx_control_operators,	onnx_attention_operators,
 	onnx_einsum_operators,	  onnx_sequence_operators,    onnx_grid_operators,	onnx_loss_operators,
-	onnx_blockwise_operators, onnx_random_operators,
+	onnx_blockwise_operators, onnx_counted_operators,     onnx_random_operators,
 };
 
 const struct onnx_operator *onnx_find_operator(const char *name)

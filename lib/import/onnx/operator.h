@@ -55,7 +55,8 @@ typedef uint32_t onnx_build_fn(struct xnnd_builder *b, const struct onnx_call *c
 struct onnx_operator {
 	const char *name; /* after "domain::", unless that is the default one */
 	/*
-	 * A letter for each input: d is data; s steers (its elements are read); of h, only shape and type matter;
+	 * A letter for each input: d is data; s steers (its elements are read); from c, the function works
+	 * out a size or a branch; of h, only shape and type matter;
 	 * n is data that may be narrow integers; q is a sequence, and Q one of which only the length matters; a is
 	 * anything; x is refused. Those after '|' are optional, and '*' repeats the last.
 	 */
@@ -83,11 +84,11 @@ struct onnx_operator {
 
 /* Each table ends with a row that has no name. */
 extern const struct onnx_operator onnx_attention_operators[], onnx_blockwise_operators[], onnx_control_operators[],
-	onnx_conv_operators[], onnx_einsum_operators[], onnx_elementwise_operators[], onnx_generator_operators[],
-	onnx_grid_operators[], onnx_index_operators[], onnx_loss_operators[], onnx_matmul_operators[],
-	onnx_movement_operators[], onnx_norm_operators[], onnx_pool_operators[], onnx_quantized_operators[],
-	onnx_random_operators[], onnx_recurrent_operators[], onnx_reduce_operators[], onnx_resize_operators[],
-	onnx_sequence_operators[], onnx_shape_operators[], onnx_signal_operators[];
+	onnx_conv_operators[], onnx_counted_operators[], onnx_einsum_operators[], onnx_elementwise_operators[],
+	onnx_generator_operators[], onnx_grid_operators[], onnx_index_operators[], onnx_loss_operators[],
+	onnx_matmul_operators[], onnx_movement_operators[], onnx_norm_operators[], onnx_pool_operators[],
+	onnx_quantized_operators[], onnx_random_operators[], onnx_recurrent_operators[], onnx_reduce_operators[],
+	onnx_resize_operators[], onnx_sequence_operators[], onnx_shape_operators[], onnx_signal_operators[];
 
 /* The operator of every imported node. Its parameters are a struct onnx_node. */
 extern const struct xnnd_op onnx_op;

@@ -16,8 +16,6 @@ enum onnx_kind {
 /* What the importer knows of a value. */
 struct onnx_traits {
 	enum onnx_kind kind;
-	/* It follows from an input that is data, not a flag or a size, so it changes with each request. */
-	bool is_signal;
 };
 
 struct onnx_type {

@@ -1,5 +1,5 @@
 /* control.c: operators that run other subgraphs. */
-#include "lib/import/body.h"
+#include "lib/import/control.h"
 #include "lib/import/tflite/scope.h"
 
 /* Then and else, or condition and body. */
@@ -81,30 +81,13 @@ static int read_pair(struct tfl_scope *scope, struct tfl_step *step, uint32_t n_
 	return rc;
 }
 
-/* Marks in @uses the inputs of @graph that steer. The others count as data, which a loop may hand on untouched. */
-static int add_uses(struct tfl_model *model, const struct xnnd_graph *graph, struct xnnd_body_flow flow, uint8_t *uses)
+/* Marks in @uses the inputs of @graph that decide a size or a branch. */
+static int add_uses(struct tfl_model *model, const struct xnnd_graph *graph, const struct xnnd_feedback *feedback,
+		    uint8_t *uses)
 {
-	int rc = model->program->unsupported.message[0] ? 0 : xnnd_body_find_uses(graph, flow, uses);
-
-	for (uint32_t i = 0; i < graph->inputs.n; i++)
-		uses[i] = uses[i] == XNND_USE_STEERS ? XNND_USE_STEERS : XNND_USE_DATA;
-	return rc;
+	return model->program->unsupported.message[0] ? 0 : xnnd_graph_find_uses(graph, feedback, uses);
 }
 
-static bool have_fixed_equal_outputs(const struct graph_pair *pair)
-{
-	const struct xnnd_graph *a = pair->graphs[0], *b = pair->graphs[1];
-
-	for (uint32_t k = 0; k < a->outputs.n; k++) {
-		const struct xnnd_shape *shape = &a->values[a->outputs.ids[k]]->shape;
-
-		if (!xnnd_shape_is_valid(shape) || !xnnd_shape_equal(shape, &b->values[b->outputs.ids[k]]->shape))
-			return false;
-	}
-	return true;
-}
-
-/* Where the branches agree on their shapes, one plan serves both, and the condition may be any data. */
 static int import_if(struct tfl_scope *scope, struct tfl_step *step)
 {
 	const struct tfl_node *node = step->node;
@@ -112,34 +95,20 @@ static int import_if(struct tfl_scope *scope, struct tfl_step *step)
 	const struct graph_pair *pair = node->extra;
 
 	for (int i = 0; !rc && i < 2; i++)
-		rc = add_uses(scope->model, pair->graphs[i], (struct xnnd_body_flow){ 0 }, step->uses + 1);
+		rc = add_uses(scope->model, pair->graphs[i], NULL, step->uses + 1);
 	if (rc)
 		return rc;
-	step->uses[0] = have_fixed_equal_outputs(pair) ? XNND_USE_DATA : XNND_USE_STEERS;
+	step->uses[0] = XNND_USE_DECIDES;
 	return xnnd_tfl_add_node(scope, step);
 }
 
 static void expand_if(const struct tfl_call *c)
 {
 	const struct graph_pair *pair = c->node->extra;
-	struct xnnd_builder *b = c->b;
 
-	if (xnnd_build_is_constant(b, c->in[0])) {
-		xnnd_build_inline(b, pair->graphs[!xnnd_build_read_int(b, c->in[0])], c->in + 1, c->out);
-		return;
-	}
-
-	uint32_t *other = xnnd_build_alloc(b, c->node->n_outputs, sizeof(*other));
-
-	if (!other)
-		return;
-	xnnd_build_inline(b, pair->graphs[0], c->in + 1, c->out);
-	xnnd_build_inline(b, pair->graphs[1], c->in + 1, other);
-	for (uint32_t k = 0; k < c->node->n_outputs; k++)
-		c->out[k] = xnnd_build_either(b, c->in[0], c->out[k], other[k]);
+	xnnd_build_branch(c->b, c->in[0], pair->graphs[0], c->in + 1, pair->graphs[1], c->in + 1, c->out);
 }
 
-/* The condition steers; so does each loop value that it, or the next round of such a value, depends on. */
 static int import_while(struct tfl_scope *scope, struct tfl_step *step)
 {
 	const struct tfl_node *node = step->node;
@@ -152,10 +121,10 @@ static int import_while(struct tfl_scope *scope, struct tfl_step *step)
 	const struct graph_pair *pair = node->extra;
 
 	if (!rc)
-		rc = add_uses(scope->model, pair->graphs[0], (struct xnnd_body_flow){ .has_condition = true },
+		rc = add_uses(scope->model, pair->graphs[0], &(struct xnnd_feedback){ .has_condition = true },
 			      step->uses);
 	if (!rc)
-		rc = add_uses(scope->model, pair->graphs[1], (struct xnnd_body_flow){ .n_carried = node->n_inputs },
+		rc = add_uses(scope->model, pair->graphs[1], &(struct xnnd_feedback){ .n_carried = node->n_inputs },
 			      step->uses);
 	return rc ? rc : xnnd_tfl_add_node(scope, step);
 }
@@ -163,22 +132,9 @@ static int import_while(struct tfl_scope *scope, struct tfl_step *step)
 static void expand_while(const struct tfl_call *c)
 {
 	const struct graph_pair *pair = c->node->extra;
-	size_t n = c->node->n_inputs;
-	uint32_t *values = xnnd_build_alloc(c->b, n, sizeof(*values)), condition;
+	struct xnnd_loop loop = { .test = pair->graphs[0], .body = pair->graphs[1], .n_carried = c->node->n_inputs };
 
-	if (!values)
-		return;
-	memcpy(c->out, c->in, n * sizeof(*values));
-	for (int round = 0; xnnd_build_ok(c->b); round++) {
-		memcpy(values, c->out, n * sizeof(*values));
-		xnnd_build_inline(c->b, pair->graphs[0], values, &condition);
-		if (!xnnd_build_read_int(c->b, condition))
-			return;
-		if (round == XNND_MAX_TURNS)
-			xnnd_build_fail(c->b, -ENOTSUP, "the loop runs more often than the limit of %d times",
-					XNND_MAX_TURNS);
-		xnnd_build_inline(c->b, pair->graphs[1], values, c->out);
-	}
+	xnnd_build_loop(c->b, &loop, XNND_NO_VALUE, XNND_NO_VALUE, c->in, c->out);
 }
 
 #define CONTROL .treatment = TFL_STORED, .n_outputs = TFL_ANY, .takes_complex = true

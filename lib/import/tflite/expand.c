@@ -1,6 +1,7 @@
 /* expand.c: what happens around every operator: quantisation, complex parts, and the fused activation. */
 #include <math.h>
 
+#include "lib/graph/later.h"
 #include "lib/import/tflite/operator.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
@@ -204,7 +205,8 @@ void xnnd_tfl_expand(const struct tfl_call *c)
 	else
 		expand_real(c);
 	for (uint32_t k = 0; xnnd_build_ok(c->b) && k < node->n_outputs; k++)
-		if (xnnd_build_dtype(c->b, c->out[k]) != node->outputs[k]->dtype)
+		if (!xnnd_build_is_pending(c->b, c->out[k]) &&
+		    xnnd_build_dtype(c->b, c->out[k]) != node->outputs[k]->dtype)
 			xnnd_build_fail(c->b, -ENOTSUP, "on these inputs it makes %s, not %s",
 					xnnd_dtype_name(xnnd_build_dtype(c->b, c->out[k])),
 					xnnd_dtype_name(node->outputs[k]->dtype));

@@ -2,6 +2,7 @@
 #include "lib/ops/movement.h"
 
 #include "lib/import/onnx/ops/shared.h"
+#include "lib/ops/counted.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/pad.h"
 
@@ -61,8 +62,35 @@ static uint32_t split(struct xnnd_builder *b, const struct onnx_call *c)
 	return c->out[0];
 }
 
+/* Only the lengths of the result key a stage, so a window may move through a tensor under one plan. */
+static uint32_t slice_by_data(struct xnnd_builder *b, const struct onnx_call *c)
+{
+	struct onnx_list axes = onnx_list(b, c, NULL, c->in[3]), steps = onnx_list(b, c, NULL, c->in[4]);
+	int64_t n_axes = (int64_t)xnnd_build_count(b, c->in[1]);
+	uint32_t starts = ONNX_RESHAPE(b, xnnd_build_cast(b, c->in[1], XNND_I64), n_axes);
+	uint32_t ends = ONNX_RESHAPE(b, c->in[2], n_axes);
+	uint32_t x = c->in[0];
+
+	onnx_resolve_axes(b, &axes, xnnd_build_rank(b, x));
+	if (!ONNX_REQUIRE(b, (axes.given ? axes.n == n_axes : axes.n >= n_axes) && (!steps.given || steps.n == n_axes),
+			  "starts, ends, axes and steps differ in length"))
+		return XNND_NO_VALUE;
+	for (int i = 0; i < n_axes; i++) {
+		int64_t length = onnx_dim(b, c->in[0], (int)axes.at[i]);
+		uint32_t start = xnnd_build_pick(b, starts, 0, i);
+
+		start = xnnd_build_binary_scalar(b, XNND_MAXIMUM, start, (double)-length);
+		x = xnnd_build_computed_range(b, x, (int)axes.at[i], length, start, xnnd_build_pick(b, ends, 0, i),
+					      steps.given ? steps.at[i] : 1);
+	}
+	return x;
+}
+
 static uint32_t slice(struct xnnd_builder *b, const struct onnx_call *c)
 {
+	if (c->in[1] && c->in[2] && !(xnnd_build_is_constant(b, c->in[1]) && xnnd_build_is_constant(b, c->in[2])))
+		return slice_by_data(b, c);
+
 	struct onnx_list starts = onnx_list(b, c, "starts", c->in[1]), ends = onnx_list(b, c, "ends", c->in[2]);
 	struct onnx_list axes = onnx_list(b, c, "axes", c->in[3]), steps = onnx_list(b, c, NULL, c->in[4]);
 	uint32_t x = c->in[0];
@@ -178,7 +206,7 @@ const struct onnx_operator onnx_movement_operators[] = {
 	{ ONNX_ROW("DepthToSpace", "d", depth_to_space, "blocksize:i! mode:s=DCR|CRD") },
 	{ ONNX_ROW("Expand", "ds", expand, "") },
 	{ ONNX_ROW("Pad", "d|sds", pad, "mode:s=constant|reflect|edge|wrap pads:I value:f") },
-	{ ONNX_ROW("Slice", "d|ssss", slice, "starts:I ends:I axes:I") },
+	{ ONNX_ROW("Slice", "d|ccss", slice, "starts:I ends:I axes:I") },
 	{ ONNX_ROW("SpaceToDepth", "d", space_to_depth, "blocksize:i!") },
 	{ ONNX_ROW("Split", "d|s", split, "axis:i split:I num_outputs:i"), .n_outputs = XNND_VARIADIC },
 	{ ONNX_ROW("Tile", "ds", tile, ""), .since = 6 },

@@ -1,10 +1,11 @@
 /*
- * sequence.c: sequences of tensors, inside a model. Their lengths are known when a plan is made, so a sequence is
- * only a constant list of the builder's values. The importer keeps such a list from every other operator.
+ * sequence.c: sequences of tensors, inside a model. Their lengths are known when a stage is planned, so a sequence is
+ * only a tuple of the builder's values. The importer keeps tuples from every other operator.
  */
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/graph/later.h"
 #include "lib/import/onnx/operator.h"
 #include "lib/ops/movement.h"
 
@@ -24,19 +25,19 @@ static uint32_t make(struct xnnd_builder *b, const uint32_t *items, int64_t leng
 {
 	if (length > MAX_LENGTH)
 		return xnnd_build_fail(b, -ENOTSUP, "a sequence has more than %d tensors", MAX_LENGTH);
-	return xnnd_build_constant(b, XNND_U32, &XNND_SHAPE(length), items);
+	return xnnd_build_tuple(b, items, (uint32_t)length);
 }
 
 /* A copy, with room for one more. */
 static struct sequence read_sequence(struct xnnd_builder *b, uint32_t value)
 {
 	size_t length = xnnd_build_count(b, value);
-	const uint32_t *stored = xnnd_build_data(b, value);
+	const struct xnnd_node *tuple = xnnd_build_producer(b, value, &xnnd_op_tuple);
 	uint32_t *items = xnnd_build_alloc(b, length + 1, sizeof(*items));
 
-	if (!items)
+	if (!items || !ONNX_REQUIRE(b, tuple, "it needs a sequence"))
 		return (struct sequence){ 0 };
-	return (struct sequence){ memcpy(items, stored, length * sizeof(*items)), (int64_t)length };
+	return (struct sequence){ memcpy(items, tuple->inputs, length * sizeof(*items)), (int64_t)length };
 }
 
 /* The position in @value, or else @last, which is also the highest allowed. -1 after a failure. */
