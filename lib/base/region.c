@@ -10,6 +10,8 @@
 #include "lib/base/checked.h"
 
 #define BLOCK_SIZE 16384
+/* Many regions hold only the operands of one node, and zeroing a whole block for those is most of their cost. */
+#define FIRST_BLOCK_SIZE 992
 
 struct xnnd_region_block {
 	struct xnnd_region_block *next;
@@ -27,7 +29,8 @@ void *xnnd_region_alloc(struct xnnd_region *region, size_t count, size_t size)
 		return region->blocks->data + region->used - size;
 	}
 
-	size_t capacity = size > BLOCK_SIZE / 4 ? size : BLOCK_SIZE;
+	size_t block_size = region->blocks || size > FIRST_BLOCK_SIZE ? BLOCK_SIZE : FIRST_BLOCK_SIZE;
+	size_t capacity = size > BLOCK_SIZE / 4 ? size : block_size;
 	struct xnnd_region_block *block = calloc(1, sizeof(*block) + capacity);
 
 	if (!block)

@@ -77,13 +77,20 @@ static void *keep(struct xnnd_graph *graph, const void *data, size_t count, size
 
 uint32_t xnnd_graph_add_value(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape)
 {
-	struct xnnd_value value = { .dtype = dtype, .shape.rank = shape ? shape->rank : XNND_RANK_UNKNOWN };
-
-	for (int i = 0; shape && i < shape->rank && i < XNND_MAX_RANK; i++)
-		value.shape.dims[i] = shape->dims[i];
-	if (!reserve(graph, &graph->values, sizeof(void *), graph->n_values, &graph->value_capacity, XNND_MAX_VALUES) ||
-	    !(graph->values[graph->n_values] = keep(graph, &value, 1, sizeof(value))))
+	if (!reserve(graph, &graph->values, sizeof(void *), graph->n_values, &graph->value_capacity, XNND_MAX_VALUES))
 		return XNND_NO_VALUE;
+
+	struct xnnd_value *value = xnnd_region_alloc(&graph->region, 1, sizeof(*value));
+
+	if (!value) {
+		graph->status = -ENOMEM;
+		return XNND_NO_VALUE;
+	}
+	value->dtype = dtype;
+	value->shape.rank = shape ? shape->rank : XNND_RANK_UNKNOWN;
+	for (int i = 0; shape && i < shape->rank && i < XNND_MAX_RANK; i++)
+		value->shape.dims[i] = shape->dims[i];
+	graph->values[graph->n_values] = value;
 	return graph->n_values++;
 }
 

@@ -32,9 +32,10 @@ static enum xnnd_dtype widen_inputs(struct xnnd_builder *b, uint32_t *in, uint32
 	return narrow;
 }
 
+/* Keys never leave the process, so an operator's address names it. */
 static uint64_t hash_operator(const struct xnnd_node *node)
 {
-	uint64_t seed = xnnd_hash(node->op->name, strlen(node->op->name), xnnd_hash_secret() + node->n_outputs);
+	uint64_t seed = xnnd_hash_secret() + (uintptr_t)node->op + ((uint64_t)node->n_outputs << 40);
 
 	return xnnd_hash(node->params, node->op->params_size, seed);
 }
@@ -75,9 +76,10 @@ static bool replace_if_empty(struct xnnd_builder *b, const struct xnnd_call *cal
 	return true;
 }
 
-static void append(struct xnnd_builder *b, struct xnnd_node node, const struct xnnd_tensor *types, uint32_t *out)
+/* @key starts as the operator's hash. */
+static void append(struct xnnd_builder *b, struct xnnd_node node, uint64_t key, const struct xnnd_tensor *types,
+		   uint32_t *out)
 {
-	uint64_t key = hash_operator(&node);
 	bool is_constant = !(node.op->flags & XNND_OP_VOLATILE);
 	void *params = xnnd_build_alloc(b, 1, node.op->params_size);
 
@@ -122,7 +124,8 @@ static bool is_constant_layer(const struct xnnd_builder *b, const struct xnnd_no
 /* @types has room for the inputs and the outputs. */
 static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_tensor *types, uint32_t *out)
 {
-	uint64_t hash = xnnd_hash(node->inputs, node->n_inputs * sizeof(uint32_t), hash_operator(node));
+	uint64_t operator_hash = hash_operator(node);
+	uint64_t hash = xnnd_hash(node->inputs, node->n_inputs * sizeof(uint32_t), operator_hash);
 	const struct xnnd_node *known = xnnd_build_value(b, xnnd_builder_look_up(b, hash))->producer;
 	struct xnnd_call call = { .params = node->params,
 				  .in = types,
@@ -160,7 +163,7 @@ static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struc
 		if (out[0])
 			return;
 	}
-	append(b, *node, call.out, out);
+	append(b, *node, operator_hash, call.out, out);
 	if (xnnd_build_ok(b))
 		xnnd_builder_remember(b, hash, out[0]);
 }

@@ -3,7 +3,8 @@
 #define MIN_THREAD_WORK 2048 /* less is not worth handing over, even to keep it in the other core's cache */
 #define PART_WORK 16384
 #define MAX_THREAD_PARTS 8
-#define MAX_PART_WORK (1 << 20) /* a third of a millisecond, after which a checkpoint is due */
+/* A tenth of a millisecond, or up to a whole one where memory is the limit. Then a checkpoint is due. */
+#define MAX_PART_WORK (1 << 18)
 #define COLUMN_BLOCK 64
 
 int xnnd_check_axis(const struct xnnd_shape *shape, int axis, struct xnnd_error *err)

@@ -1,37 +1,71 @@
 #include "lib/passes/passes.h"
 
+#include "lib/kernels/quantize.h"
+#include "lib/ops/delay.h"
+#include "lib/ops/movement.h"
+
 #define INCREMENTAL NULL /* it takes more arguments */
 
-static xnnd_pass_fn *const passes[] = {
+/* Each pass builds the whole graph anew, which takes a hundred times as long as one of these searches. */
+static bool has_operator(const struct xnnd_graph *graph, const struct xnnd_op *op)
+{
+	for (uint32_t n = 0; n < graph->n_nodes; n++)
+		if (graph->nodes[n]->op == op)
+			return true;
+	return false;
+}
+
+static bool has_transpose(const struct xnnd_graph *graph)
+{
+	return has_operator(graph, &xnnd_op_transpose);
+}
+
+static bool has_delay(const struct xnnd_graph *graph)
+{
+	return has_operator(graph, &xnnd_op_delay);
+}
+
+static bool has_bytes(const struct xnnd_graph *graph)
+{
+	for (uint32_t id = 0; id < graph->n_values; id++)
+		if (xnnd_is_byte(graph->values[id]->dtype))
+			return true;
+	return false;
+}
+
+static const struct pass {
+	xnnd_pass_fn *run;
+	bool (*may_match)(const struct xnnd_graph *graph); /* NULL if nearly every graph has something for it */
+} passes[] = {
 	/* These keep to the core operators, */
-	xnnd_pass_layout,
-	xnnd_pass_tidy,
-	xnnd_pass_idioms,
-	INCREMENTAL,
-	xnnd_pass_quantized,
-	xnnd_pass_fuse,
+	{ .run = xnnd_pass_layout, .may_match = has_transpose },
+	{ .run = xnnd_pass_tidy },
+	{ .run = xnnd_pass_idioms },
+	{ .run = INCREMENTAL },
+	{ .run = xnnd_pass_quantized, .may_match = has_bytes },
+	{ .run = xnnd_pass_fuse },
 	/* and these make nodes that only run. */
-	xnnd_pass_planar,
-	xnnd_pass_tune,
-	xnnd_pass_tidy,
-	xnnd_pass_finish,
-	xnnd_pass_merge,
+	{ .run = xnnd_pass_planar, .may_match = has_delay },
+	{ .run = xnnd_pass_tune },
+	{ .run = xnnd_pass_tidy },
+	{ .run = xnnd_pass_finish },
+	{ .run = xnnd_pass_merge },
 };
 
 int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *options,
 		  const struct xnnd_tensor *controls, struct xnnd_pass_report *report, struct xnnd_error *err)
 {
-	for (size_t i = 0; i < XNND_COUNT(passes); i++) {
+	for (const struct pass *pass = passes; pass < passes + XNND_COUNT(passes); pass++) {
 		struct xnnd_graph *old = *graph;
 		struct xnnd_builder b;
 
-		if (passes[i] == INCREMENTAL && !controls)
+		if ((pass->run == INCREMENTAL && !controls) || (pass->may_match && !pass->may_match(old)))
 			continue;
 		xnnd_builder_init(&b, options, err);
-		if (passes[i] == INCREMENTAL)
+		if (pass->run == INCREMENTAL)
 			xnnd_pass_incremental(&b, old, controls, report);
 		else
-			passes[i](&b, old);
+			pass->run(&b, old);
 		if (xnnd_builder_finish(&b, graph))
 			return b.status;
 		xnnd_graph_free(old);

@@ -8,6 +8,8 @@
 /* Placing the largest first packs best, but takes quadratic time; past this many, they go in the order of their birth.
  */
 #define MAX_BY_SIZE 1500
+/* In that order each block is compared with those alive. Past this many, they are left behind with their memory. */
+#define MAX_ALIVE 1000
 
 static int by_birth(const void *left, const void *right)
 {
@@ -35,39 +37,56 @@ static size_t end_of(const struct xnnd_arena_block *block)
 	return block->offset + XNND_ROUND_UP(block->bytes, XNND_CACHE_LINE);
 }
 
-/* Gives @block the lowest offset that is free for its life, and adds it to @placed, which is sorted by offset. */
-static void place(struct xnnd_arena_block *block, struct xnnd_arena_block **placed, size_t n_placed)
+/* A block that has its offset. These lie together, since placing a block searches them. */
+struct placed {
+	size_t offset, end;
+	uint32_t first, last;
+};
+
+/* Gives @block the lowest offset from @floor on that is free for its life. @placed is sorted by offset, and gains it.
+ */
+static void place(struct xnnd_arena_block *block, size_t floor, struct placed *placed, size_t n_placed)
 {
 	size_t at = 0;
 
-	block->offset = 0;
-	for (size_t i = 0; i < n_placed && placed[i]->offset < end_of(block); i++)
-		if (overlap(placed[i], block))
-			block->offset = XNND_MAX(block->offset, end_of(placed[i]));
-	while (at < n_placed && placed[at]->offset <= block->offset)
-		at++;
+	block->offset = floor;
+	for (; at < n_placed && placed[at].offset < end_of(block); at++)
+		if (placed[at].first <= block->last && block->first <= placed[at].last)
+			block->offset = XNND_MAX(block->offset, placed[at].end);
+	while (at > 0 && placed[at - 1].offset > block->offset)
+		at--;
 	memmove(placed + at + 1, placed + at, (n_placed - at) * sizeof(*placed));
-	placed[at] = block;
+	placed[at] = (struct placed){ block->offset, end_of(block), block->first, block->last };
+}
+
+/* Returns how many are left. */
+static size_t drop_dead(struct placed *placed, size_t n_placed, uint32_t step)
+{
+	size_t n_alive = 0;
+
+	for (size_t i = 0; i < n_placed; i++)
+		if (placed[i].last >= step)
+			placed[n_alive++] = placed[i];
+	return n_alive;
 }
 
 static size_t fit_tightly(struct xnnd_arena_block **blocks, size_t n_blocks)
 {
-	struct xnnd_arena_block **placed = calloc(n_blocks + 1, sizeof(*placed));
-	size_t n_placed = 0, total = 0;
+	struct placed *placed = calloc(XNND_MIN(n_blocks, MAX_BY_SIZE) + 1, sizeof(*placed));
+	bool is_by_birth = n_blocks > MAX_BY_SIZE;
+	size_t n_placed = 0, floor = 0, total = 0;
 
 	if (!placed)
 		return SIZE_MAX;
-	qsort(blocks, n_blocks, sizeof(*blocks), n_blocks > MAX_BY_SIZE ? by_birth : by_size);
+	qsort(blocks, n_blocks, sizeof(*blocks), is_by_birth ? by_birth : by_size);
 	for (size_t i = 0; i < n_blocks; i++) {
-		if (n_blocks > MAX_BY_SIZE) {
-			size_t n_alive = 0;
-
-			for (size_t k = 0; k < n_placed; k++)
-				if (placed[k]->last >= blocks[i]->first)
-					placed[n_alive++] = placed[k];
-			n_placed = n_alive;
+		if (is_by_birth)
+			n_placed = drop_dead(placed, n_placed, blocks[i]->first);
+		if (is_by_birth && n_placed == MAX_ALIVE) {
+			floor = total;
+			n_placed = 0;
 		}
-		place(blocks[i], placed, n_placed++);
+		place(blocks[i], floor, placed, n_placed++);
 		total = XNND_MAX(total, end_of(blocks[i]));
 	}
 	free(placed);

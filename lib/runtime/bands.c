@@ -8,7 +8,7 @@
 /* For each thread. One core takes about a millisecond for this in floats. */
 #define BAND_FLOPS 50e6
 /* A larger table takes longer to fill, for each new shape, than the bands take to set up, and crowds the cache. */
-#define BAND_TABLE_BYTES 131072.0
+#define BAND_TABLE_BYTES 65536.0
 /* XNNPACK's tiles are 4, 5, 6, 7 or 16 rows high. This many leave each of them at most 4% empty. */
 #define WHOLE_TILES 96
 

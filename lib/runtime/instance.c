@@ -400,7 +400,7 @@ int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err
 	return instance->staging ? xnnd_staging_warm_up(instance->staging, err) : 0;
 }
 
-static int make_step(struct xnnd_instance *instance, const struct xnnd_step *step, struct runnable *runnable)
+static int make_step(struct xnnd_instance *instance, struct xnnd_step *step, struct runnable *runnable)
 {
 	struct xnnd_threads *threads = instance->threads;
 
@@ -414,6 +414,9 @@ static int make_step(struct xnnd_instance *instance, const struct xnnd_step *ste
 	else if (instance->team)
 		runnable->call.parallel = xnnd_team_parallel(instance->team);
 	if (!step->info.delegated)
+		return 0;
+	runnable->delegate = atomic_exchange(&step->spare, NULL);
+	if (runnable->delegate)
 		return 0;
 	if (!instance->temporaries && xnn_create_workspace(&instance->temporaries) != xnn_status_success)
 		return -ENOMEM;

@@ -35,6 +35,8 @@ struct xnnd_step {
 	/* If only the packed weights are kept: an empty blob under the key, which tells later plans to look for them.
 	 */
 	struct xnnd_blob *packed_mark;
+	/* The delegate that planning made, until the first instance takes it. */
+	_Atomic(struct xnnd_delegate *) spare;
 	struct xnnd_step_info info;
 	uint64_t work; /* as in struct xnnd_plan_info */
 };

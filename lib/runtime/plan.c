@@ -234,6 +234,7 @@ void xnnd_plan_unref(struct xnnd_plan *plan)
 	if (!plan || --plan->refs)
 		return;
 	for (uint32_t i = 0; i < plan->info.n_steps; i++) {
+		xnnd_delegate_free(plan->steps[i].spare);
 		xnnd_blob_unref(plan->steps[i].packed_mark);
 		for (int k = 0; k < XNND_MAX_PACKED; k++)
 			xnnd_blob_unref(plan->steps[i].packed[k]);

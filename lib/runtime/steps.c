@@ -42,7 +42,11 @@ static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
 		return rc == -ENOTSUP ? 0 : rc;
 	xnnd_delegate_share_weights(delegate, step->packed);
 	step->table_bytes = xnnd_delegate_table_bytes(delegate);
-	xnnd_delegate_free(delegate);
+	/* One that has to convert its input has temporaries, which an instance's own delegates share. */
+	if (b->options.n_threads == 1 && step->call.in[0].dtype == step->call.in[1].dtype)
+		step->spare = delegate;
+	else
+		xnnd_delegate_free(delegate);
 	step->info.delegated = true;
 	return 0;
 }

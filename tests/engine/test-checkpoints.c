@@ -209,7 +209,7 @@ START_TEST(tables_do_not_grow_with_the_picture)
 	const struct xnnd_plan *plan = xnnd_instance_plan(runner.instance);
 
 	ck_assert(xnnd_plan_step(plan, 0)->delegated);
-	ck_assert_uint_gt(xnnd_plan_info(plan)->table_bytes, 50000);
+	ck_assert_uint_gt(xnnd_plan_info(plan)->table_bytes, 25000);
 	ck_assert_uint_lt(xnnd_plan_info(plan)->table_bytes, 500000);
 	runner_fini(&runner);
 }

@@ -210,6 +210,23 @@ TEST_CASES(blocks_that_live_together_lie_apart, 0, 4)
 	}
 }
 
+/* So many that each cannot be compared with all the others. */
+START_TEST(very_many_blocks_that_all_live_together_lie_apart)
+{
+	static struct xnnd_arena_block blocks[XNND_MAX_NODES / 2], *list[XNND_COUNT(blocks)];
+	size_t n = XNND_COUNT(blocks);
+
+	for (uint32_t i = 0; i < n; i++) {
+		blocks[i] = (struct xnnd_arena_block){ XNND_CACHE_LINE, i, (uint32_t)n, 0 };
+		list[i] = &blocks[i];
+	}
+	ck_assert_uint_eq(xnnd_arena_fit(list, n, false), n * XNND_CACHE_LINE);
+	for (size_t i = 0; i < n; i++)
+		if (blocks[i].offset != i * XNND_CACHE_LINE)
+			ck_abort_msg("block %zu is misplaced", i);
+}
+END_TEST
+
 START_TEST(many_small_tables_count_against_the_memory_limit)
 {
 	struct xnnd_builder b;
@@ -228,6 +245,7 @@ void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, each_value_is_made_once_before_it_is_read);
 	tcase_add_test(tests, a_graph_past_a_limit_is_not_supported);
+	tcase_add_test(tests, very_many_blocks_that_all_live_together_lie_apart);
 	tcase_add_test(tests, many_small_tables_count_against_the_memory_limit);
 	tcase_add_test(tests, the_builder_says_what_it_refuses);
 	tcase_add_test(tests, a_long_chain_of_constants_folds_into_one_step);
