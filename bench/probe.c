@@ -45,7 +45,7 @@ static int instantiate(struct probe *probe, unsigned n_threads)
 	if (!rc && !(rc = xnnd_workspace_new(false, &workspace)))
 		rc = xnnd_instance_new(probe->plan, workspace, threads, &probe->instance, &probe->err);
 	if (!rc)
-		rc = xnnd_instance_warm_up(probe->instance, &probe->err);
+		rc = xnnd_instance_warm_up(probe->instance, NULL, &probe->err);
 	xnnd_workspace_unref(workspace);
 	xnnd_threads_unref(threads);
 	return rc;

@@ -63,7 +63,7 @@ int xnnd_cached_plan_make_instance(const struct xnnd_cached_plan *cached, const 
 	if (r == 0)
 		r = xnnd_instance_new(cached->plan, replica->workspace, replica->threads, out, err);
 	if (r == 0)
-		r = xnnd_instance_warm_up(*out, err);
+		r = xnnd_instance_warm_up(*out, NULL, err);
 	return r;
 }
 

@@ -250,7 +250,7 @@ int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine
 	else
 		status = xnnd_instance_new(model->plan, workspace, NULL, &engine->instance, &xnnd_engine_failure);
 	if (status == 0)
-		status = xnnd_instance_warm_up(engine->instance, &xnnd_engine_failure);
+		status = xnnd_instance_warm_up(engine->instance, NULL, &xnnd_engine_failure);
 	xnnd_workspace_unref(workspace);
 	if (status == 0)
 		*out = engine;

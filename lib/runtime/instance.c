@@ -309,6 +309,7 @@ static int fault_in(struct xnnd_instance *instance, struct xnnd_checkpoint *chec
 {
 	size_t bytes = instance->plan->arena_bytes;
 
+	xnnd_workspace_collect(instance->workspace);
 	for (size_t done = 0; done < bytes; done += FAULT_IN_BYTES) {
 		int rc = done ? xnnd_checkpoint_pass(checkpoint) : 0;
 
@@ -352,7 +353,7 @@ int xnnd_instance_run(struct xnnd_instance *instance, struct xnnd_run *run)
 }
 
 /* In memory of its own, since another instance may be inside the workspace. */
-static int run_on_zeros(struct xnnd_instance *instance)
+static int run_on_zeros(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint)
 {
 	struct xnnd_plan *plan = instance->plan;
 	uint32_t n_inputs = plan->graph->inputs.n;
@@ -363,7 +364,7 @@ static int run_on_zeros(struct xnnd_instance *instance)
 
 	void **ports = calloc(n_inputs + plan->graph->outputs.n + 1, sizeof(*ports));
 	void *zeros = calloc(1, largest + XNND_TENSOR_TAIL), *arena = xnnd_tensor_alloc(plan->info.scratch_bytes);
-	struct xnnd_run run = { .inputs = (const void *const *)ports };
+	struct xnnd_run run = { .inputs = (const void *const *)ports, .checkpoint = checkpoint };
 	int rc = !ports || !zeros || !arena ? -ENOMEM : plan->info.stream ? xnnd_state_new(plan, &run.state) : 0;
 
 	if (!rc) {
@@ -379,21 +380,22 @@ static int run_on_zeros(struct xnnd_instance *instance)
 	return rc == -EDOM ? 0 : rc; /* zeros need not be valid data */
 }
 
-int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err)
+int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err)
 {
 	struct xnnd_team *team = instance->team;
 
 	/* This thread may have a low priority, so it must not hold the pool for a whole stretch of steps. */
 	instance->team = NULL;
 
-	int rc = instance->plan->is_warm ? 0 : run_on_zeros(instance);
+	int rc = instance->plan->is_warm ? 0 : run_on_zeros(instance, checkpoint);
 
 	instance->team = team;
 	if (team)
 		xnnd_threads_rest(instance->threads);
+	if (rc == -ENOMEM)
+		return xnnd_error_no_memory(err);
 	if (rc)
-		return rc == -ENOMEM ? xnnd_error_no_memory(err)
-				     : xnnd_error_set(err, rc, "XNNPACK failed to run a node");
+		return xnnd_error_set(err, rc, rc == -EIO ? "XNNPACK failed to run a node" : "it was abandoned");
 	instance->plan->is_warm = true;
 	xnnd_workspace_make_resident(instance->workspace, &instance->claim);
 	instance->is_resident = true;

@@ -45,16 +45,16 @@ struct xnnd_run {
 
 /*
  * Takes references on @plan, @workspace and @threads (NULL for none). It runs nothing, and so costs less
- * than planning. Any thread, also while others run on the workspace, but not from inside that.
+ * than planning. Any thread, also while others run on the workspace, even from a checkpoint of theirs.
  */
 int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, struct xnnd_threads *threads,
 		      struct xnnd_instance **out, struct xnnd_error *err);
 /*
  * For an instance whose first run must be as quick as its later ones, and make no system call. Faults in its part of
  * the workspace, without entering that, and for the first instance of a plan also the code and the weights, by a run
- * on zeros. Slow.
+ * on zeros. @checkpoint may be NULL. Slow.
  */
-int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_error *err);
+int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err);
 /* Adds the memory that a run on one thread touches, apart from its inputs, outputs and state. */
 void xnnd_instance_list_pages(const struct xnnd_instance *instance, struct xnnd_pages *pages);
 /* Slow: the workspace may shrink. Nobody may be running @instance. */

@@ -491,7 +491,7 @@ static int follow_route(struct xnnd_staging *s, const struct xnnd_route *route, 
 	if (rc)
 		return rc;
 	*out = held->stage;
-	return held->instance ? xnnd_instance_warm_up(held->instance, &s->err) : 0;
+	return held->instance ? xnnd_instance_warm_up(held->instance, NULL, &s->err) : 0;
 }
 
 int xnnd_staging_warm_up(struct xnnd_staging *s, struct xnnd_error *err)

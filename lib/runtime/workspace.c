@@ -10,7 +10,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/macros.h"
 
-#define PAUSE_NS 100000
 /* Addresses are set aside for this many times the size, so that growth seldom has to move and touch everything anew. */
 #define HEADROOM 16
 /* A huge page is faulted in several times as fast as the small ones that it stands for. */
@@ -22,6 +21,14 @@ struct reservation {
 	size_t length;
 	char *memory;
 	size_t capacity; /* from memory on */
+};
+
+/* Memory that a run may have been inside when the workspace moved. It counts until that run has left. */
+struct retired {
+	struct retired *next;
+	struct reservation reservation;
+	size_t bytes;
+	unsigned epoch;
 };
 
 struct xnnd_workspace {
@@ -37,6 +44,7 @@ struct xnnd_workspace {
 	/* guarded by claims_lock */
 	struct xnnd_workspace_claim *claims;
 	struct reservation reservation;
+	_Atomic(struct retired *) retired; /* may be compared with NULL without the lock */
 };
 
 static atomic_size_t total_bytes, total_count;
@@ -61,6 +69,25 @@ static void give_back(const struct reservation *reservation)
 {
 	if (reservation->start)
 		munmap(reservation->start, reservation->length);
+}
+
+/* Gives back the retired memory that nobody is inside any more. */
+static void collect(struct xnnd_workspace *workspace)
+{
+	struct retired *kept = NULL;
+
+	for (struct retired *old = workspace->retired, *next; old; old = next) {
+		next = old->next;
+		if (old->epoch & 1 && old->epoch == workspace->epoch) {
+			old->next = kept;
+			kept = old;
+		} else {
+			give_back(&old->reservation);
+			total_bytes -= old->bytes;
+			free(old);
+		}
+	}
+	workspace->retired = kept;
 }
 
 int xnnd_workspace_new(bool locked, struct xnnd_workspace **out)
@@ -92,6 +119,7 @@ void xnnd_workspace_unref(struct xnnd_workspace *workspace)
 {
 	if (!workspace || --workspace->refs)
 		return;
+	collect(workspace);
 	give_back(&workspace->reservation);
 	total_bytes -= workspace->bytes;
 	total_count--;
@@ -118,7 +146,7 @@ int xnnd_workspace_acquire(struct xnnd_workspace *workspace, void **memory, stru
 
 void xnnd_workspace_release(struct xnnd_workspace *workspace)
 {
-	/* Pairs with the loads in move() and in the next acquisition. */
+	/* Pairs with the loads in collect() and in the next acquisition. */
 	atomic_fetch_add_explicit(&workspace->epoch, 1, memory_order_release);
 	if (workspace->locked)
 		pthread_mutex_unlock(&workspace->lock);
@@ -130,15 +158,23 @@ void xnnd_workspace_fault_in(void *memory, size_t bytes)
 	madvise(memory, bytes, MADV_POPULATE_WRITE);
 }
 
-/* Takes @reservation in place of the present one, which is given back once nobody is inside it. */
-static void move(struct xnnd_workspace *workspace, struct reservation reservation)
+/* Takes @reservation in place of the present one. It waits for no run, since the caller itself may be inside. */
+static int move(struct xnnd_workspace *workspace, struct reservation reservation)
 {
+	struct retired *old = malloc(sizeof(*old));
+
+	if (!old)
+		return -ENOMEM;
+	/* Warm instances expect resident memory. Of a large workspace, the old and the new are not held together. */
+	xnnd_workspace_fault_in(reservation.memory, XNND_MIN(workspace->bytes, HUGE_PAGE_BYTES));
 	workspace->memory = reservation.memory;
-	/* Polling keeps a wake-up call off the runner's path. It lasts one inference at most. */
-	for (unsigned epoch = workspace->epoch; epoch & 1 && workspace->epoch == epoch;)
-		nanosleep(&(struct timespec){ .tv_nsec = PAUSE_NS }, NULL);
-	give_back(&workspace->reservation);
+	*old = (struct retired){ workspace->retired, workspace->reservation, workspace->bytes, workspace->epoch };
+	total_bytes += old->bytes;
+	workspace->retired = old;
 	workspace->reservation = reservation;
+	collect(workspace);
+	xnnd_workspace_fault_in(reservation.memory, workspace->bytes);
+	return 0;
 }
 
 static int grow(struct xnnd_workspace *workspace, size_t bytes)
@@ -154,23 +190,15 @@ static int grow(struct xnnd_workspace *workspace, size_t bytes)
 		rc = reserve(&larger, bytes);
 	if (rc)
 		return rc;
-	if (mprotect(larger.memory, bytes, PROT_READ | PROT_WRITE) < 0) {
+	rc = mprotect(larger.memory, bytes, PROT_READ | PROT_WRITE) < 0 ? -ENOMEM : move(workspace, larger);
+	if (rc)
 		give_back(&larger);
-		return -ENOMEM;
-	}
-	xnnd_workspace_fault_in(larger.memory, workspace->bytes); /* for the instances that are warm */
-	move(workspace, larger);
-	return 0;
+	return rc;
 }
 
 /* Whoever is inside has a claim, and so keeps below @bytes. */
 static void shrink(struct xnnd_workspace *workspace, size_t bytes)
 {
-	if (!bytes) {
-		move(workspace, (struct reservation){ 0 });
-		return;
-	}
-
 	char *tail = workspace->reservation.memory + bytes;
 	size_t tail_bytes = workspace->bytes - bytes;
 
@@ -191,6 +219,7 @@ static int resize(struct xnnd_workspace *workspace)
 		rc = grow(workspace, bytes);
 	else if (bytes < workspace->bytes)
 		shrink(workspace, bytes);
+	collect(workspace);
 	if (!rc)
 		total_bytes += bytes - atomic_exchange(&workspace->bytes, bytes);
 	return rc;
@@ -226,7 +255,17 @@ void xnnd_workspace_unclaim(struct xnnd_workspace *workspace, struct xnnd_worksp
 void xnnd_workspace_make_resident(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim)
 {
 	pthread_mutex_lock(&workspace->claims_lock);
+	collect(workspace);
 	xnnd_workspace_fault_in(workspace->reservation.memory, claim->bytes);
+	pthread_mutex_unlock(&workspace->claims_lock);
+}
+
+void xnnd_workspace_collect(struct xnnd_workspace *workspace)
+{
+	if (!workspace->retired)
+		return;
+	pthread_mutex_lock(&workspace->claims_lock);
+	collect(workspace);
 	pthread_mutex_unlock(&workspace->claims_lock);
 }
 

@@ -4,7 +4,8 @@
  *
  * It is as large as its largest instance needs. It grows and shrinks at its end, within addresses that were set
  * aside, and what it no longer needs goes back to the system at once. Past those addresses, the thread that makes an
- * instance prepares new memory and swaps a pointer. A run never waits for growth, and a failed growth changes nothing.
+ * instance prepares new memory and swaps a pointer. A run and a change of size never wait for each other, and a
+ * failed growth changes nothing.
  */
 #pragma once
 
@@ -40,7 +41,7 @@ size_t xnnd_workspace_bytes(const struct xnnd_workspace *workspace);
 size_t xnnd_workspace_total_bytes(void);
 size_t xnnd_workspace_count(void);
 
-/* For instances: a claim keeps the workspace at least @bytes large. Slow, and never from inside the workspace. */
+/* For instances: a claim keeps the workspace at least @bytes large. Slow. Any thread, even one that is inside. */
 struct xnnd_workspace_claim {
 	struct xnnd_workspace_claim *next;
 	size_t bytes;
@@ -52,5 +53,7 @@ void xnnd_workspace_make_resident(struct xnnd_workspace *workspace, const struct
 /* Adds the memory of @claim. It moves if the workspace outgrows its addresses. */
 void xnnd_workspace_list_pages(struct xnnd_workspace *workspace, const struct xnnd_workspace_claim *claim,
 			       struct xnnd_pages *pages);
+/* Gives back the memory that the workspace moved from during a run. Takes a lock only if there is some. */
+void xnnd_workspace_collect(struct xnnd_workspace *workspace);
 /* From inside: faults in a part that starts at a page, which is quicker than touching it. */
 void xnnd_workspace_fault_in(void *memory, size_t bytes);

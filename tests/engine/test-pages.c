@@ -82,8 +82,36 @@ START_TEST(a_workspace_grows_in_place_and_gives_its_end_back)
 }
 END_TEST
 
+START_TEST(memory_that_a_workspace_moves_from_lasts_as_long_as_the_run_inside)
+{
+	struct xnnd_workspace_claim claims[3];
+	struct xnnd_workspace *workspace;
+	struct xnnd_lock_cost cost;
+	size_t page = page_bytes();
+	void *memory;
+
+	ck_assert_int_eq(xnnd_workspace_new(false, &workspace), 0);
+	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[0], page), 0);
+	ck_assert_int_eq(xnnd_workspace_acquire(workspace, &memory, &cost), 0);
+	*(char *)memory = 7;
+	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[1], 20 * page), 0);
+	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[2], 400 * page), 0);
+	xnnd_workspace_collect(workspace);
+	ck_assert_int_eq(*(char *)memory, 7);
+	ck_assert_uint_eq(xnnd_workspace_total_bytes(), 421 * page);
+	xnnd_workspace_release(workspace);
+	xnnd_workspace_collect(workspace);
+	ck_assert_uint_eq(xnnd_workspace_total_bytes(), 400 * page);
+	for (int i = 0; i < 3; i++)
+		xnnd_workspace_unclaim(workspace, &claims[i]);
+	xnnd_workspace_unref(workspace);
+	ck_assert_uint_eq(xnnd_workspace_total_bytes(), 0);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, a_page_stays_locked_while_any_list_has_it, 0, 2);
 	tcase_add_test(tests, a_workspace_grows_in_place_and_gives_its_end_back);
+	tcase_add_test(tests, memory_that_a_workspace_moves_from_lasts_as_long_as_the_run_inside);
 }
