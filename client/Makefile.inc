@@ -44,8 +44,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/cli.h \
 	%D%/cli/command-line.c \
 	%D%/cli/commands.h \
-	%D%/cli/exif.c \
-	%D%/cli/exif.h \
+	%D%/cli/container.c \
+	%D%/cli/container.h \
 	%D%/cli/feed.c \
 	%D%/cli/feed.h \
 	%D%/cli/file.c \

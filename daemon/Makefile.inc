@@ -56,8 +56,6 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/file.h \
 	%D%/models/inputs.c \
 	%D%/models/inputs.h \
-	%D%/models/labels.c \
-	%D%/models/labels.h \
 	%D%/models/models.c \
 	%D%/models/models.h \
 	%D%/models/plans.c \

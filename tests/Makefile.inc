@@ -53,6 +53,7 @@ EXTRA_DIST += \
 	tests/support/records.py \
 	tests/support/stream_models.py \
 	tests/support/stream_wire.py \
+	tests/support/tflite_writer.py \
 	tests/support/traffic.py \
 	tests/support/web.py \
 	tests/support/wire.py \

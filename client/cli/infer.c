@@ -134,16 +134,16 @@ static int rank(struct infer *infer)
 		return rc;
 
 	const cJSON *labels = json_item(info, "labels");
-	size_t n_labels = (size_t)cJSON_GetArraySize(labels);
-	const struct xnnd_tensor_info *output = ranking_pick_output(infer->result, n_labels);
+	const struct xnnd_tensor_info *output;
 
-	if (!output)
-		return xnnd_error_set(&infer->cli->err, -EINVAL, "the model has no output to rank");
+	rc = ranking_pick_output(infer->result, &infer->inputs.list[0].tensor.shape, labels, &output, &infer->cli->err);
+	if (rc < 0)
+		return rc;
 	/* A list that lacks a background class, say, would give each class its neighbour's name. */
-	if (labels && n_labels != ranking_n_classes(output)) {
+	if (labels && !ranking_labels_fit(labels, output)) {
 		if (!infer->request)
-			cli_warn(infer->cli, "there are %zu labels for %zu classes, so they are not used", n_labels,
-				 ranking_n_classes(output));
+			cli_warn(infer->cli, "there are %d labels for %zu classes, so they are not used",
+				 cJSON_GetArraySize(labels), ranking_n_classes(output));
 		labels = NULL;
 	}
 	infer->ranking = ranking_new(output, infer->top, labels);
@@ -169,9 +169,11 @@ static int save(const struct infer *infer)
 
 static int report(struct infer *infer)
 {
-	int rc;
+	int rc = infer->top ? rank(infer) : 0;
 
-	if ((infer->out && (rc = save(infer)) < 0) || (infer->top && (rc = rank(infer)) < 0))
+	if (rc == 0 && infer->out)
+		rc = save(infer);
+	if (rc < 0)
 		return rc;
 	if (infer->cli->json)
 		return print_json(infer);
@@ -203,6 +205,20 @@ static int run_request(struct infer *infer)
 	return rc;
 }
 
+static int check_stateless(struct inputs *inputs, struct cli *cli)
+{
+	const cJSON *info;
+	int rc = inputs_info(inputs, cli, &info);
+
+	if (rc < 0 || !cJSON_IsTrue(json_item(info, "stateful")))
+		return rc;
+	return xnnd_error_set(
+		&cli->err, -EINVAL,
+		"model \"%s\" keeps state from step to step, but each of these files would start it afresh. "
+		"If they follow each other, join them and use xnnctl stream; if not, add --independent",
+		cli->args[0]);
+}
+
 static int run_infer(struct cli *cli)
 {
 	struct infer infer = { .cli = cli, .out = cli_option(cli, "out") };
@@ -212,6 +228,8 @@ static int run_infer(struct cli *cli)
 		rc = cli_option_folder(cli, "out", "a folder");
 	if (rc == 0)
 		rc = inputs_init(&infer.inputs, cli);
+	if (rc == 0 && infer.inputs.n_requests > 1 && !cli_option(cli, "independent"))
+		rc = check_stateless(&infer.inputs, cli);
 	for (; rc == 0 && infer.request < infer.inputs.n_requests; infer.request++)
 		rc = run_request(&infer);
 	inputs_fini(&infer.inputs);
@@ -220,10 +238,10 @@ static int run_infer(struct cli *cli)
 
 const struct cli_command cli_infer = {
 	.name = "infer",
-	.usage = "MODEL [NAME=]FILE... [--out DIR] [--top K]",
+	.usage = "MODEL [NAME=]FILE... [--out DIR] [--top K] [--independent]",
 	.summary = "run a model on .npy files, JSON arrays or pictures; - is standard input",
 	.min_args = 1,
 	.max_args = SIZE_MAX,
-	.options = { CLI_VALUE("out"), CLI_VALUE("top") },
+	.options = { CLI_VALUE("out"), CLI_VALUE("top"), CLI_FLAG("independent") },
 	.run = run_infer,
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/cli/container.h"
 #include "client/cli/picture.h"
 
 static int refuse_name(const struct inputs *inputs, struct cli *cli, const char *name)
@@ -125,10 +126,6 @@ static int load_picture(struct inputs *inputs, struct cli *cli, const struct fil
 	/* A batch that the config prepares is no reason to refuse one picture. */
 	if (want->tensor.shape.rank == 4)
 		input.tensor.shape.dims[0] = want->tensor.shape.dims[0];
-	if (!json_item(info, "image") && xnnd_dtype_is_float(want->tensor.dtype) && !inputs->warned) {
-		cli_warn(cli, "model \"%s\" has no \"image\" settings, so it gets pixels from 0 to 255", cli->args[0]);
-		inputs->warned = true;
-	}
 	return picture_parse(file, json_item(info, "image"), &input, out, &cli->err);
 }
 
@@ -141,9 +138,9 @@ static int load_one(struct inputs *inputs, struct cli *cli, size_t position)
 
 	if (rc < 0)
 		return rc;
-	rc = picture_detect(&file)
+	rc = container_is_picture(&file)
 		     ? load_picture(inputs, cli, &file, want, array)
-		     : array_parse(&file, ".npy, a JSON array, or a PNG, JPEG or BMP picture", array, &cli->err);
+		     : array_parse(&file, ".npy, a JSON array, or a PNG, JPEG, WebP or BMP picture", array, &cli->err);
 	if (rc == 0)
 		rc = array_fit(array, want, &cli->err);
 	free(file.data);

@@ -20,7 +20,6 @@ struct inputs {
 	size_t n_listed;
 
 	cJSON *info; /* see inputs_info() */
-	bool warned; /* that pictures are not normalised */
 };
 
 /* Describes the model and matches the files to its inputs, without reading them. Call _fini() after a failure too. */

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/container.h"
 #include "client/cli/npy.h"
-#include "client/cli/picture.h"
 #include "lib/base/tensor-json.h"
 #include "lib/base/unicode.h"
 
 #define SOUND "a sound file, which needs xnnctl stream and \"audio\" settings for this input in the config"
-#define CONVERT " picture; convert it to PNG, JPEG or BMP"
+#define CONVERT " picture; convert it to PNG, JPEG, WebP or BMP"
 
 /* What a file that was passed by mistake is, or NULL. */
 static const char *mistaken_kind(const struct file *file)
@@ -26,7 +26,6 @@ static const char *mistaken_kind(const struct file *file)
 		{ 0, "II*", "a TIFF" CONVERT },
 		{ 4, "ftypavif", "an AVIF" CONVERT },
 		{ 4, "ftyphei", "a HEIC" CONVERT },
-		{ 8, "WEBP", "a WebP" CONVERT },
 		{ 0, "fLaC", SOUND },
 		{ 0, "ID3", SOUND },
 		{ 0, "OggS", SOUND },
@@ -37,7 +36,7 @@ static const char *mistaken_kind(const struct file *file)
 	for (size_t i = 0; i < XNND_COUNT(kinds); i++)
 		if (file_has(file, kinds[i].offset, kinds[i].magic))
 			return kinds[i].kind;
-	if (picture_detect(file))
+	if (container_is_picture(file))
 		return "a picture, which only xnnctl infer and bench take";
 	if (file_has(file, strspn(file->data, "\xef\xbb\xbf \t\r\n"), "<"))
 		return "a web page or XML, not the data; download the raw file";

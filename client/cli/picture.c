@@ -14,11 +14,6 @@ struct layout {
 	bool channels_first;
 };
 
-bool picture_detect(const struct file *file)
-{
-	return file_has(file, 0, "\x89PNG") || file_has(file, 0, "\xff\xd8\xff") || file_has(file, 0, "BM");
-}
-
 static bool is_channel_count(int64_t length)
 {
 	return length == 1 || length == 3;
@@ -128,6 +123,25 @@ static enum pixels_fit find_fit(const cJSON *settings)
 	return !strcmp(name, "crop") ? PIXELS_CROP : !strcmp(name, "pad") ? PIXELS_PAD : PIXELS_STRETCH;
 }
 
+/* An 8-bit input's range stands for the pixels'. With any other, a guess would give answers that only look right. */
+static int check_normalised(const cJSON *settings, const struct xnnd_tensor_info *input, struct xnnd_error *err)
+{
+	enum xnnd_dtype dtype = input->tensor.dtype;
+	bool takes_reals = xnnd_dtype_is_float(dtype) || (input->scale != 0 && xnnd_dtype_size(dtype) > 1);
+
+	if (!takes_reals || cJSON_IsTrue(json_item(settings, "normalised")))
+		return 0;
+	return xnnd_error_set(
+		err, -EINVAL,
+		"the model has no \"image\" settings with \"mean\" or \"scale\", and its file does not say how "
+		"pixels become numbers. Add to its config what it was trained with:\n"
+		"  0 to 1:    \"image\": { \"scale\": 0.00392157 }\n"
+		"  -1 to 1:   \"image\": { \"mean\": 127.5, \"scale\": 0.00784314 }\n"
+		"  ImageNet:  \"image\": { \"mean\": [123.675, 116.28, 103.53], \"scale\": [0.0171248, 0.017507, "
+		"0.0174292] }\n"
+		"  0 to 255:  \"image\": { \"scale\": 1 }");
+}
+
 int picture_parse(const struct file *file, const cJSON *settings, const struct xnnd_tensor_info *input,
 		  struct array *out, struct xnnd_error *err)
 {
@@ -135,12 +149,16 @@ int picture_parse(const struct file *file, const cJSON *settings, const struct x
 	struct pixels pixels;
 	struct array array = { 0 };
 	float *rgb = NULL;
-	int rc;
+	int rc = find_layout(input, &layout, err);
 
-	if ((rc = find_layout(input, &layout, err)) < 0 || (rc = pixels_init(&pixels, file, err)) < 0)
+	if (rc == 0)
+		rc = pixels_init(&pixels, file, err);
+	if (rc < 0)
 		return rc;
 	settle_size(&layout, &pixels);
-	rc = array_init(&array, input->tensor.dtype, &layout.shape, err);
+	rc = check_normalised(settings, input, err);
+	if (rc == 0)
+		rc = array_init(&array, input->tensor.dtype, &layout.shape, err);
 	if (rc == 0 && xnnd_shape_count(&layout.shape)) {
 		const int64_t *size = &layout.shape.dims[layout.y_axis];
 

@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #ifdef HAVE_STB
 #include <stb_image.h>
+#include <webp/decode.h>
 #endif
 
-#include "client/cli/exif.h"
+#include "client/cli/container.h"
 #include "lib/base/reader.h"
 
 #define MAX_MEGAPIXELS 256
@@ -35,16 +36,44 @@ static int is_at_end(void *reader)
 	return !xnnd_reader_left(reader);
 }
 
+static int check_size(const struct pixels *pixels, struct xnnd_error *err)
+{
+	if (llabs((long long)pixels->width * pixels->height) > MAX_MEGAPIXELS * 1000000)
+		return xnnd_error_set(err, -EFBIG, "the picture has more than %d megapixels", MAX_MEGAPIXELS);
+	return 0;
+}
+
+static int decode_webp(struct pixels *pixels, const struct file *file, struct xnnd_error *err)
+{
+	const uint8_t *bytes = (const uint8_t *)file->data;
+
+	if (WebPGetInfo(bytes, file->size, &pixels->width, &pixels->height)) {
+		size_t size = (size_t)pixels->width * (size_t)pixels->height * 4;
+
+		if (check_size(pixels, err) < 0)
+			return -EFBIG;
+		pixels->memory = malloc(size);
+		if (!pixels->memory)
+			return xnnd_error_no_memory(err);
+		if (WebPDecodeRGBAInto(bytes, file->size, pixels->memory, size, pixels->width * 4))
+			return 0;
+	}
+	pixels_fini(pixels);
+	return xnnd_error_set(err, -EBADMSG, "this is a WebP picture that is damaged or cut short");
+}
+
 static int decode(struct pixels *pixels, const struct file *file, struct xnnd_error *err)
 {
 	static const stbi_io_callbacks callbacks = { read_bytes, skip_bytes, is_at_end };
 	struct xnnd_reader reader = xnnd_reader_of(file->data, file->size);
 	int n_channels;
 
-	if (stbi_info_from_memory(reader.data, (int)XNND_MIN(file->size, INT_MAX), &pixels->width, &pixels->height,
-				  &n_channels) &&
-	    llabs((long long)pixels->width * pixels->height) > MAX_MEGAPIXELS * 1000000)
-		return xnnd_error_set(err, -EFBIG, "the picture has more than %d megapixels", MAX_MEGAPIXELS);
+	if (container_is_webp(file))
+		return decode_webp(pixels, file, err);
+	stbi_info_from_memory(reader.data, (int)XNND_MIN(file->size, INT_MAX), &pixels->width, &pixels->height,
+			      &n_channels);
+	if (check_size(pixels, err) < 0)
+		return -EFBIG;
 	pixels->memory = stbi_load_from_callbacks(&callbacks, &reader, &pixels->width, &pixels->height, &n_channels, 4);
 	if (pixels->memory && !reader.failed && pixels->width > 0 && pixels->height > 0)
 		return 0;
@@ -85,7 +114,13 @@ static void turn_upright(struct pixels *p, int orientation)
 
 int pixels_init(struct pixels *pixels, const struct file *file, struct xnnd_error *err)
 {
+	struct container container = container_read(file);
+
 	*pixels = (struct pixels){ .x_step = 4 };
+	if (container.has_more)
+		return xnnd_error_set(err, -EINVAL,
+				      "it holds several pictures; give each a file of its own, as with: "
+				      "ffmpeg -i FILE frame%%d.png");
 
 	int rc = decode(pixels, file, err);
 
@@ -94,7 +129,7 @@ int pixels_init(struct pixels *pixels, const struct file *file, struct xnnd_erro
 	pixels->origin = pixels->memory;
 	pixels->y_step = pixels->width * pixels->x_step;
 	put_on_white(pixels->memory, (size_t)pixels->width * (size_t)pixels->height);
-	turn_upright(pixels, exif_orientation(file->data, file->size));
+	turn_upright(pixels, container.orientation);
 	return 0;
 }
 

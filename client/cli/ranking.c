@@ -2,6 +2,11 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* Corners, a score, a class and the picture's number. */
+#define MAX_BOX_COLUMNS 7
+#define ADVICE ". For a detector, leave out --top; a \"boxes\" stage in the config gives its boxes best first"
 
 struct entry {
 	double score;
@@ -23,14 +28,80 @@ size_t ranking_n_classes(const struct xnnd_tensor_info *output)
 	return 1;
 }
 
-const struct xnnd_tensor_info *ranking_pick_output(const struct xnnd_result *result, size_t n_labels)
+bool ranking_labels_fit(const cJSON *labels, const struct xnnd_tensor_info *output)
 {
-	const struct xnnd_tensor_info *output;
+	size_t n_labels = (size_t)cJSON_GetArraySize(labels);
+	const cJSON *label;
 
-	for (size_t i = 0; (output = xnnd_result_output(result, i)); i++)
-		if (ranking_n_classes(output) == n_labels)
-			return output;
-	return xnnd_result_output(result, 0);
+	/* Numbers that have gaps may stop early too. A plain list that is short may as well lack its first class. */
+	cJSON_ArrayForEach(label, labels)
+		if (cJSON_IsNull(label))
+			return n_labels <= ranking_n_classes(output);
+	return n_labels == ranking_n_classes(output);
+}
+
+/* A detector gives its boxes that name, or four corners for each of the rows that another output has too. */
+static bool holds_boxes(const struct xnnd_result *result, const struct xnnd_tensor_info *output)
+{
+	const struct xnnd_shape *shape = &output->tensor.shape;
+	const struct xnnd_tensor_info *other;
+
+	if (strcasestr(output->name, "box") && shape->rank >= 2 && shape->dims[shape->rank - 1] >= 4)
+		return true;
+	if (shape->rank < 2 || shape->dims[shape->rank - 1] != 4 ||
+	    (shape->rank > 2 && shape->dims[shape->rank - 2] == 1))
+		return false;
+	/* Rows along the first axis may be a batch: only lists of both scores and classes beside them say otherwise. */
+	for (size_t i = 0, n_alike = 0; (other = xnnd_result_output(result, i)); i++) {
+		const struct xnnd_shape *rows = &other->tensor.shape;
+		bool has_rank = shape->rank == 2 ? rows->rank == 1 : rows->rank >= shape->rank - 1;
+
+		n_alike += other != output && has_rank &&
+			   !memcmp(rows->dims, shape->dims, (size_t)(shape->rank - 1) * sizeof(*rows->dims));
+		if (n_alike == (shape->rank == 2 ? 2 : 1))
+			return true;
+	}
+	return false;
+}
+
+/* The batch size if the input is pictures, else 0. */
+static size_t count_pictures(const struct xnnd_shape *input)
+{
+	if (input->rank == 3)
+		return input->dims[0] == 3 || input->dims[2] == 3;
+	return input->rank == 4 ? (size_t)input->dims[0] : 0;
+}
+
+int ranking_pick_output(const struct xnnd_result *result, const struct xnnd_shape *input, const cJSON *labels,
+			const struct xnnd_tensor_info **out, struct xnnd_error *err)
+{
+	const struct xnnd_tensor_info *output, *picked = NULL;
+
+	for (size_t i = 0; (output = xnnd_result_output(result, i)); i++) {
+		if (holds_boxes(result, output))
+			return xnnd_error_set(err, -EINVAL, "--top ranks classes, but output \"%s\" holds boxes" ADVICE,
+					      output->name);
+		if (!picked && ranking_labels_fit(labels, output))
+			picked = output;
+	}
+	*out = picked ? picked : xnnd_result_output(result, 0);
+	if (!*out)
+		return xnnd_error_set(err, -EINVAL, "the model has no output to rank");
+
+	/* Several rows for one picture are places in it. Only labels can vouch that their columns are classes. */
+	const struct xnnd_shape *shape = &(*out)->tensor.shape;
+	size_t n_columns = ranking_n_classes(*out), n_pictures = count_pictures(input);
+	bool has_places = n_pictures && xnnd_shape_count(shape) / n_columns > n_pictures;
+	bool may_be_boxes = shape->rank <= 3 && n_columns >= 4 && n_columns <= MAX_BOX_COLUMNS;
+
+	if (has_places && (!picked || may_be_boxes))
+		return xnnd_error_set(
+			err, -EINVAL,
+			"--top ranks classes, but output \"%s\" is %s, with many rows for a picture, as a detector's "
+			"boxes are%s" ADVICE,
+			(*out)->name, xnnd_shape_text(shape).text,
+			may_be_boxes ? "" : ". If its last axis is classes, name each in \"labels\"");
+	return 0;
 }
 
 /* Best first, and NaN last. Equal scores keep their order. */

@@ -109,12 +109,22 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 	xnnd_json_number(json, json->root, "scratch_bytes", (double)scratch_bytes);
 }
 
+static void add_labels(struct xnnd_json *json, const struct xnnd_labels *labels)
+{
+	cJSON *array = xnnd_json_array(json, json->root, "labels");
+
+	for (size_t i = 0; i < labels->n_names; i++)
+		xnnd_json_add(json, array, NULL,
+			      labels->names[i] ? cJSON_CreateString(labels->names[i]) : cJSON_CreateNull());
+}
+
 static void add_image(struct xnnd_json *json, const struct xnnd_image_config *image)
 {
 	cJSON *object = xnnd_json_object(json, json->root, "image");
 
 	xnnd_json_add(json, object, "mean", cJSON_CreateDoubleArray(image->mean, XNND_COUNT(image->mean)));
 	xnnd_json_add(json, object, "scale", cJSON_CreateDoubleArray(image->scale, XNND_COUNT(image->scale)));
+	xnnd_json_bool(json, object, "normalised", image->is_normalised);
 	xnnd_json_string(json, object, "channels", image->channels);
 	xnnd_json_string(json, object, "resize", image->resize);
 }
@@ -167,6 +177,7 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	struct xnnd_version *version = entry->version;
 	const struct xnnd_model_config *config = version->config;
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
+	struct xnnd_image_config image = xnnd_model_config_image(config, info);
 	struct xnnd_json json = xnnd_json_begin();
 
 	xnnd_json_string(&json, json.root, "name", config->name);
@@ -181,10 +192,9 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	xnnd_json_bool(&json, json.root, "strict_shapes", config->strict_shapes);
 	add_plans(&json, version);
 	if (version->labels.n_names)
-		xnnd_json_add(&json, json.root, "labels",
-			      cJSON_CreateStringArray(version->labels.names, (int)version->labels.n_names));
-	if (config->image.enabled)
-		add_image(&json, &config->image);
+		add_labels(&json, &version->labels);
+	if (image.enabled)
+		add_image(&json, &image);
 	if (config->options.audio.block)
 		add_audio(&json, version);
 	if (config->realtime.enabled)

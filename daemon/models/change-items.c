@@ -15,8 +15,8 @@ static void compare(struct xnnd_change_item *item)
 	item->same_settings =
 		same_path && before->sharing == after->sharing && strcmp(before->settings, after->settings) == 0;
 	item->same_file = version && same_path && !xnnd_source_changed(version->file->source);
-	item->keep =
-		item->same_file && item->same_settings && !xnnd_labels_changed(&version->labels, after->labels_path);
+	item->keep = item->same_file && item->same_settings &&
+		     !xnnd_labels_changed(&version->labels, after->labels_path, xnnd_model_info(version->model));
 }
 
 static void identify(struct xnnd_change_item *item)

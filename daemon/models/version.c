@@ -280,10 +280,10 @@ static int import(struct xnnd_version *version, struct xnnd_error *err)
 int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 {
 	const struct xnnd_model_config *config = version->config;
-	int r = xnnd_labels_read(&version->labels, config->labels_path, err);
+	int r = import(version, err);
 
 	if (r == 0)
-		r = import(version, err);
+		r = xnnd_labels_read(&version->labels, config->labels_path, xnnd_model_info(version->model), err);
 	if (r == 0)
 		r = prepare_shapes(version, err);
 	if (r == 0 && (config->realtime.enabled || config->options.audio.block))

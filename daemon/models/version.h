@@ -1,9 +1,9 @@
 /* version.h: one load of a model under one set of settings. Jobs and streams hold it across a reload. */
 #pragma once
 
-#include "daemon/models/labels.h"
 #include "daemon/models/plans.h"
 #include "daemon/workers/realtime.h"
+#include "lib/settings/labels.h"
 
 struct xnnd_version {
 	/* Fixed once it serves, so any thread that has been given a reference may read them. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* The signal is input 0 and output 0, with time along axis 0. */
@@ -19,9 +20,24 @@ struct xnnd_file_control {
 	double start;
 };
 
+/* How a picture becomes the first input: (pixel - mean) * scale by channel, for pixels from 0 to 255. */
+struct xnnd_file_image {
+	bool is_normalised; /* the mean and the scale are known */
+	double mean[3], scale[3];
+	const char *channels; /* "rgb", "bgr", "gray" or NULL */
+};
+
+/* The classes' names, in any form that a file of labels may have. */
+struct xnnd_file_labels {
+	const char *text; /* not terminated */
+	size_t size;
+};
+
 /* Zero means that the file does not say. Pointers lead into the graph's region, or into the file. */
 struct xnnd_file_settings {
 	struct xnnd_file_audio audio;
+	struct xnnd_file_image image;
+	struct xnnd_file_labels labels;
 	const struct xnnd_file_control *controls;
 	uint32_t n_controls;
 	bool has_quality; /* it holds several sizes of the model, among which `quality` chooses */

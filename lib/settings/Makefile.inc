@@ -3,6 +3,8 @@ lib_libcore_la_SOURCES += \
 	%D%/json.h \
 	%D%/keys.c \
 	%D%/keys.h \
+	%D%/labels.c \
+	%D%/labels.h \
 	%D%/model.c \
 	%D%/model.h \
 	%D%/options.c \

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/base/text.h"
+#include "lib/import/file-settings.h"
 #include "lib/settings/options.h"
 
 #define DEFAULT_QUEUE 1024
@@ -49,6 +50,14 @@ static int read_per_channel(struct xnnd_config_reader *r, const cJSON *item, con
 	if (count == 1)
 		values[1] = values[2] = values[0];
 	return 0;
+}
+
+static int read_image(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	struct xnnd_image_config *image = field;
+
+	image->is_normalised = cJSON_HasObjectItem(item, "mean") || cJSON_HasObjectItem(item, "scale");
+	return xnnd_key_section(r, item, key, image);
 }
 
 /* Adds to the words that tell a refused client who may use the model. */
@@ -122,7 +131,7 @@ static const struct xnnd_key model_keys[] = {
 	{ "strict_shapes", xnnd_key_bool, MODEL(strict_shapes), 0, 0, NULL },
 	{ "audio", read_audio, 0, 0, 0, audio_keys },
 	{ "realtime", xnnd_key_section, MODEL(realtime), 0, 0, realtime_keys },
-	{ "image", xnnd_key_section, MODEL(image), 0, 0, image_keys },
+	{ "image", read_image, MODEL(image), 0, 0, image_keys },
 	{ "labels", xnnd_key_path, MODEL(labels_path), 0, 0, NULL },
 	{ "users", read_users, MODEL(access), 0, 0, NULL },
 	{ "groups", read_groups, MODEL(access), 0, 0, NULL },
@@ -200,6 +209,23 @@ int xnnd_model_config_check_realtime(const struct xnnd_model_config *config, enu
 			"\"realtime\" cannot go with \"threads\" above 1, because a thread pool takes a lock "
 			"and waits for its other threads");
 	return 0;
+}
+
+struct xnnd_image_config xnnd_model_config_image(const struct xnnd_model_config *config,
+						 const struct xnnd_model_info *info)
+{
+	const struct xnnd_file_image *file = &info->file->image;
+	struct xnnd_image_config image = config->image;
+
+	if (file->is_normalised && !image.is_normalised) {
+		image.is_normalised = true;
+		memcpy(image.mean, file->mean, sizeof(image.mean));
+		memcpy(image.scale, file->scale, sizeof(image.scale));
+	}
+	if (!image.channels)
+		image.channels = file->channels;
+	image.enabled |= image.is_normalised || image.channels;
+	return image;
 }
 
 static int read_model(struct xnnd_config_reader *r, const cJSON *item, struct xnnd_model_config *config)

@@ -37,6 +37,7 @@ struct xnnd_realtime_config {
 
 struct xnnd_image_config {
 	bool enabled;
+	bool is_normalised; /* the mean or the scale is given */
 	double mean[3], scale[3];
 	const char *channels; /* NULL if not given */
 	const char *resize;
@@ -79,6 +80,10 @@ void xnnd_model_config_unref(struct xnnd_model_config *config);
 /* -EINVAL, with the reason, if the model is real-time and @sharing or its threads would take locks. */
 int xnnd_model_config_check_realtime(const struct xnnd_model_config *config, enum xnnd_sharing sharing,
 				     struct xnnd_error *err);
+
+/* The "image" settings, with what the model's file says in place of those that are not given. */
+struct xnnd_image_config xnnd_model_config_image(const struct xnnd_model_config *config,
+						 const struct xnnd_model_info *info);
 
 const char *xnnd_sharing_name(enum xnnd_sharing sharing);
 /* Also takes ExecuTorch's spelling, such as "PerModel". */

@@ -7,6 +7,7 @@ python_suites += \
 	%D%/test_abi.py \
 	%D%/test_input_files.py \
 	%D%/test_json.py \
+	%D%/test_labels.py \
 	%D%/test_pictures.py \
 	%D%/test_python.py \
 	%D%/test_xnnctl.py \

@@ -1,5 +1,7 @@
 """Pictures and labels in `xnnctl infer`."""
 
+import ctypes
+import ctypes.util
 import json
 import struct
 import unittest
@@ -9,24 +11,35 @@ import numpy as np
 from numpy.testing import assert_allclose
 from support.daemon import BUILD, run
 from support.examples import DIGITS, code_blocks, digits_daemon, run_shell_blocks
-from support.onnx_writer import identity
+from support.onnx_writer import identity, properties
+from support.tflite_writer import described
 
 RGB = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 OPEN, SQUARE = ("float32", [1, "h", "w", 3]), ("float32", [1, 4, 4, 3])
 MODELS = {
-    "open": (OPEN, {"image": {}}),
+    "open": (OPEN, {"image": {"scale": 1}}),
     "unset": (OPEN, {}),
-    "prepared": (OPEN, {"image": {}, "shapes": [{"x0": [1, 2, 3, 3]}]}),
+    "unscaled": (OPEN, {"image": {"channels": "gray"}}),
+    "prepared": (OPEN, {"image": {"scale": 1}, "shapes": [{"x0": [1, 2, 3, 3]}]}),
     "planes": (("float32", ["n", 3, 4, 6]), {"image": {"mean": [1, 2, 3], "scale": [0.5, 2, 4], "channels": "bgr"}}),
-    "gray": (("float32", [4, 6]), {"image": {}}),
+    "gray": (("float32", [4, 6]), {"image": {"scale": 1}}),
     "uint8": (("uint8", [4, 6, 3]), {}),
     "int8": (("int8", [1, 4, 6, 3]), {"image": {"resize": "crop"}}),
-    "stretch": (("float32", [1, 1, 2, 3]), {"image": {}}),
-    "crop": (SQUARE, {"image": {"resize": "crop"}}),
-    "pad": (("float32", [1, 8, 6, 3]), {"image": {"resize": "pad"}}),
+    "stretch": (("float32", [1, 1, 2, 3]), {"image": {"scale": 1}}),
+    "crop": (SQUARE, {"image": {"scale": 1, "resize": "crop"}}),
+    "pad": (("float32", [1, 8, 6, 3]), {"image": {"scale": 1, "resize": "pad"}}),
     "scores": (("float32", ["n", 3]), {"labels": "windows.txt"}),
     "unlabelled": (SQUARE, {"labels": "empty.txt"}),
     "four": (("float32", [1, 4]), {"labels": "windows.txt"}),
+}
+
+SHAPE, MEAN, STD = [1, 4, 6, 3], [120, 110, 100], [50, 60, 70]
+DESCRIBED = {
+    "tflite": described("float32", SHAPE, MEAN, STD),
+    "tflite int8": described("int8", SHAPE, [0], [255], quantisation=(1 / 85, -100)),
+    "tflite uint8": described("uint8", SHAPE, [127.5], [127.5], quantisation=(1 / 128, 128)),
+    "tflite silent": described("float32", SHAPE),
+    "onnx": identity(OPEN) + properties({"Image.NominalPixelRange": "Normalized_1_1", "image.bitmappixelformat": "Bgr8"}),
 }
 
 
@@ -48,6 +61,18 @@ def png(pixels, tiff=None):
 def bmp(pixels):
     rows = b"".join(row.tobytes() + bytes(-row.size % 4) for row in pixels[::-1, :, ::-1])
     return struct.pack("<2sI4xI IiiHH24x", b"BM", 54 + len(rows), 54, 40, *pixels.shape[1::-1], 1, 24) + rows
+
+
+def webp(rgba, *chunks):
+    """Lossless, with further chunks after the pixels."""
+    library, out = ctypes.CDLL(ctypes.util.find_library("webp")), ctypes.c_void_p()
+    height, width, _ = rgba.shape
+    size = library.WebPEncodeLosslessRGBA(rgba.tobytes(), width, height, 4 * width, ctypes.byref(out))
+    body = ctypes.string_at(out, size)[12:]
+    if chunks:
+        body = b"VP8X\n\0\0\0\x18\0\0\0" + b"".join((n - 1).to_bytes(3, "little") for n in (width, height)) + body
+        body += b"".join(chunk[:4] + struct.pack("<I", len(chunk) - 4) + chunk[4:] for chunk in chunks)
+    return b"RIFF" + struct.pack("<I", 4 + len(body)) + b"WEBP" + body
 
 
 def jpeg(blocks, tiff):
@@ -78,6 +103,10 @@ class Pictures(unittest.TestCase):
         files["empty.txt"] = b"\r\n"
         files["windows.txt"] = "tabby cat \t\r\ncafé\rdog\n \r\n\r\n".encode("utf-8-sig")
         models = {name: {"path": name, **settings} for name, (_, settings) in MODELS.items()}
+        models |= {name: {"path": name} for name in DESCRIBED}
+        models["overridden"] = {"path": "tflite", "image": {"scale": 2}}
+        models["cropped"] = {"path": "tflite", "image": {"resize": "crop"}}
+        files |= DESCRIBED
         cls.daemon = cls.enterClassContext(digits_daemon(models, files))
 
     def check(self, model, data, want):
@@ -92,6 +121,33 @@ class Pictures(unittest.TestCase):
         self.check("open", png(RGB[..., :1]), RGB[..., :1].repeat(3, 2))
         self.check("open", png(np.uint8([[[9, 8, 7, 255], [9, 8, 7, 0]]])), [[[9, 8, 7], [255] * 3]])
         self.check("open", png(np.uint8([[[0, 51]]])), [[[204] * 3]])
+
+    def test_webp_is_decoded_and_turned_upright(self):
+        rgba = np.dstack([RGB, np.full(RGB.shape[:2], 255, np.uint8)])
+        self.check("open", webp(rgba), RGB)
+        self.check("open", webp(np.uint8([[[0, 0, 0, 51]]])), [[[204] * 3]])
+        for name in b"", b"Exif\0\0":
+            self.check("open", webp(rgba, b"EXIF" + name + exif(6, "<")), np.rot90(RGB, -1))
+        for data, cause in (webp(rgba)[:-30], "cut short"), (webp(rgba, b"ANIM" + bytes(6)), "several pictures"):
+            self.assertIn(cause, self.daemon.refusal("infer", "open", self.daemon.write("picture", data)))
+
+    def test_a_second_picture_is_refused_unless_it_is_part_of_the_first(self):
+        blocks = RGB[..., 0]
+        frame = jpeg(blocks, exif(1, ">"))
+        for data in frame * 3, frame + b"\0\r\n" + frame, png(RGB) * 2, bmp(RGB) * 2, webp(RGB[..., [0, 1, 2, 2]]) * 2:
+            with open(self.daemon.write("picture", data), "rb") as file:
+                self.assertIn("several pictures", self.daemon.refusal("infer", "open", "-", stdin=file))
+        with_preview = frame[:2] + b"\xff\xe2\0\6MPF\0" + frame[2:] + frame
+        for data in with_preview, jpeg(blocks, exif(1, ">") + frame), frame + b"a maker's trailer":
+            self.check("open", data, blocks.repeat(8, 0).repeat(8, 1)[..., None].repeat(3, 2))
+
+    def test_a_models_file_gives_the_normalisation_that_the_config_does_not(self):
+        for model in "tflite", "cropped":
+            self.check(model, png(RGB), (RGB - np.float32(MEAN)) / STD)
+        self.check("overridden", png(RGB), 2.0 * RGB)
+        self.check("tflite int8", png(RGB), np.round(RGB / 3) - 100)
+        self.check("tflite uint8", png(RGB), RGB)
+        self.check("onnx", png(RGB), RGB[..., ::-1] / 127.5 - 1)
 
     def test_all_eight_orientations_come_out_upright(self):
         blocks = RGB[:2, :3, 0]
@@ -123,9 +179,8 @@ class Pictures(unittest.TestCase):
 
     def test_doubtful_and_broken_pictures_are_reported(self):
         path = self.daemon.write("picture", png(RGB))
-        self.assertIn(
-            'no "image" settings', run("xnnctl", "--socket", self.daemon.socket, "infer", "unset", path).stderr
-        )
+        for model in "unset", "unscaled", "tflite silent":
+            self.assertIn('no "image" settings', self.daemon.refusal("infer", model, path))
         self.assertIn("not that of a picture", self.daemon.refusal("infer", "four", path))
         self.assertIn("damaged", self.daemon.refusal("infer", "open", self.daemon.write("picture", png(RGB)[:60])))
         for whole in png(RGB), bmp(RGB), bmp(RGB.repeat(9, 0)), jpeg(RGB[..., 0], exif(1, ">")):

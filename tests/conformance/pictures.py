@@ -92,7 +92,7 @@ def main():
         "shufflenet": (shufflenet, run_onnxruntime, {"mean": list(MEAN), "scale": list(SCALE), "resize": "crop"}),
     }
     config = {name: {"path": path, "image": image} for name, (path, _, image) in models.items()}
-    config |= {resize: {"path": resize, "image": {"resize": resize}} for resize in SIZES}
+    config |= {resize: {"path": resize, "image": {"resize": resize, "scale": 1}} for resize in SIZES}
     echoes = {resize: identity(("float32", [*size, 3])) for resize, size in SIZES.items()}
     n_failed = 0
     with Daemon({"models": config}, echoes) as daemon:

@@ -1,7 +1,7 @@
-/* xnnctl's own readers, through to a model's input: .npy, JSON arrays, a picture's EXIF tag, and its resizing. */
+/* xnnctl's own readers, through to a model's input: .npy, JSON arrays, a picture's container, and its resizing. */
 #include <string.h>
 
-#include "client/cli/exif.h"
+#include "client/cli/container.h"
 #include "client/cli/picture.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -20,6 +20,10 @@ static void read_array(const uint8_t *data, size_t size)
 	struct array array;
 
 	memcpy(file.data, data, size);
+
+	int orientation = container_read(&file).orientation;
+
+	FUZZ_EXPECT(orientation >= 1 && orientation <= 8);
 	if (array_parse(&file, "an array", &array, &err) == 0) {
 		size_t count = xnnd_shape_count(&array.shape);
 
@@ -49,6 +53,7 @@ static void fit_picture(const uint8_t choices[8])
 	memset(bmp + HEADER, 100, sizeof(bmp) - HEADER - 1);
 	for (int i = 0; i < 4; i++)
 		input.tensor.shape.dims[i] = choices[4 + i] % SIDE - 1;
+	cJSON_AddTrueToObject(settings, "normalised");
 	cJSON_AddStringToObject(settings, "resize", fits[choices[3] % 3]);
 	if (picture_parse(&(struct file){ "", bmp, sizeof(bmp) - 1 }, settings, &input, &array, NULL) == 0) {
 		for (size_t i = 0; i < xnnd_shape_count(&array.shape); i++) {
@@ -63,9 +68,6 @@ static void fit_picture(const uint8_t choices[8])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	int orientation = exif_orientation(data, size);
-
-	FUZZ_EXPECT(orientation >= 1 && orientation <= 8);
 	read_array(data, size);
 	if (size == 8)
 		fit_picture(data);

@@ -210,6 +210,13 @@ class Files(unittest.TestCase):
         self.assertEqual(os.listdir(folder), ["1.npy"])
         self.assertEqual(self.daemon.infer("sums", ROWS[:0], command="stream")[0].shape, (0, 1, 4))
 
+    def test_infer_takes_several_files_for_a_model_with_state_only_if_they_are_independent(self):
+        words = ["infer", "sums", self.save("first.npy", ROWS[0]), self.save("second.npy", ROWS[1])]
+        self.assertRegex(self.daemon.refusal(*words), "xnnctl stream.*--independent")
+        printed = self.daemon.ctl("--json", *words, "--independent").splitlines()
+        got = [json.loads(line)["outputs"][1]["data"] for line in printed]
+        self.assertEqual(got, [summed(ROWS[i : i + 1]).ravel().tolist() for i in range(2)])
+
     def test_a_control_is_one_value_or_a_row_per_block(self):
         blocks = SIGNAL[: 5 * BLOCK].reshape(5, BLOCK, 2).transpose(0, 2, 1)[:, :, None, None]
         for gain in np.float32([7]), np.arange(5, dtype="float32"):

@@ -76,6 +76,11 @@ def identity(*kinds: tuple[str, Sequence[int | str] | None]) -> bytes:
     return model(nodes, *({f"{letter}{i}": kind for i, kind in enumerate(kinds)} for letter in "xy"))
 
 
+def properties(pairs: Mapping[str, str]) -> bytes:
+    """Metadata, to be appended to a model."""
+    return field(14, [field(1, key) + field(2, value) for key, value in pairs.items()])
+
+
 def scratch_hungry(side: int | str) -> bytes:
     """Small at both ends, with a square of that side in between."""
     nodes = [node("MatMul", ["a", "b"], ["square"]), node("Softmax", ["square"], ["soft"])]

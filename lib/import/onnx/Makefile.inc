@@ -5,6 +5,7 @@ lib_libcore_la_SOURCES += \
 	%D%/function.c \
 	%D%/graph.c \
 	%D%/message.c \
+	%D%/metadata.c \
 	%D%/node.c \
 	%D%/onnx.c \
 	%D%/onnx.h \

@@ -107,6 +107,10 @@ void onnx_read_pending(struct onnx_scope *scope, struct onnx_pending *first);
 const struct onnx_capture *onnx_read_body(struct onnx_scope *outer, ProtobufCBinaryData bytes,
 					  const struct onnx_node *node, struct onnx_body *body);
 
+/* metadata.c */
+
+void onnx_read_metadata(struct onnx_context *context, const OnnxPb__Model *model);
+
 /* function.c */
 
 void onnx_read_functions(struct onnx_context *context, const OnnxPb__Model *model);

@@ -96,6 +96,7 @@ static void read_model(struct onnx_context *context, const OnnxPb__Model *model)
 	if (!graph->n_outputs || !model->n_opsets)
 		onnx_fail(context, -EBADMSG, "the ONNX file has no %s; it may be cut short",
 			  graph->n_outputs ? "opset" : "graph with outputs");
+	onnx_read_metadata(context, model);
 	onnx_read_functions(context, model);
 	onnx_read_initializers(&scope, graph);
 	read_inputs(&scope, graph);

@@ -9,6 +9,7 @@ lib_libcore_la_SOURCES += \
 	%D%/flexbuffer.h \
 	%D%/index.c \
 	%D%/matmul.c \
+	%D%/metadata.c \
 	%D%/movement.c \
 	%D%/operands.c \
 	%D%/operator.h \

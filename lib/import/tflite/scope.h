@@ -79,7 +79,12 @@ int xnnd_tfl_add_linked_node(struct tfl_scope *scope, struct tfl_step *step, con
 /* Lists "<operator> <what>" as unsupported, and gives the step's outputs values so that reading can go on. */
 int xnnd_tfl_refuse(struct tfl_scope *scope, struct tfl_step *step, const char *what);
 
+/* metadata.c: gives the program the settings that the model's @entries of metadata have for @subgraph. */
+int xnnd_tfl_read_metadata(struct tfl_model *model, struct xnnd_fb_vector entries, uint32_t subgraph);
+
 /* tensor.c, sparse.c */
+/* The contents of buffer number @index. */
+int xnnd_tfl_find_bytes(struct tfl_model *model, uint32_t index, struct xnnd_bytes *out);
 int xnnd_tfl_read_tensor(struct tfl_scope *scope, uint32_t number, const struct tfl_tensor **out);
 /* Fills @dense, which is zeroed, from the stored @values. */
 int xnnd_tfl_densify(struct tfl_model *model, struct xnnd_fb_table sparsity, const struct tfl_tensor *tensor,

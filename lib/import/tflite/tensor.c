@@ -101,7 +101,7 @@ static int read_shape(struct tfl_model *model, struct xnnd_fb_table table, struc
 }
 
 /* A file of more than 2 GB keeps its buffers after the FlatBuffer. */
-static int find_bytes(struct tfl_model *model, uint32_t index, struct xnnd_bytes *out)
+int xnnd_tfl_find_bytes(struct tfl_model *model, uint32_t index, struct xnnd_bytes *out)
 {
 	if (index == 0 && model->buffers.n == 0)
 		return 0;
@@ -128,7 +128,7 @@ static int read_data(struct tfl_model *model, struct xnnd_fb_table table, const 
 	size_t size = xnnd_tensor_bytes(tensor->dtype, &tensor->default_shape);
 	size_t stored = type->bits ? XNND_DIV_UP(size * type->bits, 8) : size;
 	struct xnnd_bytes bytes = { 0 };
-	int rc = find_bytes(model, xnnd_fb_u32(table, TENSOR_BUFFER, 0), &bytes);
+	int rc = xnnd_tfl_find_bytes(model, xnnd_fb_u32(table, TENSOR_BUFFER, 0), &bytes);
 
 	if (rc)
 		return rc;

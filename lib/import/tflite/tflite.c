@@ -14,7 +14,8 @@ enum {
 	MODEL_CODES,
 	MODEL_SUBGRAPHS,
 	MODEL_BUFFERS = 4,
-	MODEL_SIGNATURES = 7
+	MODEL_METADATA = 6,
+	MODEL_SIGNATURES
 };
 enum {
 	SIGNATURE_INPUTS,
@@ -122,7 +123,7 @@ static int import_tflite(const struct xnnd_import *import, struct xnnd_program *
 		.err = err,
 		.budget = BASE_BUDGET + (uint64_t)import->file.size * BUDGET_PER_BYTE,
 	};
-	struct xnnd_fb_table root = xnnd_fb_root(&model.fb), signature;
+	struct xnnd_fb_table root = xnnd_fb_root(&model.fb), signature = { 0 };
 	uint32_t version = xnnd_fb_u32(root, MODEL_VERSION, 0);
 	int rc;
 
@@ -134,6 +135,9 @@ static int import_tflite(const struct xnnd_import *import, struct xnnd_program *
 	else if (!(rc = choose_signature(&model, xnnd_fb_vector(root, MODEL_SIGNATURES, XNND_FB_OFFSET), import->method,
 					 &signature)))
 		rc = read_main(&model, signature);
+	if (!rc)
+		rc = xnnd_tfl_read_metadata(&model, xnnd_fb_vector(root, MODEL_METADATA, XNND_FB_OFFSET),
+					    xnnd_fb_u32(signature, SIGNATURE_SUBGRAPH, 0));
 	/* Whatever else seemed wrong then came from fields that could not be read. */
 	if (model.fb.failed)
 		return xnnd_error_set(err, -EBADMSG,
