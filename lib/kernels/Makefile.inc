@@ -19,6 +19,7 @@ lib_libcore_la_SOURCES += \
 	%D%/random.h \
 	%D%/reduce.h \
 	%D%/resample.h \
+	%D%/sequence.h \
 	%D%/transpose.h \
 	%D%/typed.h \
 	%D%/vec-finish.h \
@@ -48,6 +49,7 @@ vector_sources = \
 	%D%/random.c \
 	%D%/reduce.c \
 	%D%/resample.c \
+	%D%/sequence.c \
 	%D%/transpose.c \
 	%D%/typed.c \
 	%D%/winograd.c \

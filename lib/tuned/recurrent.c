@@ -3,10 +3,13 @@
 #include <string.h>
 
 #include "lib/kernels/cells.h"
+#include "lib/kernels/sequence.h"
 #include "lib/ops/pad.h"
 #include "lib/ops/recurrent.h"
 #include "lib/tuned/packed.h"
 #include "lib/tuned/tune.h"
+
+#define STRETCH_WEIGHTS (1 << 19) /* multiplied between two checkpoints of a sequence: under half a millisecond */
 
 enum {
 	ALL_H,
@@ -16,6 +19,7 @@ enum {
 
 struct cells_setup {
 	xnnd_cell_fn *step;
+	xnnd_sequence_fn *sequence; /* takes all steps at once; or NULL */
 };
 
 static int infer_cells(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
@@ -28,6 +32,20 @@ static int infer_cells(const struct xnnd_call *call, struct xnnd_tensor *out, st
 	return 0;
 }
 
+/* The kernel for a single row that runs forwards without any option, as in audio; else NULL. */
+static xnnd_sequence_fn *find_sequence_kernel(const struct xnnd_call *call)
+{
+	const struct xnnd_recurrent_params *p = call->params;
+	const int64_t *dims = call->out[ALL_H].shape.dims;
+
+	if (dims[0] < 2 || dims[1] != 1 || p->reverse || p->clip > 0 || p->cell_clip > 0 ||
+	    call->in[XNND_RECURRENT_PEEPHOLES].dtype || call->in[XNND_RECURRENT_LENGTHS].dtype)
+		return NULL;
+	if (p->cell == XNND_CELL_LSTM)
+		return xnnd_sequence_kernels()->lstm;
+	return p->cell == XNND_CELL_GRU && p->linear_before_reset ? xnnd_sequence_kernels()->gru : NULL;
+}
+
 static int prepare_cells(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
 	const struct xnnd_recurrent_params *p = call->params;
@@ -35,8 +53,12 @@ static int prepare_cells(const struct xnnd_call *call, struct xnnd_prepared *pre
 	struct cells_setup setup = { p->cell == XNND_CELL_LSTM	? kernels->lstm
 				     : p->cell == XNND_CELL_RNN ? kernels->rnn
 				     : p->linear_before_reset	? kernels->gru
-								: kernels->gru_reset_first };
+								: kernels->gru_reset_first,
+				     find_sequence_kernel(call) };
+	size_t padded = XNND_ROUND_UP((size_t)call->out[ALL_H].shape.dims[2], kernels->lanes);
 
+	if (setup.sequence)
+		prepared->scratch_bytes = XNND_SEQUENCE_ROWS * padded * sizeof(float);
 	prepared->setup = xnnd_region_copy(prepared->region, &setup, 1, sizeof(setup));
 	return prepared->setup ? 0 : -ENOMEM;
 }
@@ -87,9 +109,35 @@ static void step_by_lengths(const struct xnnd_call *call, size_t t)
 	}
 }
 
+static void run_sequence(const struct xnnd_call *call, xnnd_sequence_fn *kernel)
+{
+	size_t n_steps = (size_t)call->out[ALL_H].shape.dims[0];
+	size_t n_gates = (size_t)call->in[XNND_RECURRENT_GATES].shape.dims[2];
+	size_t n_weights = xnnd_shape_count(&call->in[XNND_RECURRENT_WEIGHTS].shape);
+	struct xnnd_sequence sequence = {
+		.n_units = (size_t)call->out[ALL_H].shape.dims[2],
+		.weights = call->src[XNND_RECURRENT_WEIGHTS],
+		.bias = call->src[XNND_RECURRENT_BIAS],
+		.gates = call->src[XNND_RECURRENT_GATES],
+		.first_h = call->src[XNND_RECURRENT_H],
+		.all_h = call->dst[ALL_H],
+		.c = call->dst[LAST_C],
+		.scratch = call->scratch,
+	};
+
+	for (size_t done = 0; done < n_steps && xnnd_call_goes_on(call); done += sequence.n_steps) {
+		sequence.n_steps = XNND_MIN(n_steps - done, XNND_DIV_UP(STRETCH_WEIGHTS, n_weights));
+		kernel(&sequence);
+		sequence.gates += sequence.n_steps * n_gates;
+		sequence.all_h += sequence.n_steps * sequence.n_units;
+		sequence.first_h = sequence.all_h - sequence.n_units;
+	}
+}
+
 static const char *run_cells(const struct xnnd_call *call)
 {
 	const struct xnnd_recurrent_params *p = call->params;
+	const struct cells_setup *setup = call->setup;
 	const int64_t *dims = call->out[ALL_H].shape.dims;
 	const int32_t *lengths = call->src[XNND_RECURRENT_LENGTHS];
 	const float *h = call->src[XNND_RECURRENT_H];
@@ -102,6 +150,10 @@ static const char *run_cells(const struct xnnd_call *call)
 		memcpy(call->dst[LAST_H], h, size * sizeof(float));
 	if (p->cell == XNND_CELL_LSTM)
 		memcpy(call->dst[LAST_C], call->src[XNND_RECURRENT_C], size * sizeof(float));
+	if (setup->sequence) {
+		run_sequence(call, setup->sequence);
+		return NULL;
+	}
 	for (size_t i = 0; i < n_steps && xnnd_call_goes_on(call); i++) {
 		size_t t = p->reverse ? n_steps - 1 - i : i;
 
