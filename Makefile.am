@@ -3,7 +3,7 @@ NULL =
 
 # Headers are included by their path from the top: "lib/base/error.h".
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_builddir) \
-	$(XNNPACK_CFLAGS) $(UV_CFLAGS) $(CJSON_CFLAGS) $(PROTOBUF_C_CFLAGS) $(SYSTEMD_CFLAGS) $(CHECK_CFLAGS)
+	$(XNNPACK_CFLAGS) $(UV_CFLAGS) $(CJSON_CFLAGS) $(PROTOBUF_C_CFLAGS) $(SPEEXDSP_CFLAGS) $(SYSTEMD_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fno-math-errno $(WARN_CFLAGS)
 AM_LDFLAGS = -pthread
 

@@ -39,6 +39,7 @@ AS_IF([test "$found" = no], [AC_MSG_ERROR([yyjson 0.10 or later is missing.
   Debian 13:  apt install libyyjson-dev
   Debian 12:  configure with --with-xnnpack="\$(scripts/get-xnnpack)", which has it])])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
+PKG_CHECK_MODULES([SPEEXDSP], [speexdsp >= 1.2.0])
 PKG_CHECK_MODULES([PROTOBUF_C], [libprotobuf-c >= 1.3])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing; install protobuf-c-compiler])])

@@ -19,9 +19,9 @@ client_libclient_la_SOURCES = \
 	%D%/stream.h \
 	$(NULL)
 
-# It takes just the parts of lib/base that need nothing beyond libc.
+# It takes just the parts of lib/ that need nothing beyond libc.
 lib_LTLIBRARIES += client/libxnnd.la
-client_libxnnd_la_SOURCES = lib/base/error.c lib/base/ptd.c lib/base/tensor.c
+client_libxnnd_la_SOURCES = lib/audio/signal.c lib/base/error.c lib/base/ptd.c lib/base/tensor.c
 client_libxnnd_la_LIBADD = client/libclient.la
 client_libxnnd_la_LDFLAGS = -version-info 0:0:0 -Wl,--no-undefined -Wl,-z,now \
 	-Wl,--version-script=$(srcdir)/client/libxnnd.sym
@@ -68,6 +68,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/pixels.h \
 	%D%/cli/ranking.c \
 	%D%/cli/ranking.h \
+	%D%/cli/resample.c \
+	%D%/cli/resample.h \
 	%D%/cli/results.c \
 	%D%/cli/results.h \
 	%D%/cli/show.c \

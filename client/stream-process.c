@@ -1,8 +1,8 @@
 /*
  * stream-process.c: from the host's blocks to the model's and back.
  *
- * Output frame t is input frame t - latency, by counting alone. A block's fate is decided when its first frame is due:
- * it is played if its result is there, and otherwise replaced whole, and its result is dropped when it comes.
+ * Output frame t is frame t - latency of the results, by counting alone. A block's fate is decided when its first frame
+ * is due: it is played if its result is there, and otherwise replaced whole, and its result is dropped when it comes.
  */
 #include <stdlib.h>
 
@@ -37,7 +37,7 @@ int xnnd_adaptor_init(struct xnnd_stream *stream)
 
 	/* In whole blocks, so that each is contiguous. */
 	adaptor->line_frames = XNND_ROUND_UP(stream->audio.latency, block) + block;
-	adaptor->line = allocate_resident(adaptor->line_frames * stream->in.n_channels * sizeof(float));
+	adaptor->line = allocate_resident(adaptor->line_frames * stream->in.layout.n_channels * sizeof(float));
 	adaptor->block_numbers = allocate_resident(stream->n_slots * sizeof(uint64_t));
 	return adaptor->line && adaptor->block_numbers ? 0 : -ENOMEM;
 }
@@ -73,8 +73,8 @@ static bool push_block(struct xnnd_stream *stream, uint64_t number)
 
 	if (xnnd_stream_claim(stream, &slot) < 0)
 		return false;
-	for (uint32_t channel = 0; channel < stream->in.n_channels; channel++)
-		xnnd_signal_write(&stream->in, slot + stream->ports[stream->in.index].offset, channel, 0,
+	for (uint32_t channel = 0; channel < stream->in.layout.n_channels; channel++)
+		xnnd_signal_write(&stream->in.layout, slot + stream->ports[stream->in.index].offset, channel, 0,
 				  line_at(stream, channel, number * block), 1, block);
 	stream->adaptor.block_numbers[stream->n_pushed % stream->n_slots] = number;
 	xnnd_stream_submit(stream);
@@ -106,24 +106,32 @@ static const void *find_result(struct xnnd_stream *stream, uint64_t number, uint
 	return NULL;
 }
 
+/* The input, as late as the model's signal would be. What lies before the start is still zeros in the line. */
+static void play_dry(const struct xnnd_stream *stream, uint32_t channel, float *samples, size_t n_frames)
+{
+	uint64_t first = stream->adaptor.n_frames + stream->adaptor.line_frames - stream->audio.latency;
+
+	for (size_t i = 0; i < n_frames; i++)
+		samples[i] = *line_at(stream, channel, first + i);
+}
+
 /* Writes frames that lie within one block, or within the silence before the first. */
 static void play(struct xnnd_stream *stream, float *const *out, size_t offset, size_t n_frames, uint32_t flags)
 {
 	struct xnnd_adaptor *adaptor = &stream->adaptor;
-	bool has_begun = adaptor->n_frames >= stream->audio.latency;
-	uint64_t frame = adaptor->n_frames - stream->audio.latency;
+	bool has_begun = adaptor->n_frames >= adaptor->latency;
+	uint64_t frame = adaptor->n_frames - adaptor->latency;
 	size_t block = stream->audio.block, at = frame % block;
 
 	if (has_begun && at == 0 && !(adaptor->playing = find_result(stream, frame / block, flags)))
 		count_miss(stream);
-	for (uint32_t channel = 0; channel < stream->out.n_channels; channel++) {
+	for (uint32_t channel = 0; channel < stream->out.layout.n_channels; channel++) {
 		float *samples = out[channel] + offset;
 
 		if (adaptor->playing)
-			xnnd_signal_read(&stream->out, adaptor->playing, channel, at, samples, 1, n_frames);
+			xnnd_signal_read(&stream->out.layout, adaptor->playing, channel, at, samples, 1, n_frames);
 		else if (has_begun && (flags & XNND_PROCESS_DRY))
-			memcpy(samples, line_at(stream, channel % stream->in.n_channels, frame),
-			       n_frames * sizeof(float));
+			play_dry(stream, channel % stream->in.layout.n_channels, samples, n_frames);
 		else
 			memset(samples, 0, n_frames * sizeof(float));
 	}
@@ -141,15 +149,15 @@ int xnnd_stream_process(struct xnnd_stream *stream, const float *const *in, floa
 	uint64_t misses = xnnd_stream_misses(stream);
 	bool pushed = false;
 
-	if (!adaptor->line || (out && !stream->out.n_channels) ||
+	if (!adaptor->line || (out && !stream->out.layout.n_channels) ||
 	    (flags & ~(uint32_t)(XNND_PROCESS_DRY | XNND_PROCESS_WAIT)))
 		return -ENOTSUP;
 	for (size_t offset = 0, step; offset < n_frames; offset += step) {
 		size_t in_at = adaptor->n_frames % block;
-		size_t out_at = (in_at + block - stream->audio.latency % block) % block;
+		size_t out_at = (in_at + block - adaptor->latency % block) % block;
 
 		step = XNND_MIN(n_frames - offset, block - XNND_MAX(in_at, out_at));
-		for (uint32_t channel = 0; channel < stream->in.n_channels; channel++)
+		for (uint32_t channel = 0; channel < stream->in.layout.n_channels; channel++)
 			memcpy(line_at(stream, channel, adaptor->n_frames), in[channel] + offset, step * sizeof(float));
 		if (out)
 			play(stream, out, offset, step, flags);

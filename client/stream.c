@@ -27,8 +27,8 @@ static int request_link(const struct xnnd_stream *stream, struct xnnd_client *cl
 			struct xnnd_result **reply)
 {
 	struct xnnd_message request = {
-		.header = { .type = XNND_FRAME_STREAM_OPEN, .flags = XNND_FLAG_SHARED, .n_numbers = 1, .n_strings = 1 },
-		.numbers = &(int64_t){ stream->n_slots },
+		.header = { .type = XNND_FRAME_STREAM_OPEN, .flags = XNND_FLAG_SHARED, .n_numbers = 2, .n_strings = 1 },
+		.numbers = (const int64_t[]){ stream->n_slots, stream->wanted_rate },
 		.strings = &(const char *){ stream->model },
 	};
 	struct xnnd_client *own = NULL;
@@ -106,13 +106,18 @@ static int lay_out(struct xnnd_stream *stream, struct xnnd_error *err)
 	}
 	xnnd_signals_find(stream->description, &stream->in, &stream->out);
 	xnnd_audio_numbers(stream->description, audio);
-	if (stream->in.info)
+	if (stream->in.layout.n_channels)
 		stream->audio = (struct xnnd_stream_audio){
 			.rate = (uint32_t)audio[XNND_AUDIO_RATE],
 			.block = (uint32_t)audio[XNND_AUDIO_BLOCK],
-			.n_input_channels = stream->in.n_channels,
-			.n_output_channels = stream->out.n_channels,
+			.n_input_channels = stream->in.layout.n_channels,
+			.n_output_channels = stream->out.layout.n_channels,
+			.block_latency = (uint32_t)audio[XNND_AUDIO_LATENCY],
 		};
+	/* A daemon from before resampling ignores the rate. */
+	if (stream->audio.rate && stream->wanted_rate && stream->audio.rate != stream->wanted_rate)
+		return xnnd_error_set(err, -ENOTSUP, "this daemon cannot convert from %u Hz to the model's %u Hz",
+				      stream->wanted_rate, stream->audio.rate);
 	return 0;
 }
 
@@ -132,10 +137,11 @@ static int plan_latency(struct xnnd_stream *stream, const struct xnnd_stream_opt
 	uint64_t latency = xnnd_adaptor_latency(stream->audio.block, options);
 	uint64_t n_slots = XNND_DIV_UP(latency, stream->audio.block) + 2;
 
-	if (n_slots > XNND_RING_MAX_SLOTS || latency > INT32_MAX)
+	if (n_slots > XNND_RING_MAX_SLOTS || latency + stream->audio.block_latency > INT32_MAX)
 		return xnnd_error_set(err, -EINVAL, "the latency would be more than %d blocks",
 				      XNND_RING_MAX_SLOTS - 2);
-	stream->audio.latency = (uint32_t)latency;
+	stream->adaptor.latency = latency;
+	stream->audio.latency = (uint32_t)latency + stream->audio.block_latency;
 	return (int)n_slots;
 }
 
@@ -247,6 +253,7 @@ static int init(struct xnnd_stream *stream, struct xnnd_client *client, const st
 	struct xnnd_link *link;
 	int status;
 
+	stream->wanted_rate = options->flags & XNND_STREAM_RATE ? options->rate : 0;
 	stream->n_slots = XNND_MAX(options->n_slots, options->max_frames ? FIRST_AUDIO_SLOTS : 0);
 	if ((status = copy_given(stream, options, err)) < 0 ||
 	    (status = request_link(stream, client, &link, &stream->description)) < 0)
@@ -271,7 +278,7 @@ int xnnd_stream_open(struct xnnd_client *client, const char *model, const struct
 {
 	static const struct xnnd_stream_options defaults;
 
-	if (options && (options->flags & ~(uint32_t)XNND_STREAM_FIXED_FRAMES))
+	if (options && (options->flags & ~(uint32_t)(XNND_STREAM_FIXED_FRAMES | XNND_STREAM_RATE)))
 		return xnnd_error_set(&client->error, -ENOTSUP, "this libxnnd does not know the flags %#x",
 				      options->flags);
 

@@ -25,7 +25,8 @@ struct xnnd_stream_port {
 
 /* What xnnd_stream_process() remembers. */
 struct xnnd_adaptor {
-	float *line; /* the latest input: line_frames of each channel, circular */
+	size_t latency; /* what it adds to the blocks' own */
+	float *line;	/* the latest input: line_frames of each channel, circular */
 	size_t line_frames;
 	uint64_t *block_numbers; /* of the blocks under way, by n_pushed */
 	uint64_t n_frames;	 /* taken so far */
@@ -40,7 +41,8 @@ struct xnnd_stream {
 	struct xnnd_stream_port *ports; /* the inputs, then the outputs */
 	uint32_t n_slots;
 	struct xnnd_stream_audio audio;
-	struct xnnd_signal in, out;
+	struct xnnd_stream_signal in, out;
+	uint32_t wanted_rate;	  /* 0 for the model's own */
 	struct xnnd_input *given; /* a copy of the options' inputs */
 	size_t n_given;
 

@@ -19,6 +19,7 @@ uninstall-hook:
 endif
 
 include lib/base/Makefile.inc
+include lib/audio/Makefile.inc
 include lib/graph/Makefile.inc
 include lib/kernels/Makefile.inc
 include lib/ops/Makefile.inc

@@ -59,6 +59,7 @@ enum xnnd_audio_number {
 	XNND_AUDIO_INPUT, /* the model's positions */
 	XNND_AUDIO_OUTPUT,
 	XNND_AUDIO_AXIS,
+	XNND_AUDIO_LATENCY, /* frames by which the output is late within the blocks */
 	XNND_N_AUDIO_NUMBERS
 };
 

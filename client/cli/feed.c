@@ -122,41 +122,27 @@ int feed_init(struct feed *feed, struct cli *cli, struct inputs *inputs, bool on
 
 void feed_fini(struct feed *feed)
 {
+	sound_reader_free(feed->reader);
 	sound_free(feed->sound);
-	free(feed->samples);
 }
 
-/* @path as one word of a shell command. */
-static struct xnnd_error quoted(const char *path)
-{
-	static const char apostrophe[] = "'\\''";
-	struct xnnd_error word = { "'" };
-	char *end = word.message + 1;
-
-	for (; *path && end + sizeof(apostrophe) < word.message + sizeof(word.message); path++)
-		end = stpcpy(end, *path == '\'' ? apostrophe : (char[]){ *path, 0 });
-	*end = '\'';
-	return word;
-}
-
-/* A mono file goes to every channel. */
+/* A mono file goes to every channel, and a mono model hears the mean of all. */
 static int fit_sound(struct feed *feed, const struct xnnd_stream_audio *audio, struct xnnd_error *err)
 {
 	const struct sound_format *format = &feed->format;
 	uint32_t rate = audio->rate ? audio->rate : format->rate;
-	bool channels_fit = format->n_channels == audio->n_input_channels || format->n_channels == 1;
 
-	if (format->rate != rate || !channels_fit)
-		return xnnd_error_set(
-			err, -EINVAL,
-			"%s has %u channel%s at %u Hz, but the model takes %u at %u Hz. Convert it with: "
-			"sox %s -r %u -c %u converted.wav%s",
-			feed->sound_name, format->n_channels, format->n_channels == 1 ? "" : "s", format->rate,
-			audio->n_input_channels, rate, quoted(feed->sound_name).message, rate, audio->n_input_channels,
-			channels_fit ? "" : "\nOr run a mono model once per channel, with \"channels\" in \"audio\"");
-	if (!feed->samples && !(feed->samples = calloc(audio->block, format->n_channels * sizeof(float))))
-		return xnnd_error_no_memory(err);
-	return 0;
+	if (format->n_channels != audio->n_input_channels && format->n_channels != 1 && audio->n_input_channels != 1)
+		return xnnd_error_set(err, -EINVAL,
+				      "%s has %u channels, but the model takes %u; give it that many, or one",
+				      feed->sound_name, format->n_channels, audio->n_input_channels);
+	if (feed->reader)
+		return 0;
+	feed->n_channels = XNND_MIN(format->n_channels, audio->n_input_channels);
+
+	int rc = sound_reader_new(feed->sound, format, rate, feed->n_channels, audio->block, &feed->reader, err);
+
+	return rc < 0 ? xnnd_error_prefix(err, rc, "%s", feed->sound_name) : 0;
 }
 
 /* Lists the first row of each array, as the model itself takes it: without an axis of channels. */
@@ -187,7 +173,7 @@ static int check_rows(const struct feed *feed, const struct xnnd_stream *stream,
 		const struct xnnd_tensor_info *input = xnnd_result_input(stream->description, i);
 		const struct array *array = &feed->inputs->arrays[XNND_MIN(input->position, feed->inputs->count)];
 
-		if (input->position >= feed->inputs->count || (feed->sound && !stream->in.info) ||
+		if (input->position >= feed->inputs->count || (feed->sound && !stream->in.layout.n_channels) ||
 		    (array->data &&
 		     xnnd_shape_span(&array->shape, 1, array->shape.rank) * xnnd_dtype_size(array->dtype) !=
 			     input->size))
@@ -223,19 +209,17 @@ int feed_open(struct feed *feed, struct cli *cli, uint32_t n_slots, struct xnnd_
 
 static int next_sound(struct feed *feed, const struct xnnd_stream *stream, void *tensor, struct xnnd_error *err)
 {
-	size_t n_channels = feed->format.n_channels, block = stream->audio.block;
-	int n_read = sound_read(feed->sound, feed->samples, stream->audio.block, err);
+	const float *samples;
+	int rc = sound_reader_next(feed->reader, &samples, err);
 
-	if (n_read <= 0)
-		return n_read;
+	if (rc <= 0)
+		return rc;
 	if (feed->n_fed == feed->n_rows)
 		return xnnd_error_set(err, -EINVAL, "%s is longer than the %" PRIu64 " rows of the other files",
 				      feed->sound_name, feed->n_rows);
-	memset(feed->samples + (size_t)n_read * n_channels, 0, (block - (size_t)n_read) * n_channels * sizeof(float));
-	for (uint32_t channel = 0; channel < stream->in.n_channels; channel++)
-		xnnd_signal_write(&stream->in, tensor, channel, 0, feed->samples + channel % n_channels, n_channels,
-				  block);
-	feed->n_frames += (uint64_t)n_read;
+	for (uint32_t channel = 0; channel < stream->in.layout.n_channels; channel++)
+		xnnd_signal_write(&stream->in.layout, tensor, channel, 0, samples + channel % feed->n_channels,
+				  feed->n_channels, stream->audio.block);
 	return 1;
 }
 
@@ -258,15 +242,18 @@ int feed_next(struct feed *feed, const struct xnnd_stream *stream, void *const *
 
 void feed_rewind(struct feed *feed)
 {
-	if (feed->sound)
-		sound_rewind(feed->sound);
-	feed->n_fed = feed->n_frames = 0;
+	if (feed->reader)
+		sound_reader_rewind(feed->reader);
+	feed->n_fed = 0;
 }
 
 uint64_t feed_length(const struct feed *feed)
 {
+	uint64_t rate = feed->audio[XNND_AUDIO_RATE] ? (uint64_t)feed->audio[XNND_AUDIO_RATE] : feed->format.rate;
+
 	if (feed->sound)
-		return XNND_DIV_UP(feed->format.n_frames, (uint64_t)feed->audio[XNND_AUDIO_BLOCK]);
+		return XNND_DIV_UP(feed->format.n_frames * rate,
+				   (uint64_t)feed->audio[XNND_AUDIO_BLOCK] * feed->format.rate);
 	return feed->n_rows == UINT64_MAX ? 0 : feed->n_rows;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/inputs.h"
-#include "client/cli/sound.h"
+#include "client/cli/resample.h"
 #include "client/stream.h"
 
 struct feed {
@@ -14,8 +14,8 @@ struct feed {
 	struct sound *sound; /* or NULL */
 	const char *sound_name;
 	struct sound_format format;
-	float *samples;
-	uint64_t n_frames; /* read from the sound so far */
+	struct sound_reader *reader; /* once a stream is open */
+	uint32_t n_channels;	     /* that the reader gives */
 };
 
 /* Reads the files. With @one_block, a file of the input's own rank is one block. Call _fini() after a failure too. */

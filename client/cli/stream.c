@@ -22,6 +22,7 @@ struct job {
 
 	/* Either a sound, or a stack for each output. */
 	struct sound *sound;
+	struct sound_writer *writer;
 	float *samples;
 	struct array *stacks;
 	uint64_t capacity;
@@ -44,19 +45,33 @@ static int begin_sound(struct job *job)
 				      "a sound needs \"rate\" in the model's \"audio\" settings");
 	if (!(job->samples = calloc(audio->block, format.n_channels * sizeof(float))))
 		return xnnd_error_no_memory(&job->cli->err);
-	return sound_create(job->out, &format, &job->sound, &job->cli->err);
+
+	int rc = sound_create(job->out, &format, &job->sound, &job->cli->err);
+
+	if (rc < 0)
+		return rc;
+	return sound_writer_new(job->sound, &format, audio->rate ? audio->rate : format.rate, audio->block,
+				audio->block_latency, &job->writer, &job->cli->err);
 }
 
+/* The result is as long as the sound that came in. */
 static int keep_sound(struct job *job)
 {
-	const struct xnnd_signal *signal = &job->stream->out;
-	uint64_t block = job->stream->audio.block;
-	uint64_t n_frames = job->feed.sound ? XNND_MIN(block, job->feed.n_frames - job->n_done * block) : block;
+	const struct xnnd_signal *signal = &job->stream->out.layout;
+	uint64_t n_frames = job->feed.sound ? sound_reader_position(job->feed.reader) : UINT64_MAX;
 
 	for (uint32_t channel = 0; channel < signal->n_channels; channel++)
-		xnnd_signal_read(signal, job->outputs[signal->index], channel, 0, job->samples + channel,
-				 signal->n_channels, n_frames);
-	return sound_write(job->sound, job->samples, (uint32_t)n_frames, &job->cli->err);
+		xnnd_signal_read(signal, job->outputs[job->stream->out.index], channel, 0, job->samples + channel,
+				 signal->n_channels, job->stream->audio.block);
+	return sound_writer_add(job->writer, job->samples, n_frames, &job->cli->err);
+}
+
+static int finish_sound(struct job *job)
+{
+	uint64_t n_frames = job->feed.sound ? sound_reader_position(job->feed.reader) : 0;
+	int rc = sound_writer_flush(job->writer, n_frames, &job->cli->err);
+
+	return rc < 0 ? rc : sound_finish(job->sound, &job->cli->err);
 }
 
 static int begin_stacks(struct job *job)
@@ -177,16 +192,20 @@ static int pump(struct job *job)
 
 static void report(const struct job *job)
 {
-	uint32_t rate = job->feed.sound ? job->feed.format.rate : job->stream->audio.rate;
+	uint32_t rate = job->stream->audio.rate ? job->stream->audio.rate : job->feed.format.rate;
+	uint32_t latency = job->writer ? sound_writer_latency(job->writer) : job->stream->audio.block_latency;
 	double compute_us = job->n_done ? (double)job->compute_ns / 1e3 / (double)job->n_done : 0;
 
 	if (job->cli->json) {
-		printf("{\"blocks\":%" PRIu64 ",\"compute_mean_us\":%.3f}\n", job->n_done, compute_us);
+		printf("{\"blocks\":%" PRIu64 ",\"compute_mean_us\":%.3f,\"latency\":%u}\n", job->n_done, compute_us,
+		       latency);
 		return;
 	}
 	printf("%s: %" PRIu64 " blocks, %.1f us each", job->out, job->n_done, compute_us);
 	if (rate)
 		printf(", %.2f%% of real time", compute_us * rate / job->stream->audio.block / 1e4);
+	if (latency)
+		printf(", %u frames late", latency);
 	putchar('\n');
 }
 
@@ -227,7 +246,7 @@ static int run_job(struct job *job, struct inputs *inputs)
 	if (rc == 0)
 		rc = pump(job);
 	if (rc == 0)
-		rc = job->sound ? sound_finish(job->sound, &cli->err) : write_stacks(job);
+		rc = job->sound ? finish_sound(job) : write_stacks(job);
 	if (rc == 0)
 		report(job);
 	return rc;
@@ -253,6 +272,7 @@ static int run_stream(struct cli *cli)
 	free(job.samples);
 	free(job.inputs);
 	free(job.outputs);
+	sound_writer_free(job.writer);
 	sound_free(job.sound);
 	xnnd_stream_close(job.stream);
 	feed_fini(&job.feed);

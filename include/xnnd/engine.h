@@ -86,6 +86,22 @@ int xnnd_engine_run(struct xnnd_engine_instance *instance);
 /* RT-safe. Returns the state to its start. */
 void xnnd_engine_reset(struct xnnd_engine_instance *instance);
 
+/* One mono signal through a model with audio settings, at any rate and in any blocks. One thread at a time may use it.
+ */
+struct xnnd_engine_audio;
+
+/* Resamples if @rate is not the model's. -ENOTSUP unless the model takes one signal and gives one. */
+int xnnd_engine_audio_new(struct xnnd_engine_model *model, unsigned rate, struct xnnd_engine_audio **out);
+void xnnd_engine_audio_free(struct xnnd_engine_audio *audio);
+/* RT-safe. By how many frames the output is late, with the model's own latency. It never changes. */
+unsigned xnnd_engine_audio_latency(const struct xnnd_engine_audio *audio);
+/* RT-safe. For writing controls and reading other outputs. It belongs to @audio: do not run, reset or free it. */
+struct xnnd_engine_instance *xnnd_engine_audio_instance(const struct xnnd_engine_audio *audio);
+/* RT-safe. @in and @out may be the same memory. Fails as xnnd_engine_run() does, with silence for that block. */
+int xnnd_engine_audio_process(struct xnnd_engine_audio *audio, const float *in, float *out, size_t n_frames);
+/* RT-safe. Returns to the start. */
+void xnnd_engine_audio_reset(struct xnnd_engine_audio *audio);
+
 #ifdef __cplusplus
 }
 #endif

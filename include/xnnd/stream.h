@@ -19,6 +19,8 @@ struct xnnd_stream;
 
 /* Every call of xnnd_stream_process() has exactly max_frames frames. That shortens the latency. */
 #define XNND_STREAM_FIXED_FRAMES 1
+/* The signals are floats at the options' rate, which the daemon converts from and to the model's. */
+#define XNND_STREAM_RATE 2
 
 /*
  * Zero is the default for every field. Later versions may add fields at the end, and read each only if its flag is set.
@@ -32,15 +34,17 @@ struct xnnd_stream_options {
 	/* One block of each input that has open dimensions. Data is needed only where a shape depends on the value. */
 	const struct xnnd_input *inputs;
 	size_t n_inputs;
+	uint32_t rate; /* with XNND_STREAM_RATE */
 };
 
 /* All 0 for a model without audio settings. Later versions may add fields at the end. */
 struct xnnd_stream_audio {
-	uint32_t rate; /* 0 if the config does not say */
-	uint32_t block;
+	uint32_t rate;	/* the stream's; 0 if neither the options nor the config say */
+	uint32_t block; /* at that rate */
 	uint32_t n_input_channels;
 	uint32_t n_output_channels; /* 0 if the output is not a signal */
 	uint32_t latency;	    /* of xnnd_stream_process(), in frames */
+	uint32_t block_latency;	    /* the part of it that pushed blocks have too: the model's own, and resampling */
 };
 
 /*

@@ -1,6 +1,7 @@
 # The engine for other programs.
 lib_LTLIBRARIES += %D%/libxnnd-engine.la
 %C%_libxnnd_engine_la_SOURCES = \
+	%D%/audio.c \
 	%D%/engine-private.h \
 	%D%/engine.c \
 	%D%/entry.c \

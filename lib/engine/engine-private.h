@@ -23,3 +23,5 @@ extern _Thread_local struct xnnd_error xnnd_engine_failure;
 
 /* Reads and plans the model of @config, for its first set of shapes. */
 int xnnd_engine_model_new(const struct xnnd_model_config *config, struct xnnd_engine_model **out);
+/* xnnd_engine_run(), which with @keeps_state leaves the state as it was. RT-safe. */
+int xnnd_engine_run_once(struct xnnd_engine_instance *instance, bool keeps_state);

@@ -283,18 +283,24 @@ const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_ins
 	return position < instance->n_outputs ? &instance->tensors[instance->n_inputs + position] : NULL;
 }
 
-int xnnd_engine_run(struct xnnd_engine_instance *instance)
+int xnnd_engine_run_once(struct xnnd_engine_instance *instance, bool keeps_state)
 {
 	struct xnnd_plan_request request = { .inputs = instance->steering, .stream = true };
 	struct xnnd_run run = {
 		.inputs = (const void *const *)instance->data,
 		.outputs = instance->data + instance->n_inputs,
 		.state = instance->state,
+		.keeps_state = keeps_state,
 	};
 
 	if (instance->steering && !xnnd_plan_matches(xnnd_instance_plan(instance->instance), &request))
 		return -EDOM;
 	return xnnd_instance_run(instance->instance, &run);
+}
+
+int xnnd_engine_run(struct xnnd_engine_instance *instance)
+{
+	return xnnd_engine_run_once(instance, false);
 }
 
 void xnnd_engine_reset(struct xnnd_engine_instance *instance)

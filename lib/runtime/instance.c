@@ -267,7 +267,7 @@ static int run_steps(struct xnnd_instance *instance, struct xnnd_run *run)
 			memcpy(instance->bases[copy->to.base] + copy->to.offset,
 			       (const void *)((uintptr_t)instance->bases[copy->from.base] + copy->from.offset),
 			       copy->bytes);
-	if (run->state)
+	if (run->state && !run->keeps_state)
 		run->state->n_runs++;
 	return 0;
 }

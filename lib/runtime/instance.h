@@ -25,6 +25,7 @@ struct xnnd_run {
 	void *const *outputs;
 	struct xnnd_state *state; /* for a stream's plan; else NULL */
 	struct xnnd_draw *draw;	  /* if this run is part of a larger one, that one's random numbers; else NULL */
+	bool keeps_state;	  /* as it was, so that the same block can be run again */
 	uint64_t *step_ns;	  /* if not NULL, each step's time is added to its entry */
 	struct xnnd_checkpoint *checkpoint; /* passed between and inside steps, unless the run is tiny; may be NULL */
 

@@ -173,6 +173,7 @@ static int bind_audio(struct xnnd_model *model, const struct xnnd_audio_options 
 	info->audio_axis = axis;
 	info->audio_rate = audio->rate;
 	info->audio_block = audio->block;
+	info->audio_latency = audio->latency;
 	info->audio_causal = info->file->audio.is_causal;
 	model->block = audio->block;
 	model->history = audio->history;

@@ -9,6 +9,7 @@
 
 struct xnnd_file_settings;
 struct xnnd_model;
+struct xnnd_pipeline_stage;
 
 /* Tensors are named as xnnd_model_find_input() and _find_output() take them. */
 struct xnnd_input_value {
@@ -25,6 +26,7 @@ struct xnnd_audio_options {
 	uint32_t block;		    /* 0: the file's own; without that, the model has no audio settings */
 	uint32_t history;	    /* 0: none, unless the model cannot run without */
 	uint32_t rate;		    /* 0: the file's own, if it has one */
+	uint32_t latency;	    /* samples by which the model's output is late */
 	const char *input, *output; /* NULL: the first free one */
 	bool has_axis;
 	int axis;
@@ -38,6 +40,8 @@ struct xnnd_model_options {
 	const struct xnnd_state_pair *state;
 	size_t n_state;
 	struct xnnd_audio_options audio;
+	const struct xnnd_pipeline_stage *stages; /* if there are any, it is a pipeline: see pipeline.h */
+	size_t n_stages;
 	bool has_quality;
 	double quality; /* from 0 to 1: chooses within a file that holds several sizes of its model */
 	bool has_seed;	/* then each request, and each stream from its start, draws the same random numbers */
@@ -65,7 +69,7 @@ struct xnnd_operator_use {
 };
 
 struct xnnd_model_info {
-	const char *format; /* "onnx", "tflite", "pte", "nam" or "rtneural" */
+	const char *format; /* "onnx", "tflite", "pte", "nam", "rtneural" or "pipeline" */
 	const char *method; /* NULL if the format has none */
 	const struct xnnd_port *inputs, *outputs;
 	uint32_t n_inputs, n_outputs;
@@ -76,7 +80,7 @@ struct xnnd_model_info {
 	bool has_default_shape;			   /* only leading batch axes are open: it can be planned unasked */
 	int audio_input, audio_output, audio_axis; /* -1 without audio settings */
 	/* As the options give them, or else the file, or as they were worked out. 0 if there is none. */
-	unsigned audio_rate, audio_block, audio_history;
+	unsigned audio_rate, audio_block, audio_history, audio_latency;
 	bool audio_causal;		       /* no output sample depends on a later input */
 	const struct xnnd_file_settings *file; /* what the file itself says (lib/import/file-settings.h); never NULL */
 };

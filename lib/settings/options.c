@@ -2,6 +2,7 @@
 #include "lib/settings/options.h"
 
 #define MAX_SAMPLES (1 << 26)
+#define MAX_LATENCY (1 << 20) /* 20 seconds at 48 kHz; the sum over a pipeline must fit 31 bits */
 
 static int read_value(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
 {
@@ -88,6 +89,7 @@ const struct xnnd_key xnnd_audio_keys[] = {
 	{ "rate", xnnd_key_unsigned, AUDIO(rate), 1, 10000000, NULL },
 	{ "block", xnnd_key_unsigned, AUDIO(block), 1, MAX_SAMPLES, NULL },
 	{ "history", xnnd_key_unsigned, AUDIO(history), 0, MAX_SAMPLES, NULL },
+	{ "latency", xnnd_key_unsigned, AUDIO(latency), 0, MAX_LATENCY, NULL },
 	{ "input", xnnd_key_tensor_name, AUDIO(input), 0, 0, NULL },
 	{ "output", xnnd_key_tensor_name, AUDIO(output), 0, 0, NULL },
 	{ "axis", read_axis, 0, 0, 0, NULL },

@@ -36,6 +36,7 @@ VALUE(XNND_MAX_RANK, 8);
 VALUE(XNND_RANK_UNKNOWN, -1);
 VALUE(XNND_DIM_OPEN, -1);
 VALUE(XNND_STREAM_FIXED_FRAMES, 1);
+VALUE(XNND_STREAM_RATE, 2);
 VALUE(XNND_PROCESS_DRY, 1);
 VALUE(XNND_PROCESS_WAIT, 2);
 VALUE(XNND_ENGINE_METHOD, 1);
@@ -73,12 +74,14 @@ FIELD(xnnd_stream_options, max_frames, uint32_t, 8);
 FIELD(xnnd_stream_options, extra_frames, uint32_t, 12);
 FIELD(xnnd_stream_options, inputs, const struct xnnd_input *, 16);
 FIELD(xnnd_stream_options, n_inputs, size_t, 24);
+FIELD(xnnd_stream_options, rate, uint32_t, 32);
 
 FIELD(xnnd_stream_audio, rate, uint32_t, 0);
 FIELD(xnnd_stream_audio, block, uint32_t, 4);
 FIELD(xnnd_stream_audio, n_input_channels, uint32_t, 8);
 FIELD(xnnd_stream_audio, n_output_channels, uint32_t, 12);
 FIELD(xnnd_stream_audio, latency, uint32_t, 16);
+FIELD(xnnd_stream_audio, block_latency, uint32_t, 20);
 
 FROZEN(xnnd_engine_setting, 40);
 FIELD(xnnd_engine_setting, key, enum xnnd_engine_key, 0);
@@ -149,3 +152,9 @@ void xnnd_engine_reset(struct xnnd_engine_instance *);
 /* LIBXNND_ENGINE_2 */
 int xnnd_engine_model_parse(const char *, const char *, struct xnnd_engine_model **);
 int xnnd_engine_model_load(const char *, struct xnnd_engine_model **);
+int xnnd_engine_audio_new(struct xnnd_engine_model *, unsigned, struct xnnd_engine_audio **);
+void xnnd_engine_audio_free(struct xnnd_engine_audio *);
+unsigned xnnd_engine_audio_latency(const struct xnnd_engine_audio *);
+struct xnnd_engine_instance *xnnd_engine_audio_instance(const struct xnnd_engine_audio *);
+int xnnd_engine_audio_process(struct xnnd_engine_audio *, const float *, float *, size_t);
+void xnnd_engine_audio_reset(struct xnnd_engine_audio *);

@@ -1,4 +1,5 @@
 c_suites += \
+	%D%/test-converter \
 	%D%/test-ring \
 	$(NULL)
 
@@ -7,6 +8,7 @@ python_suites += \
 	%D%/test_streams.py \
 	$(NULL)
 
+%C%_test_converter_LDADD = tests/libsupport.la lib/libbase.la $(CHECK_LIBS)
 %C%_test_ring_LDADD = tests/libsupport.la proto/libproto.la lib/libbase.la $(CHECK_LIBS)
 
 # test_streams.py runs it, among the models that it needs.

@@ -538,6 +538,72 @@ START_TEST(engine_explains_a_wrong_entry)
 }
 END_TEST
 
+#define SAME "\"path\": \"same.onnx\", \"audio\": { \"rate\": 16000, \"block\": 256 }"
+
+static const unsigned rates[] = { 48000, 44100, 16000 };
+
+static void make_tone(unsigned rate)
+{
+	for (size_t t = 0; t < LENGTH; t++)
+		wet[0][t] = dry[0][t] = (float)sin(2 * M_PI * 5000 * (double)t / rate);
+}
+
+/* The tone's abrupt start rings for a while. */
+static void expect_tone(size_t latency, size_t end)
+{
+	ck_assert_uint_lt(latency + 5000, end);
+	for (size_t t = latency + 1000; t < end; t++)
+		if (!(fabsf(wet[0][t] - dry[0][t - latency]) < 1e-4f))
+			ck_abort_msg("frame %zu: %g, not %g", t, wet[0][t], dry[0][t - latency]);
+}
+
+START_TEST(engine_plays_a_tone_at_any_rate_in_any_blocks)
+{
+	struct xnnd_engine_model *model;
+	struct xnnd_engine_audio *audio;
+	uint64_t seed = 1;
+
+	ck_assert_msg(xnnd_engine_model_parse("{" SAME "}", NULL, &model) == 0, "%s", xnnd_engine_error());
+	ck_assert_msg(xnnd_engine_audio_new(model, rates[_i], &audio) == 0, "%s", xnnd_engine_error());
+	xnnd_engine_model_close(model);
+	for (int round = 0; round < 2; round++) {
+		make_tone(rates[_i]);
+		for (size_t t = 0, count; t < LENGTH; t += count) {
+			count = (size_t)test_between(&seed, 0, 900);
+			count = XNND_MIN(count, LENGTH - t);
+			ck_assert_int_eq(xnnd_engine_audio_process(audio, wet[0] + t, wet[0] + t, count), 0);
+		}
+		expect_tone(xnnd_engine_audio_latency(audio), LENGTH);
+		xnnd_engine_audio_reset(audio);
+	}
+	ck_assert_str_eq(xnnd_engine_input(xnnd_engine_audio_instance(audio), 0)->name, "x");
+	xnnd_engine_audio_free(audio);
+}
+END_TEST
+
+START_TEST(engine_says_why_a_model_plays_no_signal)
+{
+	static const struct {
+		const char *entry, *words;
+		unsigned rate;
+	} cases[] = {
+		{ "{ \"path\": \"same.onnx\" }", "no \"audio\" settings", 48000 },
+		{ "{ \"path\": \"echo.onnx\", \"audio\": { \"block\": 8, \"history\": 3 } }", "\"gain\"", 48000 },
+		{ "{" SAME "}", "cannot convert", 10 },
+		{ "{" SAME "}", "rate is 0", 0 },
+	};
+	struct xnnd_engine_model *model;
+	struct xnnd_engine_audio *audio;
+
+	for (size_t i = 0; i < XNND_COUNT(cases); i++) {
+		ck_assert_msg(xnnd_engine_model_parse(cases[i].entry, NULL, &model) == 0, "%s", xnnd_engine_error());
+		ck_assert_int_lt(xnnd_engine_audio_new(model, cases[i].rate, &audio), 0);
+		ck_assert_msg(strstr(xnnd_engine_error(), cases[i].words), "%s", xnnd_engine_error());
+		xnnd_engine_model_close(model);
+	}
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_set_timeout(tests, 120);
@@ -558,4 +624,6 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, engine_explains_wrong_settings);
 	tcase_add_loop_test(tests, engine_takes_an_entry_in_json, 0, 2);
 	tcase_add_test(tests, engine_explains_a_wrong_entry);
+	tcase_add_loop_test(tests, engine_plays_a_tone_at_any_rate_in_any_blocks, 0, XNND_COUNT(rates));
+	tcase_add_test(tests, engine_says_why_a_model_plays_no_signal);
 }

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shlex
 import struct
 import subprocess
 import termios
@@ -65,6 +64,7 @@ class Files(unittest.TestCase):
             "interleaved.onnx": affine(shape=[1, "time", 2]),
         }
         models = {"mono": echo_config(), "stereo": echo_config(2), "sums": sums_config()}
+        models["slow"] = {"path": "same.onnx", "audio": {"rate": 16000, "block": 256}}
         for name in "peak", "pcm", "interleaved":
             models[name] = {"path": f"{name}.onnx", "audio": {"rate": RATE, "block": BLOCK}}
         cls.daemon = stack.enter_context(Daemon({"workers": 1, "models": models}, files))
@@ -152,8 +152,8 @@ class Files(unittest.TestCase):
         short = self.save("short.npy", np.ones((2, 1), "float32"))
         self.out.write_bytes(b"precious")
         for name, data, words, message in [
-            ("mono", wav(MONO, rate=44100), [], "-r 48000 -c 1"),
-            ("mono", wav(SIGNAL), [], "-r 48000 -c 1"),
+            ("mono", wav(MONO, rate=500), [], "in.wav: cannot convert between 500 and 48000 Hz"),
+            ("stereo", wav(np.tile(MONO, 3)), [], "has 3 channels, but the model takes 2"),
             ("mono", wav(MONO)[:30], [], "in.wav: cannot read it as sound"),
             ("mono", b"version https://git-lfs.github.com/spec/v1\n", [], "Git LFS"),
             ("mono", b"", [], "empty"),
@@ -196,10 +196,19 @@ class Files(unittest.TestCase):
             self.assertEqual(self.out.read_bytes(), b"precious")
 
     @needs_sound
-    def test_the_sox_command_survives_a_shell(self):
-        path = self.daemon.write("it's a $take.wav", wav(MONO, rate=44100))
-        command = self.daemon.refusal("stream", "mono", path, "--out", self.out).partition("with: ")[2]
-        self.assertEqual(shlex.split(command), ["sox", str(path), "-r", "48000", "-c", "1", "converted.wav"])
+    def test_a_mono_model_hears_the_mean_of_the_channels(self):
+        assert_allclose(self.play("mono", wav(SIGNAL)), echoed(SIGNAL.mean(1, keepdims=True)), atol=1e-6)
+
+    @needs_sound
+    def test_a_tone_at_any_rate_comes_back_clean_and_in_time(self):
+        for rate in 8000, 44100, 48000:
+            tone = np.sin(2 * np.pi * 3000 * np.arange(9001) / rate).astype("float32")[:, None]
+            path = self.daemon.write("tone.wav", wav(tone, rate=rate))
+            report = self.daemon.json("stream", "slow", path, "--out", self.out)
+            self.assertEqual((report["blocks"], report["latency"]), (-(-9001 * 16000 // (rate * 256)), 0))
+            self.assertEqual(struct.unpack_from("<I", self.out.read_bytes(), 24), (rate,))
+            self.assertEqual(read_wav(self.out).shape, tone.shape)
+            assert_allclose(read_wav(self.out)[500:-500], tone[500:-500], atol=1e-4)
 
     def test_rows_come_in_any_form_and_outputs_keep_their_positions(self):
         for rows in ROWS, ROWS[:, 0], ROWS.astype(">f8"), np.asfortranarray(ROWS):

@@ -71,5 +71,6 @@ FILES = {
     "louder-echo.onnx": echo(1),
     "lookup.onnx": lookup(),
     "open.onnx": affine(shape=["n"]),
+    "same.onnx": affine(1, 0, [1, "n"]),
     "sums.onnx": sums(),
 }
