@@ -26,6 +26,7 @@ static struct {
 	const char *model;
 	uint32_t fallback;
 	size_t extra_frames;
+	size_t n_mixed; /* input ports whose mean a mono model hears; 0 if not given */
 	jack_client_t *jack;
 	struct ports in, out;
 
@@ -54,6 +55,18 @@ static void play_fallback(const float *const *in, float *const *out, jack_nframe
 	}
 }
 
+/* @mean may be the memory of one of the inputs. */
+static void mix_down(const float *const *in, float *mean, jack_nframes_t n_frames)
+{
+	for (jack_nframes_t t = 0; t < n_frames; t++) {
+		float sum = 0;
+
+		for (uint32_t i = 0; i < app.in.count; i++)
+			sum += in[i][t];
+		mean[t] = sum / (float)app.in.count;
+	}
+}
+
 /* Thread: JACK's. RT-safe, unless JACK renders offline. */
 static int process(jack_nframes_t n_frames, void *argument XNND_UNUSED)
 {
@@ -67,6 +80,10 @@ static int process(jack_nframes_t n_frames, void *argument XNND_UNUSED)
 	if (app.rate != app.stream_rate) {
 		play_fallback(in, out, n_frames);
 		return 0;
+	}
+	if (app.n_mixed > 1) {
+		mix_down(in, out[0], n_frames);
+		in[0] = out[0];
 	}
 	app.processing = true; /* before the stream is read: see replace_stream() */
 	xnnd_stream_process(app.stream, in, out, n_frames, app.fallback | (app.freewheeling ? XNND_PROCESS_WAIT : 0));
@@ -120,21 +137,23 @@ static void on_shutdown(void *argument XNND_UNUSED)
 	on_signal(0);
 }
 
-static int check_audio(const struct xnnd_stream_audio *audio, uint32_t rate)
+static uint32_t count_input_ports(const struct xnnd_stream_audio *audio)
 {
-	if (audio->rate && audio->rate != rate)
-		return xnnd_error_set(&app.cli->err, -EINVAL,
-				      "model \"%s\" runs at %u Hz, but JACK at %u Hz. Start the server with "
-				      "`jackd -d alsa -r %u`; under PipeWire, run "
-				      "`pw-metadata -n settings 0 clock.force-rate %u`",
-				      app.model, audio->rate, rate, audio->rate, audio->rate);
+	return app.n_mixed ? (uint32_t)app.n_mixed : audio->n_input_channels;
+}
+
+static int check_audio(const struct xnnd_stream_audio *audio)
+{
+	if (app.n_mixed && audio->n_input_channels != 1)
+		return xnnd_error_set(&app.cli->err, -EINVAL, "--mix is for a mono model, and \"%s\" takes %u channels",
+				      app.model, audio->n_input_channels);
 	if (!audio->n_output_channels)
 		return xnnd_error_set(&app.cli->err, -EINVAL, "model \"%s\" gives no signal as long as its block",
 				      app.model);
 	if (audio->n_input_channels > MAX_CHANNELS || audio->n_output_channels > MAX_CHANNELS)
 		return xnnd_error_set(&app.cli->err, -EINVAL, "model \"%s\" has more than %d channels", app.model,
 				      MAX_CHANNELS);
-	if (app.in.count && (audio->n_input_channels != app.in.count || audio->n_output_channels != app.out.count))
+	if (app.in.count && (count_input_ports(audio) != app.in.count || audio->n_output_channels != app.out.count))
 		return xnnd_error_set(&app.cli->err, -EINVAL,
 				      "model \"%s\" now has other channels; start xnnd-jack again", app.model);
 	return 0;
@@ -143,22 +162,22 @@ static int check_audio(const struct xnnd_stream_audio *audio, uint32_t rate)
 /* Opens a stream for the present period and rate, and swaps it in. */
 static int replace_stream(void)
 {
-	struct xnnd_stream_options options = { .flags = XNND_STREAM_FIXED_FRAMES,
+	struct xnnd_stream_options options = { .flags = XNND_STREAM_FIXED_FRAMES | XNND_STREAM_RATE,
 					       .max_frames = app.period,
-					       .extra_frames = (uint32_t)app.extra_frames };
-	uint32_t rate = app.rate;
+					       .extra_frames = (uint32_t)app.extra_frames,
+					       .rate = app.rate };
 	struct xnnd_stream *stream = NULL;
 	int status = cli_check(app.cli, xnnd_stream_open(app.cli->client, app.model, &options, &stream));
 
 	if (status == 0)
-		status = check_audio(xnnd_stream_audio(stream), rate);
+		status = check_audio(xnnd_stream_audio(stream));
 	if (status == 0)
 		status = knobs_set(app.cli, stream);
 	if (status == 0) {
 		app.latency = xnnd_stream_audio(stream)->latency;
 		app.stream_period = options.max_frames;
 		stream = atomic_exchange(&app.stream, stream);
-		app.stream_rate = rate;
+		app.stream_rate = options.rate;
 		while (app.processing)
 			usleep(100);
 		app.past_misses += stream ? xnnd_stream_misses(stream) : 0;
@@ -269,7 +288,7 @@ static int start(void)
 
 	const struct xnnd_stream_audio *audio = xnnd_stream_audio(app.stream);
 
-	status = register_ports(&app.in, "in", JackPortIsInput, audio->n_input_channels);
+	status = register_ports(&app.in, "in", JackPortIsInput, count_input_ports(audio));
 	if (status == 0)
 		status = register_ports(&app.out, "out", JackPortIsOutput, audio->n_output_channels);
 	if (status < 0)
@@ -313,6 +332,8 @@ static int run(struct cli *cli)
 {
 	int status = cli_option_count(cli, "margin", 0, INT32_MAX, &app.extra_frames);
 
+	if (status == 0)
+		status = cli_option_count(cli, "mix", 1, MAX_CHANNELS, &app.n_mixed);
 	if (status < 0)
 		return status;
 	app.cli = cli;
@@ -341,11 +362,13 @@ static const struct cli_command command = {
 static const struct cli_program xnnd_jack = {
 	.name = "xnnd-jack",
 	.usage = "[OPTION...] MODEL",
-	.options = { CLI_FLAG("connect"), CLI_VALUE("set"), CLI_FLAG("dry"), CLI_VALUE("margin"), CLI_VALUE("name") },
+	.options = { CLI_FLAG("connect"), CLI_VALUE("set"), CLI_FLAG("dry"), CLI_VALUE("margin"), CLI_VALUE("mix"),
+		     CLI_VALUE("name") },
 	.help = "  --connect            to the first capture and playback ports\n"
 		"  --set CONTROL=VALUE  turn a knob; may be repeated\n"
 		"  --dry                play the input in place of a missed block, not silence\n"
 		"  --margin FRAMES      add latency, against misses\n"
+		"  --mix N              have N input ports, and give a mono model their mean\n"
 		"  --name NAME          of the JACK client; default: xnnd\n",
 	.commands = (const struct cli_command *const[]){ &command, NULL },
 };

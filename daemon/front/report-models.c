@@ -136,9 +136,10 @@ static void add_audio(struct xnnd_json *json, const struct xnnd_version *version
 	const struct xnnd_plan_info *plan = xnnd_plans_example(&version->plans, true);
 	cJSON *object = xnnd_json_object(json, json->root, "audio");
 
-	xnnd_json_number(json, object, "rate", config->audio_rate);
-	xnnd_json_number(json, object, "block", config->options.audio.block);
-	xnnd_json_number(json, object, "history", config->options.audio.history);
+	xnnd_json_number(json, object, "rate", info->audio_rate);
+	xnnd_json_number(json, object, "block", info->audio_block);
+	xnnd_json_number(json, object, "history", info->audio_history);
+	xnnd_json_number(json, object, "latency", info->audio_latency);
 	xnnd_json_number(json, object, "channels", config->audio_channels);
 	xnnd_json_number(json, object, "axis", info->audio_axis);
 	xnnd_json_number(json, object, "input", info->audio_input);
@@ -195,7 +196,7 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 		add_labels(&json, &version->labels);
 	if (image.enabled)
 		add_image(&json, &image);
-	if (config->options.audio.block)
+	if (info->audio_block)
 		add_audio(&json, version);
 	if (config->realtime.enabled)
 		add_realtime(&json, version);

@@ -92,7 +92,7 @@ static double read_counter(const _Atomic uint64_t *counter)
 
 static void add_stream(const struct xnnd_stream *stream, struct xnnd_json *json, cJSON *object)
 {
-	const struct xnnd_model_config *config = stream->version->config;
+	const struct xnnd_model_info *info = xnnd_model_info(stream->version->model);
 	const struct xnnd_runner *runner = &stream->runner;
 	double n_blocks = read_counter(&runner->stats.blocks);
 	double mean_us = n_blocks ? read_counter(&runner->stats.compute_ns) / n_blocks / 1000 : 0;
@@ -107,8 +107,8 @@ static void add_stream(const struct xnnd_stream *stream, struct xnnd_json *json,
 	xnnd_json_number(json, object, "misses", read_counter(&runner->ring.shared->misses));
 	xnnd_json_number(json, object, "mean_us", mean_us);
 	xnnd_json_number(json, object, "worst_us", worst_us);
-	if (config->audio_rate) {
-		double deadline_us = 1e6 * config->options.audio.block / config->audio_rate;
+	if (info->audio_rate) {
+		double deadline_us = 1e6 * info->audio_block / info->audio_rate;
 
 		xnnd_json_number(json, object, "deadline_us", deadline_us);
 		xnnd_json_number(json, object, "mean_share", mean_us / deadline_us);

@@ -221,7 +221,8 @@ static int prepare_shapes(struct xnnd_version *version, struct xnnd_error *err)
 		if (r < 0)
 			xnnd_error_prefix(err, r, "\"shapes\", entry %zu", i + 1);
 	}
-	if (r == 0 && config->strict_shapes && !version->plans.n_prepared && !config->options.audio.block)
+	if (r == 0 && config->strict_shapes && !version->plans.n_prepared &&
+	    !xnnd_model_info(version->model)->audio_block)
 		return xnnd_error_set(err, -EINVAL,
 				      "\"strict_shapes\" needs \"shapes\", since the model's own are open");
 	return r;
@@ -286,7 +287,7 @@ int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 		r = xnnd_labels_read(&version->labels, config->labels_path, xnnd_model_info(version->model), err);
 	if (r == 0)
 		r = prepare_shapes(version, err);
-	if (r == 0 && (config->realtime.enabled || config->options.audio.block))
+	if (r == 0 && (config->realtime.enabled || xnnd_model_info(version->model)->audio_block))
 		r = prepare_stream(version, err);
 	if (r == 0 && config->realtime.enabled)
 		r = prepare_realtime(version, err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/models/inputs.h"
+#include "lib/base/clock.h"
 
 static bool could_be_index(enum xnnd_dtype dtype)
 {
@@ -30,6 +31,7 @@ static int add_port(struct xnnd_runner_side *side, uint32_t position, const stru
 		added->channel_step = xnnd_tensor_bytes(planned->dtype, &planned->shape);
 	}
 	added->size = xnnd_tensor_bytes(planned->dtype, shape);
+	added->model_size = added->size;
 	added->offset = xnnd_ring_slot_add(&side->stride, &described->tensor);
 	added->is_copied = port->steers || could_be_index(planned->dtype);
 	return 0;
@@ -101,15 +103,83 @@ int xnnd_runner_init(struct xnnd_runner *runner, struct xnnd_plan *plan, uint32_
 	return 0;
 }
 
+/* The index of the port at the model's @position, which must travel in the slots. */
+static uint32_t find_port(const struct xnnd_runner_side *side, int position)
+{
+	uint32_t index = 0;
+
+	while (side->described[index].position != position)
+		index++;
+	return index;
+}
+
+static struct xnnd_signal signal_of(const struct xnnd_wire_tensor *described, int axis, uint32_t block)
+{
+	return xnnd_signal_of(&described->tensor, described->scale, described->zero_point, axis, block);
+}
+
+static void convert_port(struct xnnd_runner_side *side, uint32_t index, uint32_t n_channels, uint32_t n_frames)
+{
+	struct xnnd_wire_tensor *described = &side->described[index];
+
+	described->tensor = (struct xnnd_tensor){ XNND_F32, XNND_SHAPE(n_channels, n_frames), NULL };
+	described->scale = 0;
+	described->zero_point = 0;
+	side->ports[index].size = (size_t)n_channels * n_frames * sizeof(float);
+	side->ports[index].is_converted = true;
+	side->ports[index].is_copied = true;
+	side->stride = sizeof(struct xnnd_ring_slot);
+	for (uint32_t i = 0; i < side->n_ports; i++)
+		side->ports[i].offset = xnnd_ring_slot_add(&side->stride, &side->described[i].tensor);
+}
+
+int xnnd_runner_set_rate(struct xnnd_runner *runner, uint32_t rate, struct xnnd_error *err)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(runner->plan));
+
+	if (!rate || !info->audio_rate || rate == info->audio_rate)
+		return 0;
+
+	uint32_t in = find_port(&runner->in, info->audio_input), out = find_port(&runner->out, info->audio_output);
+	const struct xnnd_wire_tensor *input = &runner->in.described[in], *output = &runner->out.described[out];
+	int in_axis = info->audio_axis + (runner->n_channels > 1);
+	int out_axis =
+		xnnd_signal_find_time(&output->tensor.shape, input->tensor.shape.rank, in_axis, info->audio_block);
+	struct xnnd_converter_format format = {
+		.host_rate = rate,
+		.model_rate = info->audio_rate,
+		.block = info->audio_block,
+		.model_latency = info->audio_latency,
+		.in = signal_of(input, in_axis, info->audio_block),
+		.out = signal_of(output, out_axis, info->audio_block),
+	};
+	int status = xnnd_converter_check(&format, err);
+
+	if (status < 0)
+		return status;
+	format.step = (uint32_t)XNND_MAX((uint64_t)format.block * rate / format.model_rate, 1);
+	if ((uint64_t)format.step * XNND_MAX(format.in.n_channels, format.out.n_channels) > XNND_MAX_ELEMENTS)
+		return xnnd_error_set(err, -ENOSPC, "at %u Hz a block has more than %d samples", rate,
+				      XNND_MAX_ELEMENTS);
+	runner->conversion = format;
+	convert_port(&runner->in, in, format.in.n_channels, format.step);
+	if (format.out.n_channels)
+		convert_port(&runner->out, out, format.out.n_channels, format.step);
+	/* A slot in which no block falls due repeats the last one's other results. */
+	for (uint32_t i = 0; i < runner->out.n_ports; i++)
+		runner->out.ports[i].is_copied = true;
+	return 0;
+}
+
 static bool allocate_copies(struct xnnd_runner_side *side)
 {
 	for (struct xnnd_runner_port *port = side->ports; port < side->ports + side->n_ports; port++) {
 		if (!port->is_copied)
 			continue;
-		port->staging = xnnd_tensor_alloc(port->size);
+		port->staging = xnnd_tensor_alloc(port->model_size);
 		if (!port->staging)
 			return false;
-		memset(port->staging, 0, port->size);
+		memset(port->staging, 0, port->model_size);
 	}
 	return true;
 }
@@ -126,7 +196,7 @@ int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err)
 	for (uint32_t i = 0; i < runner->n_channels; i++)
 		if (xnnd_state_new(runner->plan, &runner->states[i]) < 0)
 			return xnnd_error_no_memory(err);
-	return 0;
+	return runner->conversion.host_rate ? xnnd_converter_new(&runner->conversion, &runner->converter, err) : 0;
 }
 
 static void fini_side(struct xnnd_runner_side *side)
@@ -144,6 +214,7 @@ void xnnd_runner_fini(struct xnnd_runner *runner)
 	for (uint32_t i = 0; runner->states && i < runner->n_channels; i++)
 		xnnd_state_free(runner->states[i]);
 	free(runner->states);
+	xnnd_converter_free(runner->converter);
 	free(runner->steering);
 	fini_side(&runner->in);
 	fini_side(&runner->out);
@@ -155,7 +226,7 @@ static size_t staging_bytes(const struct xnnd_runner_side *side)
 	size_t bytes = 0;
 
 	for (uint32_t i = 0; i < side->n_ports; i++)
-		bytes += side->ports[i].is_copied ? side->ports[i].size : 0;
+		bytes += side->ports[i].is_copied ? side->ports[i].model_size : 0;
 	return bytes;
 }
 
@@ -166,7 +237,8 @@ size_t xnnd_runner_bytes(const struct xnnd_runner *runner, uint32_t n_slots)
 	if (ring_bytes == 0)
 		return SIZE_MAX;
 	return ring_bytes + runner->n_channels * xnnd_plan_info(runner->plan)->state_bytes +
-	       staging_bytes(&runner->in) + staging_bytes(&runner->out);
+	       staging_bytes(&runner->in) + staging_bytes(&runner->out) +
+	       (runner->conversion.host_rate ? xnnd_converter_bytes(&runner->conversion) : 0);
 }
 
 static void point_at(const struct xnnd_runner_side *side, struct xnnd_ring_slot *slot, uint32_t channel)
@@ -186,19 +258,18 @@ static void count(_Atomic uint64_t *counter, uint64_t amount)
 			      memory_order_relaxed);
 }
 
-static int compute(struct xnnd_runner *runner, struct xnnd_ring_slot *input, struct xnnd_ring_slot *output,
-		   uint64_t *compute_ns)
+/* One pair of slots, as it is being served. */
+struct work {
+	struct xnnd_runner *runner;
+	struct xnnd_ring_slot *input, *output;
+	uint64_t compute_ns;
+};
+
+static int run_channels(void *context)
 {
-	for (const struct xnnd_runner_port *port = runner->in.ports; port < runner->in.ports + runner->in.n_ports;
-	     port++)
-		if (port->staging)
-			memcpy(port->staging, (char *)input + port->offset, port->size);
-	if (runner->steering &&
-	    !xnnd_plan_matches(runner->plan,
-			       &(struct xnnd_plan_request){ .inputs = runner->steering, .stream = true })) {
-		runner->fault = "an input that a shape or a branch depends on differs from when the stream was opened";
-		return -EDOM;
-	}
+	struct work *work = context;
+	struct xnnd_runner *runner = work->runner;
+
 	for (uint32_t channel = 0; channel < runner->n_channels; channel++) {
 		struct xnnd_run run = {
 			.inputs = (const void *const *)runner->in.pointers,
@@ -206,12 +277,12 @@ static int compute(struct xnnd_runner *runner, struct xnnd_ring_slot *input, str
 			.state = runner->states[channel],
 		};
 
-		point_at(&runner->in, input, channel);
-		point_at(&runner->out, output, channel);
+		point_at(&runner->in, work->input, channel);
+		point_at(&runner->out, work->output, channel);
 
 		int status = xnnd_instance_run(runner->instance, &run);
 
-		*compute_ns += run.compute_ns;
+		work->compute_ns += run.compute_ns;
 		if (run.lock.locked) {
 			xnnd_count(&runner->model_stats->lock_acquisitions, 1);
 			xnnd_histogram_add(&runner->model_stats->lock_wait, run.lock.wait_ns);
@@ -221,11 +292,60 @@ static int compute(struct xnnd_runner *runner, struct xnnd_ring_slot *input, str
 			return status;
 		}
 	}
+	return 0;
+}
+
+static int convert(struct work *work)
+{
+	const struct xnnd_runner *runner = work->runner;
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(runner->plan));
+	const struct xnnd_runner_port *in = &runner->in.ports[find_port(&runner->in, info->audio_input)];
+	const struct xnnd_runner_port *out = &runner->out.ports[find_port(&runner->out, info->audio_output)];
+	struct xnnd_converter_model model = { in->staging, out->staging, run_channels, work };
+	uint64_t start_ns = xnnd_clock_ns();
+	int status =
+		xnnd_converter_process(runner->converter, &model, (const float *)((char *)work->input + in->offset),
+				       (float *)((char *)work->output + out->offset), runner->conversion.step);
+
+	work->compute_ns = xnnd_clock_ns() - start_ns; /* the resampling counts against the deadline too */
+	return status;
+}
+
+static int compute(struct work *work)
+{
+	struct xnnd_runner *runner = work->runner;
+
+	for (const struct xnnd_runner_port *port = runner->in.ports; port < runner->in.ports + runner->in.n_ports;
+	     port++)
+		if (port->staging && !port->is_converted)
+			memcpy(port->staging, (char *)work->input + port->offset, port->size);
+	if (runner->steering &&
+	    !xnnd_plan_matches(runner->plan,
+			       &(struct xnnd_plan_request){ .inputs = runner->steering, .stream = true })) {
+		runner->fault = "an input that a shape or a branch depends on differs from when the stream was opened";
+		return -EDOM;
+	}
+
+	int status = runner->converter ? convert(work) : run_channels(work);
+
+	if (status < 0)
+		return status;
 	for (const struct xnnd_runner_port *port = runner->out.ports; port < runner->out.ports + runner->out.n_ports;
 	     port++)
-		if (port->staging)
-			memcpy((char *)output + port->offset, port->staging, port->size);
+		if (port->staging && !port->is_converted)
+			memcpy((char *)work->output + port->offset, port->staging, port->size);
 	return 0;
+}
+
+static void reset(struct xnnd_runner *runner)
+{
+	for (uint32_t channel = 0; channel < runner->n_channels; channel++)
+		xnnd_state_reset(runner->states[channel]);
+	if (!runner->converter)
+		return;
+	xnnd_converter_reset(runner->converter);
+	for (uint32_t i = 0; i < runner->out.n_ports; i++)
+		memset(runner->out.ports[i].staging, 0, runner->out.ports[i].model_size);
 }
 
 int xnnd_runner_run(struct xnnd_runner *runner)
@@ -237,13 +357,13 @@ int xnnd_runner_run(struct xnnd_runner *runner)
 
 	struct xnnd_ring_slot *input = xnnd_ring_input(&runner->ring, runner->ring.done);
 	struct xnnd_ring_slot *output = xnnd_ring_output(&runner->ring, runner->ring.done);
-	uint64_t compute_ns = 0;
+	struct work work = { runner, input, output, 0 };
 
 	if (atomic_load_explicit(&input->flags, memory_order_relaxed) & XNND_RING_RESET)
-		for (uint32_t channel = 0; channel < runner->n_channels; channel++)
-			xnnd_state_reset(runner->states[channel]);
+		reset(runner);
 
-	int status = compute(runner, input, output, &compute_ns);
+	int status = compute(&work);
+	uint64_t compute_ns = work.compute_ns;
 
 	count(&runner->stats.blocks, 1);
 	count(&runner->stats.errors, status < 0);

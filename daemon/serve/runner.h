@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/models/stats.h"
+#include "lib/audio/converter.h"
 #include "lib/runtime/instance.h"
 #include "proto/frame.h"
 #include "proto/ring.h"
@@ -9,6 +10,8 @@
 /* An input or an output that travels in the slots. */
 struct xnnd_runner_port {
 	size_t offset, size;
+	size_t model_size;   /* differs from size if it is converted */
+	bool is_converted;   /* a signal at another rate than the model's; it has a copy too */
 	size_t channel_step; /* 0 if all channels share it */
 	bool is_copied;	     /* its values must not change under the engine */
 	void *staging;	     /* that copy, or NULL */
@@ -35,17 +38,24 @@ struct xnnd_runner {
 	struct xnnd_stats *model_stats;
 	uint32_t n_channels;
 	struct xnnd_runner_side in, out;
+	struct xnnd_converter_format conversion; /* zeroed if the stream runs at the model's rate */
 
 	/* Serving thread */
 	struct xnnd_ring ring;
 	struct xnnd_state **states;
-	struct xnnd_tensor *steering; /* the inputs as a plan sees them, if the plan depends on one; else NULL */
+	struct xnnd_converter *converter; /* or NULL */
+	struct xnnd_tensor *steering;	  /* the inputs as a plan sees them, if the plan depends on one; else NULL */
 	struct xnnd_runner_stats stats;
 	const char *_Atomic fault; /* the engine's words for the last -EDOM */
 };
 
 /* Lays out the blocks of the stream plan @plan. After a failure, too, the runner needs xnnd_runner_fini(). */
 int xnnd_runner_init(struct xnnd_runner *runner, struct xnnd_plan *plan, uint32_t n_channels, struct xnnd_error *err);
+/*
+ * Lays the signals out again, as floats [channels, frames] at @rate, if that is not 0 and the model has another. A slot
+ * then lasts as long as a block, rounded down to whole frames, and so leads to at most one run unless it is one frame.
+ */
+int xnnd_runner_set_rate(struct xnnd_runner *runner, uint32_t rate, struct xnnd_error *err);
 /* Makes the states and the copies. The caller then sets the instance and the model's stats, and creates the ring. */
 int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err);
 void xnnd_runner_fini(struct xnnd_runner *runner);

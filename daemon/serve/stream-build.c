@@ -35,6 +35,8 @@ int xnnd_stream_reserve(struct xnnd_stream *stream, struct xnnd_error *err)
 	struct xnnd_runner *runner = &stream->runner;
 	int r = xnnd_runner_init(runner, stream->plan->plan, XNND_MAX(stream->version->config->audio_channels, 1), err);
 
+	if (r == 0)
+		r = xnnd_runner_set_rate(runner, stream->rate, err);
 	if (r < 0)
 		return r;
 	runner->model_stats = stream->version->stats;

@@ -35,6 +35,7 @@ struct xnnd_stream {
 	struct xnnd_tensor *inputs; /* by position, zeroed where not given. Borrowed and filled in until opened() */
 	bool shared;		    /* the client fills the ring by itself */
 	uint32_t n_slots;	    /* a power of two; 1 unless it is shared */
+	uint32_t rate;		    /* that the client wants; 0 for the model's */
 
 	/* For reading. */
 	enum xnnd_stream_state state;

@@ -14,7 +14,7 @@ int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct x
 	if (r == 0)
 		r = xnnd_model_new(study->source, &options, &study->model, err);
 	if (r == 0)
-		study->stream &= xnnd_model_info(study->model)->stateful || options.audio.block;
+		study->stream &= xnnd_model_info(study->model)->stateful || xnnd_model_info(study->model)->audio_block;
 	return r;
 }
 

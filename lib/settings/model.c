@@ -24,7 +24,6 @@ static int read_audio(struct xnnd_config_reader *r, const cJSON *item, const str
 	struct xnnd_model_config *config = field;
 	int result = xnnd_key_object(r, item, key, config);
 
-	config->audio_rate = config->options.audio.rate;
 	if (result == 0 && !config->options.audio.block && !may_bring_block(config->path))
 		return xnnd_config_fail(r, item, "\"audio\" needs \"block\", the number of new samples in each call");
 	return result;

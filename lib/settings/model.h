@@ -62,7 +62,6 @@ struct xnnd_model_config {
 	size_t n_shapes;
 	bool strict_shapes;
 	struct xnnd_model_options options;
-	unsigned audio_rate; /* 0 if not given */
 	unsigned audio_channels;
 	struct xnnd_realtime_config realtime;
 	struct xnnd_image_config image;

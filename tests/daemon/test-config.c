@@ -82,7 +82,7 @@ START_TEST(config_reads_a_model)
 	ck_assert_str_eq(o->state[0].input, "in");
 	ck_assert_str_eq(o->state[1].input, "3");
 	ck_assert_str_eq(o->audio.input, "0");
-	ck_assert(m->audio_rate == 16000 && m->audio_channels == 2 && o->audio.block == 512 && o->audio.history == 64);
+	ck_assert(o->audio.rate == 16000 && m->audio_channels == 2 && o->audio.block == 512 && o->audio.history == 64);
 	ck_assert(o->audio.has_axis && o->audio.axis == -1);
 	ck_assert(m->realtime.enabled && m->realtime.priority == 70 && m->realtime.cpus[1] == 2);
 	ck_assert(m->image.enabled && m->image.mean[2] == 127.5 && m->image.scale[2] == 3);

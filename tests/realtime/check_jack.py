@@ -42,8 +42,8 @@ class WithServer(unittest.TestCase):
     def setUp(self):
         self.stack = ExitStack()
         self.addCleanup(self.stack.close)
-        slow = echo_config() | {"audio": {"rate": 44100, "block": 64, "history": 3}}
-        self.config = {"models": {"overdrive": OVERDRIVE, "slow": slow}}
+        slow = {"path": "same.onnx", "audio": {"rate": 16000, "block": 256}}
+        self.config = {"models": {"overdrive": OVERDRIVE, "slow": slow, "stereo": echo_config(2)}}
         self.daemon = self.stack.enter_context(Daemon(self.config, FILES))
         # In synchronous mode the server waits for every client, so a busy machine drops no cycle of the recording.
         server = ["jackd", "--name", ENV["JACK_DEFAULT_SERVER"], "--sync", "--timeout", "5000"]
@@ -113,14 +113,28 @@ class WithServer(unittest.TestCase):
         self.spawn("metro", "jack_metro", "-b", "600", "-D", "80", "-f", "330", "-A", "0.4")
         wait_until(lambda: self.said("latency") and "metro:600_bpm" in jack("jack_lsp"), "the ports")
         jack("jack_connect", "metro:600_bpm", "xnnd:in_1")
-        for said, is_heard in (lambda: self.said("JACK at 44100 Hz"), False), (lambda: True, True):
+        for n_reports in 2, 3:  # to 44.1 kHz, and back
             effect.send_signal(signal.SIGUSR1)
-            wait_until(said, "the new rate to be noticed")
+            wait_until(lambda n=n_reports: len(self.said("latency")) == n, "the new rate to be noticed")
             jack("jack_rec", "-f", path, "-d", "1", "-b", "32", "-B", "262144", "xnnd:out_1")
-            self.assertEqual(read_wav(path).any(), is_heard)
+            self.assertTrue(read_wav(path).any())
+        before, resampled, after = map(int, self.said(r"latency: (\d+)"))
+        self.assertEqual((before, after), (256, 256))
+        self.assertGreater(resampled, 256 + BLOCK)
+
+    def test_a_slower_mono_model_hears_the_mean_of_two_ports_late_by_the_latency(self):
+        self.spawn("effect", BUILD / "xnnd-jack", "--socket", self.daemon.socket, "--mix=2", "--margin=4096", "slow")
+        self.spawn("metro", "jack_metro", "-b", "600", "-D", "80", "-f", "330", "-A", "0.4", "-a", "30", "-d", "30")
+        wait_until(lambda: self.said("latency") and "metro:600_bpm" in jack("jack_lsp"), "the ports")
+        jack("jack_connect", "metro:600_bpm", "xnnd:in_2")
+        path, latency = self.daemon.dir / "recording.wav", int(self.said(r"latency: (\d+)")[0])
+        jack("jack_rec", "-f", path, "-d", "2", "-b", "32", "-B", "262144", "metro:600_bpm", "xnnd:out_1")
+        dry, wet = read_wav(path)[RATE // 4 :].T
+        self.assertGreater(np.abs(dry).max(), 0.2)
+        self.assertLess(np.percentile(np.abs(wet[latency:] - dry[:-latency] / 2), 75), 1e-4)  # but for missed blocks
 
     def test_refusals_name_the_fix(self):
-        for words, message in [(["slow"], "-r 44100"), (["--set", "tone=1", "overdrive"], '"drive"')]:
+        for words, message in [(["--mix=2", "stereo"], "mono"), (["--set", "tone=1", "overdrive"], '"drive"')]:
             self.assertIn(message, run("xnnd-jack", "--socket", self.daemon.socket, *words, env=ENV, status=1).stderr)
 
 

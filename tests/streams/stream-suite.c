@@ -557,6 +557,36 @@ static void expect_tone(size_t latency, size_t end)
 			ck_abort_msg("frame %zu: %g, not %g", t, wet[0][t], dry[0][t - latency]);
 }
 
+START_TEST(process_plays_a_tone_at_any_rate)
+{
+	begin(SAME, (struct xnnd_stream_options){ .flags = XNND_STREAM_RATE, .max_frames = 500, .rate = rates[_i] });
+
+	const struct xnnd_stream_audio *audio = xnnd_stream_audio(stream);
+
+	ck_assert_uint_eq(audio->rate, rates[_i]);
+	ck_assert_uint_eq(audio->block, 256 * rates[_i] / 16000);
+	make_tone(rates[_i]);
+	for (size_t t = 0; t < LENGTH; t += 500)
+		ck_assert_int_eq(process(t, 500, XNND_PROCESS_WAIT), 0);
+	expect_tone(audio->latency, LENGTH);
+	end();
+}
+END_TEST
+
+START_TEST(the_dry_signal_is_as_late_as_a_resampled_one)
+{
+	begin(SAME, (struct xnnd_stream_options){ .flags = XNND_STREAM_RATE, .max_frames = 500, .rate = 44100 });
+	ck_assert_uint_gt(xnnd_stream_audio(stream)->block_latency, 0);
+	signal_daemon(SIGSTOP);
+	make_tone(44100);
+	for (size_t t = 0; t < LENGTH; t += 500)
+		process(t, 500, XNND_PROCESS_DRY);
+	expect_tone(xnnd_stream_audio(stream)->latency, LENGTH);
+	kill(daemon_pid, SIGCONT);
+	end();
+}
+END_TEST
+
 START_TEST(engine_plays_a_tone_at_any_rate_in_any_blocks)
 {
 	struct xnnd_engine_model *model;
@@ -625,5 +655,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, engine_takes_an_entry_in_json, 0, 2);
 	tcase_add_test(tests, engine_explains_a_wrong_entry);
 	tcase_add_loop_test(tests, engine_plays_a_tone_at_any_rate_in_any_blocks, 0, XNND_COUNT(rates));
+	tcase_add_loop_test(tests, process_plays_a_tone_at_any_rate, 0, XNND_COUNT(rates));
+	tcase_add_test(tests, the_dry_signal_is_as_late_as_a_resampled_one);
 	tcase_add_test(tests, engine_says_why_a_model_plays_no_signal);
 }

@@ -140,6 +140,21 @@ static void on_freed(struct xnnd_stream *stream)
 	free(owner);
 }
 
+/* The model's audio numbers, as they are for this stream's slots. */
+static void describe_blocks(const struct xnnd_stream *stream, int64_t audio[XNND_N_AUDIO_NUMBERS])
+{
+	const struct xnnd_converter_format *conversion = &stream->runner.conversion;
+
+	xnnd_describe_audio(stream->version, audio);
+	audio[XNND_AUDIO_AXIS] += stream->runner.n_channels > 1;
+	if (!conversion->host_rate)
+		return;
+	audio[XNND_AUDIO_RATE] = conversion->host_rate;
+	audio[XNND_AUDIO_BLOCK] = conversion->step;
+	audio[XNND_AUDIO_AXIS] = 1;
+	audio[XNND_AUDIO_LATENCY] = xnnd_converter_latency(conversion);
+}
+
 static void on_opened(struct xnnd_stream *stream, int code, const struct xnnd_error *err, int fd)
 {
 	struct xnnd_request *request = owner_of(stream)->opening;
@@ -164,8 +179,7 @@ static void on_opened(struct xnnd_stream *stream, int code, const struct xnnd_er
 		.outputs = runner->out.described,
 	};
 
-	xnnd_describe_audio(stream->version, audio);
-	audio[XNND_AUDIO_AXIS] += runner->n_channels > 1;
+	describe_blocks(stream, audio);
 	if (xnnd_request_reply(request, &message, fd) < 0)
 		xnnd_stream_close(stream, -EPIPE); /* its client will never learn its number */
 }
@@ -179,15 +193,19 @@ static void on_connection_closed(struct xnnd_waiter *waiter)
 	xnnd_stream_close(&owner->stream, is_stopping ? -ESHUTDOWN : -EPIPE);
 }
 
-static int read_slots(const struct xnnd_frame *frame, struct xnnd_stream *stream, struct xnnd_error *err)
+static int read_numbers(const struct xnnd_frame *frame, struct xnnd_stream *stream, struct xnnd_error *err)
 {
 	struct xnnd_list numbers = frame->numbers;
 	int64_t wanted = xnnd_list_number(&numbers);
+	int64_t rate = xnnd_list_number(&numbers);
 
+	if (rate < 0 || rate > INT32_MAX)
+		return xnnd_error_set(err, -EINVAL, "%" PRId64 " Hz is no rate", rate);
 	if (wanted < 0 || wanted > XNND_RING_MAX_SLOTS)
 		return xnnd_error_set(err, -EINVAL, "a ring has at most %d slots, not %" PRId64, XNND_RING_MAX_SLOTS,
 				      wanted);
 	stream->shared = frame->header.flags & XNND_FLAG_SHARED;
+	stream->rate = (uint32_t)rate;
 	stream->n_slots = 1;
 	while (stream->shared && stream->n_slots < (wanted ? wanted : DEFAULT_SLOTS))
 		stream->n_slots *= 2;
@@ -219,7 +237,7 @@ void xnnd_handle_stream_open(struct xnnd_request *request)
 	xnnd_dlist_append(&connection->streams, &owner->link);
 	xnnd_waiters_add(&connection->closing, &owner->connection_closed, on_connection_closed);
 
-	int r = read_slots(&request->frame, &owner->stream, &err);
+	int r = read_numbers(&request->frame, &owner->stream, &err);
 
 	if (r == 0)
 		r = xnnd_frame_stream_inputs(&request->frame, version->model, owner->inputs, &err);

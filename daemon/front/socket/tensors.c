@@ -7,15 +7,16 @@ void xnnd_describe_audio(const struct xnnd_version *version, int64_t numbers[XNN
 {
 	const struct xnnd_model_config *config = version->config;
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
-	bool has_audio = config->options.audio.block;
+	bool has_audio = info->audio_block;
 
-	numbers[XNND_AUDIO_RATE] = config->audio_rate;
-	numbers[XNND_AUDIO_BLOCK] = config->options.audio.block;
-	numbers[XNND_AUDIO_HISTORY] = config->options.audio.history;
+	numbers[XNND_AUDIO_RATE] = info->audio_rate;
+	numbers[XNND_AUDIO_BLOCK] = info->audio_block;
+	numbers[XNND_AUDIO_HISTORY] = info->audio_history;
 	numbers[XNND_AUDIO_CHANNELS] = has_audio ? config->audio_channels : 0;
 	numbers[XNND_AUDIO_INPUT] = has_audio ? info->audio_input : 0;
 	numbers[XNND_AUDIO_OUTPUT] = has_audio ? info->audio_output : 0;
 	numbers[XNND_AUDIO_AXIS] = has_audio ? info->audio_axis : 0;
+	numbers[XNND_AUDIO_LATENCY] = info->audio_latency;
 }
 
 void xnnd_frame_inputs(const struct xnnd_frame *frame, struct xnnd_job_input *given)
