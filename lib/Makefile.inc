@@ -27,5 +27,6 @@ include lib/tuned/Makefile.inc
 include lib/import/Makefile.inc
 include lib/passes/Makefile.inc
 include lib/runtime/Makefile.inc
+include lib/decoder/Makefile.inc
 include lib/settings/Makefile.inc
 include lib/engine/Makefile.inc

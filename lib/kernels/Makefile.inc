@@ -1,4 +1,5 @@
 lib_libcore_la_SOURCES += \
+	%D%/attention.h \
 	%D%/cells.h \
 	%D%/depthwise.h \
 	%D%/fft.h \
@@ -33,6 +34,7 @@ lib_libcore_la_SOURCES += \
 
 # Compiled once for each instruction set.
 vector_sources = \
+	%D%/attention.c \
 	%D%/cells.c \
 	%D%/depthwise.c \
 	%D%/fft.c \

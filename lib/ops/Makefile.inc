@@ -2,6 +2,8 @@ lib_libcore_la_SOURCES += \
 	%D%/along.c \
 	%D%/along.h \
 	%D%/assemble.c \
+	%D%/attention.c \
+	%D%/attention.h \
 	%D%/bitcast.c \
 	%D%/bitcast.h \
 	%D%/blocks.h \

@@ -19,8 +19,12 @@ struct xnnd_index_params {
 	enum xnnd_scatter_mode mode;
 };
 
+struct xnnd_update_params {
+	int64_t start[XNND_MAX_RANK];
+};
+
 extern const struct xnnd_op xnnd_op_gather, xnnd_op_gather_elements, xnnd_op_gather_nd, xnnd_op_scatter_elements,
-	xnnd_op_scatter_nd;
+	xnnd_op_scatter_nd, xnnd_op_update_slice;
 
 /* @batch_dims as in TensorFlow. */
 uint32_t xnnd_build_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis, int batch_dims);

@@ -4,10 +4,6 @@
 #include "lib/ops/blocks.h"
 #include "lib/ops/index.h"
 
-struct update_params {
-	int64_t start[XNND_MAX_RANK];
-};
-
 /* The update is rows of equal length, which land where the loops say. The innermost loop is the first. */
 struct update_setup {
 	size_t total_bytes, first_byte, row_bytes;
@@ -19,7 +15,7 @@ struct update_setup {
 
 static int infer_update(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
 {
-	const struct update_params *params = call->params;
+	const struct xnnd_update_params *params = call->params;
 	const struct xnnd_tensor *x = &call->in[0], *update = &call->in[1];
 
 	if (update->dtype != x->dtype || update->shape.rank != x->shape.rank)
@@ -44,7 +40,7 @@ static uint32_t simplify_update(struct xnnd_builder *b, const struct xnnd_call *
 
 static int prepare_update(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
-	const struct update_params *params = call->params;
+	const struct xnnd_update_params *params = call->params;
 	const struct xnnd_shape *x = &call->in[0].shape, *box = &call->in[1].shape;
 	size_t step = xnnd_dtype_size(call->in[0].dtype);
 	struct update_setup setup = { .row_bytes = step, .loops = { { 1, 0 } } };
@@ -91,12 +87,12 @@ static const char *run_update(const struct xnnd_call *call)
 	return NULL;
 }
 
-static const struct xnnd_op op_update_slice = {
+const struct xnnd_op xnnd_op_update_slice = {
 	.name = "update_slice",
 	.min_inputs = 2,
 	.max_inputs = 2,
 	.flags = XNND_OP_IN_PLACE_FIRST,
-	.params_size = sizeof(struct update_params),
+	.params_size = sizeof(struct xnnd_update_params),
 	.infer = infer_update,
 	.simplify = simplify_update,
 	.prepare = prepare_update,
@@ -105,9 +101,9 @@ static const struct xnnd_op op_update_slice = {
 
 uint32_t xnnd_build_update_slice(struct xnnd_builder *b, uint32_t x, uint32_t update, const int64_t *start)
 {
-	struct update_params params = { { 0 } };
+	struct xnnd_update_params params = { { 0 } };
 
 	for (int axis = 0; axis < xnnd_build_rank(b, x); axis++)
 		params.start[axis] = start[axis];
-	return XNND_BUILD(b, &op_update_slice, &params, x, update);
+	return XNND_BUILD(b, &xnnd_op_update_slice, &params, x, update);
 }

@@ -1,4 +1,5 @@
 lib_libcore_la_SOURCES += \
+	%D%/attention.c \
 	%D%/finish.c \
 	%D%/fuse.c \
 	%D%/guards.c \

@@ -2,7 +2,9 @@
 
 #include "lib/kernels/quantize.h"
 #include "lib/ops/delay.h"
+#include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
+#include "lib/ops/norm.h"
 
 #define INCREMENTAL NULL /* it takes more arguments */
 
@@ -18,6 +20,11 @@ static bool has_operator(const struct xnnd_graph *graph, const struct xnnd_op *o
 static bool has_transpose(const struct xnnd_graph *graph)
 {
 	return has_operator(graph, &xnnd_op_transpose);
+}
+
+static bool has_softmax(const struct xnnd_graph *graph)
+{
+	return has_operator(graph, &xnnd_op_softmax) && has_operator(graph, &xnnd_op_matmul);
 }
 
 static bool has_delay(const struct xnnd_graph *graph)
@@ -38,6 +45,7 @@ static const struct pass {
 	bool (*may_match)(const struct xnnd_graph *graph); /* NULL if nearly every graph has something for it */
 } passes[] = {
 	/* These keep to the core operators, */
+	{ .run = xnnd_pass_attention, .may_match = has_softmax },
 	{ .run = xnnd_pass_layout, .may_match = has_transpose },
 	{ .run = xnnd_pass_tidy },
 	{ .run = xnnd_pass_idioms },

@@ -15,8 +15,8 @@ struct xnnd_pass_report {
 int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *options,
 		  const struct xnnd_tensor *controls, struct xnnd_pass_report *report, struct xnnd_error *err);
 
-xnnd_pass_fn xnnd_pass_layout, xnnd_pass_tidy, xnnd_pass_idioms, xnnd_pass_quantized, xnnd_pass_fuse, xnnd_pass_tune,
-	xnnd_pass_finish, xnnd_pass_merge;
+xnnd_pass_fn xnnd_pass_attention, xnnd_pass_layout, xnnd_pass_tidy, xnnd_pass_idioms, xnnd_pass_quantized,
+	xnnd_pass_fuse, xnnd_pass_tune, xnnd_pass_finish, xnnd_pass_merge;
 xnnd_pass_fn xnnd_pass_planar;
 void xnnd_pass_incremental(struct xnnd_builder *b, const struct xnnd_graph *old, const struct xnnd_tensor *controls,
 			   struct xnnd_pass_report *report);

@@ -5,5 +5,7 @@
 #include "lib/runtime/source.h"
 
 struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source);
+/* The file's name within its folder; NULL unless it was opened by a path. */
+const char *xnnd_source_name(const struct xnnd_source *source);
 /* What an importer reads. It borrows @source and @method. */
 struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method);

@@ -273,6 +273,11 @@ static int open_weights(const struct xnnd_import *import, size_t index, struct x
 	return open_companion(import, out->name, &out->bytes, err);
 }
 
+const char *xnnd_source_name(const struct xnnd_source *source)
+{
+	return source->path ? source->path + source->folder_length : NULL;
+}
+
 struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method)
 {
 	return (struct xnnd_import){ source->file, method, open_companion, open_weights, source, .quality = 1 };

@@ -50,3 +50,18 @@ void xnnd_state_reset(struct xnnd_state *state)
 	for (const struct xnnd_state_part *part = plan->delays; part < plan->delays + plan->n_delays; part++)
 		xnnd_delay_ring_fill(&part->ring, state->memory + part->offset, part->initial);
 }
+
+bool xnnd_state_copy(struct xnnd_state *to, const struct xnnd_state *from)
+{
+	const struct xnnd_plan *plan = to->plan;
+
+	if (plan->n_delays || plan->n_tensors != from->plan->n_tensors ||
+	    plan->info.state_bytes != from->plan->info.state_bytes)
+		return false;
+	for (uint32_t i = 0; i < plan->n_tensors; i++)
+		if (plan->tensors[i].bytes != from->plan->tensors[i].bytes)
+			return false;
+	memcpy(to->memory, from->memory, plan->info.state_bytes);
+	to->n_runs = from->n_runs;
+	return true;
+}

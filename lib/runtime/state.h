@@ -13,3 +13,6 @@ void xnnd_state_free(struct xnnd_state *state);
 void xnnd_state_reset(struct xnnd_state *state);
 /* Adds the memory that a run touches. */
 void xnnd_state_list_pages(const struct xnnd_state *state, struct xnnd_pages *pages);
+/* Lets a stream go on under another plan of its model. False, and nothing changes, unless both hold the same tensors.
+ */
+bool xnnd_state_copy(struct xnnd_state *to, const struct xnnd_state *from);

@@ -1,4 +1,5 @@
 lib_libcore_la_SOURCES += \
+	%D%/aten-attention.c \
 	%D%/aten-complex.c \
 	%D%/aten-elementwise.c \
 	%D%/aten-index.c \

@@ -3,8 +3,17 @@
 #include "lib/ops/elementwise.h"
 
 const struct xnnd_aten_op *const xnnd_aten_families[] = {
-	xnnd_aten_elementwise, xnnd_aten_index,	 xnnd_aten_layers,  xnnd_aten_movement, xnnd_aten_quantized,
-	xnnd_aten_random,      xnnd_aten_reduce, xnnd_aten_symbols, xnnd_aten_windows,	NULL,
+	xnnd_aten_attention,
+	xnnd_aten_elementwise,
+	xnnd_aten_index,
+	xnnd_aten_layers,
+	xnnd_aten_movement,
+	xnnd_aten_quantized,
+	xnnd_aten_random,
+	xnnd_aten_reduce,
+	xnnd_aten_symbols,
+	xnnd_aten_windows,
+	NULL,
 };
 
 static const struct xnnd_aten_op *find_in(const struct xnnd_aten_op *family, const char *name)

@@ -47,6 +47,7 @@ struct xnnd_aten_op {
 	 *   M in its memory order   W that is also overwritten  L a list of tensors   I of integer ones
 	 *   n a number or None, which expand reads              N a list of those, or None
 	 *   x a tensor, a number or None, as an operand         s a string or None    _ of no consequence
+	 *   C a tensor that the call changes. Its new value is one more result, after those that the call returns.
 	 */
 	const char *signature;
 	/* Returns the first result, unless it sets all. Each is then cast to the type that the file declares. */
@@ -55,8 +56,9 @@ struct xnnd_aten_op {
 };
 
 /* Each family ends with a zeroed entry, and their list with NULL. */
-extern const struct xnnd_aten_op xnnd_aten_elementwise[], xnnd_aten_index[], xnnd_aten_layers[], xnnd_aten_movement[],
-	xnnd_aten_quantized[], xnnd_aten_random[], xnnd_aten_reduce[], xnnd_aten_symbols[], xnnd_aten_windows[];
+extern const struct xnnd_aten_op xnnd_aten_attention[], xnnd_aten_elementwise[], xnnd_aten_index[], xnnd_aten_layers[],
+	xnnd_aten_movement[], xnnd_aten_quantized[], xnnd_aten_random[], xnnd_aten_reduce[], xnnd_aten_symbols[],
+	xnnd_aten_windows[];
 extern const struct xnnd_aten_op *const xnnd_aten_families[];
 /* For calls that have a complex argument or result. */
 extern const struct xnnd_aten_op xnnd_aten_complex[];

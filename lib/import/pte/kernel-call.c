@@ -71,7 +71,7 @@ static bool fits(char letter, const struct xnnd_pte_slot *slot)
 	if (slot->kind == PTE_NULL)
 		return slot->value ? strchr("xn", letter) : strchr("txnNs", letter);
 	if (slot->kind == PTE_TENSOR)
-		return strchr("TtSMWx", letter);
+		return strchr("TtSMWCx", letter);
 	if (xnnd_pte_is_number(slot->kind))
 		return strchr("xn", letter);
 	if (slot->kind == PTE_STRING)
@@ -186,27 +186,42 @@ static bool has_known_args(struct call *call, struct xnnd_fb_vector list, const 
 	return n_between == (out->kind == PTE_TENSOR_LIST ? 1 : count_values(returned));
 }
 
+static uint32_t count_changed(const char *signature)
+{
+	uint32_t count = 0;
+
+	for (; *signature; signature++)
+		count += *signature == 'C';
+	return count;
+}
+
 static void add_node(struct call *call, struct xnnd_fb_vector list, struct xnnd_pte_slot *returned)
 {
 	struct xnnd_pte *pte = call->pte;
 	struct xnnd_aten_arg *args = read_args(call, list);
-	uint32_t n_out = count_values(returned), *out = xnnd_pte_scratch(pte, n_out, sizeof(*out));
+	const char *signature = call->op->signature, *changed = signature;
+	uint32_t n_returned = count_values(returned), n_out = n_returned + count_changed(signature);
+	uint32_t *out = xnnd_pte_scratch(pte, n_out, sizeof(*out));
 	struct xnnd_pte_type *results = xnnd_pte_keep(pte, n_out, sizeof(*results));
 	struct params *params = xnnd_pte_keep(pte, 1, sizeof(*params));
 
-	if (!args || !out || !results || !params || !n_out)
+	if (!args || !out || !results || !params || !n_returned)
 		return;
 	*params = (struct params){ call->op, args, results };
 	for (uint32_t k = 0; k < n_out; k++) {
 		struct xnnd_pte_slot *slot = returned;
 
-		if (returned->kind == PTE_TENSOR_LIST)
+		if (k >= n_returned) {
+			changed = strchr(changed, 'C');
+			slot = xnnd_pte_slot(call->values, xnnd_fb_i32_at(list, (size_t)(changed++ - signature)));
+		} else if (returned->kind == PTE_TENSOR_LIST) {
 			slot = xnnd_pte_slot(call->values, xnnd_fb_i32_at(items_of(returned), k));
+		}
 		results[k] = xnnd_pte_slot_type(call->values, slot);
 		out[k] = xnnd_pte_declare_result(pte, &results[k]);
 		xnnd_pte_write(slot, out[k]);
 	}
-	if (call->op->signature[0] == 'W')
+	if (signature[0] == 'W')
 		xnnd_pte_write(xnnd_pte_slot(call->values, xnnd_fb_i32_at(list, 0)), out[0]);
 	xnnd_graph_add_node(pte->program->graph,
 			    &(struct xnnd_node){ &op_kernel_call, params, call->inputs, out, call->n_inputs, n_out,

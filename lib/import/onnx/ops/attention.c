@@ -275,12 +275,21 @@ static void group_parts(struct xnnd_builder *b, const struct onnx_call *c, uint3
 /* The cache grows to @total if it is shorter, and each sequence's new entries go to its own @positions. */
 static uint32_t write_cache(struct xnnd_builder *b, uint32_t past, uint32_t x, uint32_t positions, int64_t total)
 {
-	struct xnnd_pad_params growth = { .mode = XNND_PAD_CONSTANT,
-					  .after[2] = XNND_MAX(total - cache_length(b, past), 0) };
-	uint32_t cache = xnnd_build_pad(b, past ? past : xnnd_build_narrow(b, x, 2, 0, 0), &growth, XNND_NO_VALUE);
+	int64_t length = cache_length(b, past);
+	struct xnnd_pad_params growth = { .mode = XNND_PAD_CONSTANT, .after[2] = XNND_MAX(total - length, 0) };
+	uint32_t cache = xnnd_build_pad(b, length ? past : xnnd_build_narrow(b, x, 2, 0, 0), &growth, XNND_NO_VALUE);
 
 	return xnnd_build_scatter_elements(b, cache, xnnd_build_broadcast(b, positions, xnnd_build_shape(b, x)), x, 2,
 					   XNND_SCATTER_SET);
+}
+
+/* True if it is known that a single sequence's new entries follow right on all of its cache. */
+static bool extends_cache(struct xnnd_builder *b, const struct onnx_call *c, uint32_t past, int64_t total)
+{
+	double last;
+
+	return cache_length(b, past) == total - onnx_dim(b, c->in[0], 1) && onnx_dim(b, c->in[0], 0) == 1 &&
+	       xnnd_build_match_scalar(b, c->in[GROUP_LAST_POSITIONS], &last) && last == (double)total - 1;
 }
 
 /* Zeroes each sequence's entries after its own @last. Those of a cache with room to spare may hold anything. */
@@ -331,7 +340,10 @@ static uint32_t group_query_attention(struct xnnd_builder *b, const struct onnx_
 	for (int i = 1; i < 3; i++) {
 		uint32_t past = c->in[GROUP_PAST + i - 1];
 
-		c->out[i] = write_cache(b, past, parts[i], positions, total);
+		if (extends_cache(b, c, past, total))
+			c->out[i] = is_prompt ? parts[i] : onnx_extend_cache(b, past, parts[i]);
+		else
+			c->out[i] = write_cache(b, past, parts[i], positions, total);
 		if (onnx_dim(b, c->in[0], 0) > 1 || cache_length(b, past) != total - length)
 			c->out[i] = clear_cache_after(b, c->out[i], xnnd_build_narrow(b, positions, 2, length - 1, 1));
 		parts[i] = xnnd_build_narrow(b, c->out[i], 2, 0, total);

@@ -1,0 +1,412 @@
+/*
+ * attention.c: there are two ways to fill a vector. With many queries each lane takes one, so both products broadcast
+ * single elements of keys and values, and the softmax needs no sum across lanes. With few, as when a token is decoded,
+ * lanes run along a key, and the time goes to fetching the cache.
+ */
+#include "lib/kernels/attention.h"
+
+#include "lib/kernels/vec-lanes.h"
+#include "lib/kernels/vec-math.h"
+
+#define TILE_KEYS XNND_ATTEND_TILE_KEYS
+#define WIDTH 3			   /* vectors of queries */
+#define HEIGHT (VEC_REGISTERS / 4) /* with WIDTH, the sums take three quarters of the registers */
+#define FLOATS_PER_LINE (XNND_CACHE_LINE / sizeof(float))
+
+/* The keys that any row sees, and those that all rows see. */
+struct reach {
+	size_t first, end;
+	size_t shared_first, shared_end;
+};
+
+static struct reach reach_of(const struct xnnd_attend *a)
+{
+	struct reach reach = { .first = SIZE_MAX, .shared_end = SIZE_MAX };
+
+	for (const struct xnnd_attend_row *row = a->rows; row < a->rows + a->n_rows; row++) {
+		reach.first = XNND_MIN(reach.first, row->first);
+		reach.end = XNND_MAX(reach.end, row->end);
+		reach.shared_first = XNND_MAX(reach.shared_first, row->first);
+		reach.shared_end = XNND_MIN(reach.shared_end, row->end);
+	}
+	return reach;
+}
+
+/* What is taken from scores before the exponential. While all are minus infinity, they must give 0 and not NaN. */
+VEC_INLINE vec shift_for(vec top)
+{
+	return vec_select(top == -INFINITY, (vec){ 0 }, top);
+}
+
+static bool gives_zeros(const struct xnnd_attend *a, float sum)
+{
+	return (sum == 0 && a->zeroes_masked) || (isnan(sum) && a->zeroes_nan);
+}
+
+VEC_INLINE vec cap(vec score, float softcap)
+{
+	return vec_tanh(score * (1 / softcap)) * softcap;
+}
+
+/* Many queries: each matrix below has a column for each, in @width vectors. */
+
+/* to[i] = to[i] * keep + the sum over k of scalars[i * i_step + k * k_step] * columns[k]. @keep may be NULL for 0. */
+VEC_INLINE void multiply_block(vec *to, const vec *keep, const float *scalars, size_t i_step, size_t k_step,
+			       const vec *columns, size_t depth, size_t height, size_t width)
+{
+	vec sums[HEIGHT][WIDTH];
+
+	VEC_UNROLL
+	for (size_t i = 0; i < height; i++) {
+		VEC_UNROLL
+		for (size_t v = 0; v < width; v++)
+			sums[i][v] = keep ? to[i * width + v] * keep[v] : (vec){ 0 };
+	}
+#pragma GCC unroll 2
+	for (size_t k = 0; k < depth; k++, scalars += k_step, columns += width) {
+		VEC_UNROLL
+		for (size_t i = 0; i < height; i++) {
+			vec scalar = vec_splat(scalars[i * i_step]);
+
+			VEC_UNROLL
+			for (size_t v = 0; v < width; v++)
+				sums[i][v] = vec_accumulate(sums[i][v], scalar, columns[v]);
+		}
+	}
+	VEC_UNROLL
+	for (size_t i = 0; i < height; i++) {
+		VEC_UNROLL
+		for (size_t v = 0; v < width; v++)
+			to[i * width + v] = sums[i][v];
+	}
+}
+
+VEC_INLINE void multiply(vec *to, const vec *keep, const float *scalars, size_t i_step, size_t k_step,
+			 const vec *columns, size_t depth, size_t count, size_t width)
+{
+	size_t i = 0;
+
+	for (; i + HEIGHT <= count; i += HEIGHT)
+		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, HEIGHT,
+			       width);
+	for (; i < count; i++)
+		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 1, width);
+}
+
+static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
+{
+	bool is_shared = true;
+
+	for (size_t r = 1; r < a->n_rows; r++)
+		is_shared &= a->rows[r].bias == a->rows[0].bias;
+	if (is_shared) {
+		for (size_t key = 0; key < n_keys; key++)
+			for (size_t v = 0; v < width; v++)
+				scores[key * width + v] += a->rows[0].bias[first + key];
+		return;
+	}
+	for (size_t r = 0; r < a->n_rows; r++) {
+		const struct xnnd_attend_row *row = &a->rows[r];
+		float *column = (float *)scores + r;
+		size_t end = XNND_MIN(first + n_keys, row->end);
+
+		for (size_t key = first; key < end; key++)
+			column[(key - first) * width * VEC_LANES] += row->bias[key];
+	}
+}
+
+static void hide_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
+{
+	for (size_t v = 0; v < width; v++) {
+		ivec firsts = { 0 };
+		ivec ends = { 0 };
+
+		for (size_t lane = 0; lane < VEC_LANES && v * VEC_LANES + lane < a->n_rows; lane++) {
+			firsts[lane] = (int32_t)a->rows[v * VEC_LANES + lane].first;
+			ends[lane] = (int32_t)a->rows[v * VEC_LANES + lane].end;
+		}
+		for (size_t key = 0; key < n_keys; key++) {
+			int32_t position = (int32_t)(first + key);
+			ivec is_seen = (firsts <= position) & (ends > position);
+
+			scores[key * width + v] = vec_select(is_seen, scores[key * width + v], vec_splat(-INFINITY));
+		}
+	}
+}
+
+/* Turns scores into weights, and sets @keep to what the earlier tiles' sums are worth beside them. */
+VEC_INLINE void weigh_columns(vec *scores, size_t n_keys, vec *top, vec *sum, vec *keep, size_t width)
+{
+	vec new_top[WIDTH];
+	vec shift[WIDTH];
+	vec part[WIDTH];
+
+	VEC_UNROLL
+	for (size_t v = 0; v < width; v++)
+		new_top[v] = top[v];
+	for (size_t key = 0; key < n_keys; key++) {
+		VEC_UNROLL
+		for (size_t v = 0; v < width; v++)
+			new_top[v] = vec_max(new_top[v], scores[key * width + v]);
+	}
+	VEC_UNROLL
+	for (size_t v = 0; v < width; v++) {
+		shift[v] = shift_for(new_top[v]);
+		keep[v] = vec_exp_negative(top[v] - shift[v]);
+		top[v] = new_top[v];
+		part[v] = (vec){ 0 };
+	}
+	for (size_t key = 0; key < n_keys; key++) {
+		VEC_UNROLL
+		for (size_t v = 0; v < width; v++) {
+			vec weight = vec_exp_negative(scores[key * width + v] - shift[v]);
+
+			scores[key * width + v] = weight;
+			part[v] += weight;
+		}
+	}
+	VEC_UNROLL
+	for (size_t v = 0; v < width; v++)
+		sum[v] = sum[v] * keep[v] + part[v];
+}
+
+static void load_columns(const struct xnnd_attend *a, float *queries, size_t n_columns)
+{
+	if (a->n_rows < n_columns)
+		memset(queries, 0, a->key_size * n_columns * sizeof(float));
+	for (size_t r = 0; r < a->n_rows; r++) {
+		const float *query = a->rows[r].query;
+		float scale = a->scale;
+
+		for (size_t i = 0; i < a->key_size; i++)
+			queries[i * n_columns + r] = query[i] * scale;
+	}
+}
+
+static void store_columns(const struct xnnd_attend *a, const float *results, const float *sums, size_t n_columns)
+{
+	for (size_t r = 0; r < a->n_rows; r++) {
+		float *out = a->rows[r].out;
+		float factor = 1 / sums[r];
+
+		for (size_t i = 0; i < a->value_size; i++)
+			out[i] = results[i * n_columns + r] * factor;
+		if (gives_zeros(a, sums[r]))
+			memset(out, 0, a->value_size * sizeof(float));
+	}
+}
+
+VEC_INLINE void attend_columns(const struct xnnd_attend *a, size_t width)
+{
+	struct reach reach = reach_of(a);
+	vec *queries = (vec *)a->scratch;
+	vec *results = queries + a->key_size * width;
+	vec *scores = results + a->value_size * width;
+	vec top[WIDTH];
+	vec keep[WIDTH];
+	vec sum[WIDTH] = { 0 };
+
+	for (size_t v = 0; v < width; v++)
+		top[v] = vec_splat(-INFINITY);
+	load_columns(a, (float *)queries, width * VEC_LANES);
+	memset(results, 0, a->value_size * width * sizeof(vec));
+	for (size_t first = reach.first; first < reach.end; first += TILE_KEYS) {
+		size_t n_keys = XNND_MIN(TILE_KEYS, reach.end - first);
+
+		multiply(scores, NULL, a->keys + first * a->key_size, a->key_size, 1, queries, a->key_size, n_keys,
+			 width);
+		for (size_t i = 0; a->softcap != 0 && i < n_keys * width; i++)
+			scores[i] = cap(scores[i], a->softcap);
+		if (a->rows[0].bias)
+			add_bias_columns(a, scores, first, n_keys, width);
+		if (first < reach.shared_first || first + n_keys > reach.shared_end)
+			hide_columns(a, scores, first, n_keys, width);
+		weigh_columns(scores, n_keys, top, sum, keep, width);
+		multiply(results, keep, a->values + first * a->value_size, 1, a->value_size, scores, n_keys,
+			 a->value_size, width);
+	}
+	store_columns(a, (const float *)results, (const float *)sum, width * VEC_LANES);
+}
+
+/* Few queries: they take turns at each tile while it is in the nearest cache. Sizes are whole vectors. */
+
+#define LOW_OF_PAIR(i, n) (((i) & (n)) ? VEC_LANES + (i) - (n) : (i))
+#define HIGH_OF_PAIR(i, n) (((i) & (n)) ? VEC_LANES + (i) : ((i) + (n)) % VEC_LANES)
+/* Adds lanes that are @n apart, in @sums[i] and in @sums[i + n], and leaves both halves in @sums[i]. */
+#define FOLD_SUMS(sums, n) \
+	VEC_UNROLL \
+	for (size_t i = 0; i < (n); i++) \
+	(sums)[i] = __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(LOW_OF_PAIR, n)) + \
+		    __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(HIGH_OF_PAIR, n))
+
+/* Lane i is the product of @query and key i. Lanes from @n_keys on repeat the last key, so no more is read. */
+VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, size_t n_keys)
+{
+	vec sums[VEC_LANES] = { 0 };
+
+	for (size_t i = 0; i < size; i += VEC_LANES) {
+		vec part = vec_load(query + i);
+
+		VEC_UNROLL
+		for (size_t key = 0; key < VEC_LANES; key++)
+			sums[key] += part * vec_load(keys + XNND_MIN(key, n_keys - 1) * size + i);
+	}
+#if VEC_LANES > 8
+	FOLD_SUMS(sums, 8);
+#endif
+#if VEC_LANES > 4
+	FOLD_SUMS(sums, 4);
+#endif
+	FOLD_SUMS(sums, 2);
+	FOLD_SUMS(sums, 1);
+	return sums[0];
+}
+
+/* The lines of the next tile, which the work on this one asks for a few at a time. */
+struct lookahead {
+	const float *next, *end;
+	size_t n_lines; /* for each vector of keys */
+};
+
+VEC_INLINE void look_ahead(struct lookahead *ahead)
+{
+	for (size_t i = 0; i < ahead->n_lines && ahead->next < ahead->end; i++, ahead->next += FLOATS_PER_LINE)
+		__builtin_prefetch(ahead->next, 0, 2);
+}
+
+VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const float *values, size_t size, size_t n_keys,
+			    size_t n_vectors, struct lookahead *ahead)
+{
+	vec sums[8];
+
+	VEC_UNROLL
+	for (size_t v = 0; v < n_vectors; v++)
+		sums[v] = vec_load(out + v * VEC_LANES) * keep;
+	for (size_t key = 0; key < n_keys; key++, values += size) {
+		vec weight = vec_splat(weights[key]);
+
+		if (key % VEC_LANES == 0)
+			look_ahead(ahead);
+		VEC_UNROLL
+		for (size_t v = 0; v < n_vectors; v++)
+			sums[v] += weight * vec_load(values + v * VEC_LANES);
+	}
+	VEC_UNROLL
+	for (size_t v = 0; v < n_vectors; v++)
+		vec_store(out + v * VEC_LANES, sums[v]);
+}
+
+/* @out = @out * @keep + the weighted sum of @values. */
+static void blend(float *out, vec keep, const float *weights, const float *values, size_t size, size_t n_keys,
+		  struct lookahead *ahead)
+{
+	size_t i = 0;
+
+	for (; i + 8 * VEC_LANES <= size; i += 8 * VEC_LANES)
+		blend_block(out + i, keep, weights, values + i, size, n_keys, 8, ahead);
+	for (; i + 4 * VEC_LANES <= size; i += 4 * VEC_LANES)
+		blend_block(out + i, keep, weights, values + i, size, n_keys, 4, ahead);
+	for (; i < size; i += VEC_LANES)
+		blend_block(out + i, keep, weights, values + i, size, n_keys, 1, ahead);
+}
+
+/* One row's softmax so far. */
+struct running {
+	vec top; /* the same in all lanes */
+	vec sum; /* spread over the lanes */
+};
+
+static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_attend_row *row, size_t first, size_t n_keys,
+			    struct running *running, struct lookahead ahead[2])
+{
+	vec scores[TILE_KEYS / VEC_LANES];
+	vec top = running->top;
+	size_t n_vectors = XNND_DIV_UP(n_keys, VEC_LANES);
+
+	for (size_t v = 0; v < n_vectors; v++) {
+		size_t key = first + v * VEC_LANES;
+		size_t left = n_keys - v * VEC_LANES;
+		const float *keys = a->keys + key * a->key_size;
+		vec score = left >= VEC_LANES ? score_keys(row->query, keys, a->key_size, VEC_LANES)
+					      : score_keys(row->query, keys, a->key_size, left);
+
+		look_ahead(&ahead[0]);
+		score *= a->scale;
+		if (a->softcap != 0)
+			score = cap(score, a->softcap);
+		if (row->bias)
+			score += vec_load(row->bias + key);
+		scores[v] = vec_select(vec_first(left), score, vec_splat(-INFINITY));
+		top = vec_max(top, scores[v]);
+	}
+	top = vec_across(vec_max, top, VEC_LANES);
+
+	vec shift = shift_for(top);
+	vec keep = vec_exp_negative(running->top - shift);
+
+	running->top = top;
+	running->sum *= keep;
+	for (size_t v = 0; v < n_vectors; v++) {
+		scores[v] = vec_exp_negative(scores[v] - shift);
+		running->sum += scores[v];
+	}
+	blend(row->out, keep, (const float *)scores, a->values + first * a->value_size, a->value_size, n_keys,
+	      &ahead[1]);
+}
+
+static struct lookahead lookahead_of(const float *rows, size_t size, size_t first, size_t end, size_t n_queries)
+{
+	size_t n_lines = XNND_DIV_UP(size * VEC_LANES, FLOATS_PER_LINE * n_queries);
+
+	return (struct lookahead){ rows + first * size, rows + XNND_MIN(first + TILE_KEYS, end) * size, n_lines };
+}
+
+static void attend_rows(const struct xnnd_attend *a)
+{
+	struct reach reach = reach_of(a);
+	struct running running[VEC_LANES];
+
+	for (size_t r = 0; r < a->n_rows; r++) {
+		running[r] = (struct running){ .top = vec_splat(-INFINITY) };
+		memset(a->rows[r].out, 0, a->value_size * sizeof(float));
+	}
+	for (size_t tile = reach.first; tile < reach.end; tile += TILE_KEYS) {
+		size_t next = XNND_MIN(tile + TILE_KEYS, reach.end);
+		struct lookahead ahead[] = {
+			lookahead_of(a->keys, a->key_size, next, reach.end, a->n_rows),
+			lookahead_of(a->values, a->value_size, next, reach.end, a->n_rows),
+		};
+
+		for (size_t r = 0; r < a->n_rows; r++) {
+			size_t first = XNND_MAX(tile, a->rows[r].first);
+			size_t end = XNND_MIN(next, a->rows[r].end);
+
+			if (first < end)
+				attend_row_tile(a, &a->rows[r], first, end - first, &running[r], ahead);
+		}
+	}
+	for (size_t r = 0; r < a->n_rows; r++) {
+		float *out = a->rows[r].out;
+		vec sum = vec_across(vec_add, running[r].sum, VEC_LANES);
+		vec factor = 1 / sum;
+
+		for (size_t i = 0; i < a->value_size; i += VEC_LANES)
+			vec_store(out + i, gives_zeros(a, sum[0]) ? (vec){ 0 } : vec_load(out + i) * factor);
+	}
+}
+
+static void attend(const struct xnnd_attend *a)
+{
+	bool is_whole = a->key_size % VEC_LANES == 0 && a->value_size % VEC_LANES == 0;
+
+	if (a->n_rows < VEC_LANES && is_whole)
+		attend_rows(a);
+	else if (a->n_rows <= VEC_LANES)
+		attend_columns(a, 1);
+	else if (a->n_rows <= 2 * VEC_LANES)
+		attend_columns(a, 2);
+	else
+		attend_columns(a, WIDTH);
+}
+
+XNND_DEFINE_KERNELS(attention) = { WIDTH * VEC_LANES, attend };
