@@ -255,7 +255,6 @@ static int prepare_realtime(struct xnnd_version *version, struct xnnd_error *err
 	*version->realtime = (struct xnnd_realtime){ 0 };
 	if (xnnd_workspace_new(false, &version->realtime_replica.workspace) < 0)
 		return xnnd_error_no_memory(err);
-	xnnd_realtime_lock_memory(version->realtime);
 	return xnnd_realtime_check(&version->config->realtime, err);
 }
 

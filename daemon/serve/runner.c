@@ -241,6 +241,28 @@ size_t xnnd_runner_bytes(const struct xnnd_runner *runner, uint32_t n_slots)
 	       (runner->conversion.host_rate ? xnnd_converter_bytes(&runner->conversion) : 0);
 }
 
+static void list_side_pages(const struct xnnd_runner_side *side, uint32_t n_positions, struct xnnd_pages *pages)
+{
+	xnnd_pages_add(pages, side->described, side->n_ports * sizeof(*side->described));
+	xnnd_pages_add(pages, side->ports, side->n_ports * sizeof(*side->ports));
+	xnnd_pages_add(pages, side->pointers, n_positions * sizeof(*side->pointers));
+	for (uint32_t i = 0; i < side->n_ports; i++)
+		xnnd_pages_add(pages, side->ports[i].staging, side->ports[i].size);
+}
+
+void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages *pages)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(runner->plan));
+
+	list_side_pages(&runner->in, info->n_inputs, pages);
+	list_side_pages(&runner->out, info->n_outputs, pages);
+	xnnd_pages_add(pages, runner->steering, info->n_inputs * sizeof(*runner->steering));
+	xnnd_pages_add(pages, runner->states, runner->n_channels * sizeof(*runner->states));
+	for (uint32_t i = 0; i < runner->n_channels; i++)
+		xnnd_state_list_pages(runner->states[i], pages);
+	xnnd_instance_list_pages(runner->instance, pages);
+}
+
 static void point_at(const struct xnnd_runner_side *side, struct xnnd_ring_slot *slot, uint32_t channel)
 {
 	for (uint32_t i = 0; i < side->n_ports; i++) {

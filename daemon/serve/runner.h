@@ -61,6 +61,8 @@ int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err);
 void xnnd_runner_fini(struct xnnd_runner *runner);
 /* The memory of the states, the copies and a ring of @n_slots, or SIZE_MAX if there can be no such ring. */
 size_t xnnd_runner_bytes(const struct xnnd_runner *runner, uint32_t n_slots);
+/* Adds all that a block touches, apart from the runner itself and its ring. */
+void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages *pages);
 
 /*
  * Computes the oldest waiting block. Returns 1, 0 if none waits, or -EPROTO.

@@ -62,6 +62,14 @@ static int make_ring(struct xnnd_stream *stream, int *fd, struct xnnd_error *err
 	return 0;
 }
 
+/* The ring was locked when it was mapped. */
+static void lock_memory(struct xnnd_stream *stream)
+{
+	xnnd_pages_add(&stream->pages, stream, sizeof(*stream));
+	xnnd_runner_list_pages(&stream->runner, &stream->pages);
+	xnnd_realtime_lock(stream->version->realtime, &stream->pages);
+}
+
 void xnnd_stream_build(struct xnnd_task *task)
 {
 	struct xnnd_stream_build *build = XNND_CONTAINER(task, struct xnnd_stream_build, task);
@@ -76,7 +84,7 @@ void xnnd_stream_build(struct xnnd_task *task)
 		r = xnnd_cached_plan_make_instance(stream->plan, stream->replica, &stream->runner.instance,
 						   &build->err);
 	if (r == 0 && stream->version->realtime)
-		xnnd_realtime_lock_memory(stream->version->realtime);
+		lock_memory(stream);
 	build->code = r;
 }
 
@@ -85,6 +93,7 @@ void xnnd_stream_free_memory(struct xnnd_task *task)
 	struct xnnd_stream *stream = XNND_CONTAINER(task, struct xnnd_stream, disposal);
 
 	xnnd_relay_stop(&stream->relay);
+	xnnd_pages_fini(&stream->pages);
 	xnnd_instance_free(stream->runner.instance);
 	/* Only when the daemon stops may a client still have results to read. */
 	if (stream->served.end_code != -ESHUTDOWN)

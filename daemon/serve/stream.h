@@ -57,6 +57,7 @@ struct xnnd_stream {
 	struct xnnd_task disposal;
 	struct xnnd_waiter version_retired;
 	size_t charged;
+	struct xnnd_pages pages; /* locked, if a real-time thread serves it */
 	bool wants_reset;
 };
 

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/thread.h"
@@ -51,10 +50,41 @@ int xnnd_realtime_check(const struct xnnd_realtime_config *config, struct xnnd_e
 	return 0;
 }
 
-void xnnd_realtime_lock_memory(struct xnnd_realtime *realtime)
+void xnnd_realtime_lock(struct xnnd_realtime *realtime, struct xnnd_pages *pages)
 {
-	/* Not MCL_FUTURE, under which a finite limit would make later allocations fail. */
-	atomic_store(&realtime->memory_error, mlockall(MCL_CURRENT | MCL_ONFAULT) < 0 ? errno : 0);
+	int r = xnnd_pages_lock(pages);
+
+	if (r < 0)
+		atomic_store(&realtime->memory_error, -r);
+}
+
+/* The stack grows down from the thread's own variables, which the C library keeps at its top. */
+static void list_stack(pthread_t thread, struct xnnd_pages *pages)
+{
+	pthread_attr_t attributes;
+	void *bottom;
+	size_t bytes;
+
+	if (pthread_getattr_np(thread, &attributes)) {
+		pages->failed = true;
+		return;
+	}
+	pthread_attr_getstack(&attributes, &bottom, &bytes);
+	pthread_attr_destroy(&attributes);
+
+	size_t used = XNND_MIN(bytes, 2 * STACK_TO_FAULT_IN);
+
+	xnnd_pages_add(pages, (char *)bottom + bytes - used, used);
+}
+
+/* What the thread touches whichever streams it serves. */
+static void lock_thread_memory(struct xnnd_realtime *realtime, const struct xnnd_inbox *inbox)
+{
+	xnnd_pages_add_program(&realtime->pages);
+	xnnd_pages_add(&realtime->pages, realtime, sizeof(*realtime));
+	xnnd_pages_add(&realtime->pages, inbox, sizeof(*inbox));
+	list_stack(realtime->worker.thread, &realtime->pages);
+	xnnd_realtime_lock(realtime, &realtime->pages);
 }
 
 __attribute__((noinline)) static void fault_stack_in(void)
@@ -115,6 +145,7 @@ int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_
 	}
 	if (config->priority)
 		realtime->priority_error = pthread_setschedparam(worker->thread, SCHED_FIFO, &scheduling);
+	lock_thread_memory(realtime, inbox);
 	if (xnnd_realtime_advise(realtime, &advice))
 		xnnd_log(LOG_WARNING, "model \"%s\": %s", model->name, advice.message);
 	return 0;
@@ -124,6 +155,7 @@ void xnnd_realtime_stop(struct xnnd_realtime *realtime)
 {
 	if (!realtime->config)
 		return;
+	xnnd_pages_fini(&realtime->pages); /* first, since the stack goes with the thread */
 	xnnd_worker_stop(&realtime->worker);
 	realtime->config = NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/config/config.h"
 #include "daemon/workers/worker.h"
+#include "lib/runtime/pages.h"
 
 /* Zeroed is not running. */
 struct xnnd_realtime {
@@ -10,12 +11,13 @@ struct xnnd_realtime {
 	const struct xnnd_realtime_config *config;
 	int priority_error;	  /* an errno, or 0 */
 	_Atomic int memory_error; /* likewise */
+	struct xnnd_pages pages; /* locked while the thread runs: its stack, and the program */
 };
 
 /* -EINVAL if @config names a CPU that we cannot run on. Slow. */
 int xnnd_realtime_check(const struct xnnd_realtime_config *config, struct xnnd_error *err);
-/* Locks what the process has mapped, as far as it is or becomes resident. A refusal is only noted. Slow. */
-void xnnd_realtime_lock_memory(struct xnnd_realtime *realtime);
+/* Locks what the thread will touch for a stream. A refusal is only noted. Slow. Any thread. */
+void xnnd_realtime_lock(struct xnnd_realtime *realtime, struct xnnd_pages *pages);
 
 /* Borrows the config. Does nothing if it runs already. Thread: loop, since a thread inherits its maker's priority. */
 int xnnd_realtime_start(struct xnnd_realtime *realtime, const struct xnnd_model_config *model, struct xnnd_inbox *inbox,

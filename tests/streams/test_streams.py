@@ -228,6 +228,20 @@ class Realtime(unittest.TestCase):
             if not daemon.is_sanitized():
                 self.assertEqual(info["realtime"]["memory_locked"], daemon.status("VmLck") > 0)
 
+    def test_only_what_the_thread_touches_is_locked_and_only_meanwhile(self):
+        live, other = Layers(512, depth=2), Layers(1024, depth=4)
+        models = {"live": {"path": "live", "realtime": {}}, "other": {"path": "other"}}
+        with Daemon({"models": models}, {"live": live.file, "other": other.file}) as daemon:
+            if not daemon.json("info", "live")["realtime"]["memory_locked"]:
+                self.skipTest("locking memory is not allowed")
+            idle_kib = daemon.status("VmLck")
+            with Stepped(daemon.socket, "live"):
+                self.assertAlmostEqual(daemon.status("VmLck") - idle_kib, 2048, delta=400)  # its packed weights
+            wait_until(lambda: daemon.status("VmLck") == idle_kib, "the stream's memory to be unlocked")
+            daemon.configure({"models": {"other": models["other"]}})
+            daemon.ctl("reload")
+            wait_until(lambda: daemon.status("VmLck") == 0, "the thread's memory to be unlocked")
+
     def test_it_runs_without_privileges_and_says_how_to_get_them(self):
         def deny():
             for limit in resource.RLIMIT_RTPRIO, resource.RLIMIT_MEMLOCK:
