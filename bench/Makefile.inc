@@ -23,6 +23,9 @@ EXTRA_DIST += \
 	%D%/report.py \
 	%D%/scaling.py \
 	%D%/serving.py \
+	%D%/shape_models.py \
+	%D%/shapes \
+	%D%/shapes.py \
 	%D%/soak.py \
 	%D%/streams \
 	%D%/time-model \
