@@ -58,6 +58,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/inputs.h \
 	%D%/models/models.c \
 	%D%/models/models.h \
+	%D%/models/plan-cache.c \
+	%D%/models/plan-cache.h \
 	%D%/models/plans.c \
 	%D%/models/plans.h \
 	%D%/models/registry.c \
@@ -93,8 +95,11 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/workers/cores.h \
 	%D%/workers/dispatcher.c \
 	%D%/workers/dispatcher.h \
+	%D%/workers/execution.c \
+	%D%/workers/execution.h \
 	%D%/workers/fair-queue.c \
 	%D%/workers/fair-queue.h \
+	%D%/workers/filter.h \
 	%D%/workers/queue.c \
 	%D%/workers/queue.h \
 	%D%/workers/realtime.c \

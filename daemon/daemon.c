@@ -119,7 +119,7 @@ static int start(struct daemon *daemon, struct xnnd_config *config, struct xnnd_
 	struct xnnd_change_request first = { .kind = XNND_CHANGE_START, .done = on_started, .data = daemon };
 	unsigned n_workers = config->workers ? config->workers : xnnd_usable_cores();
 
-	daemon->blocks.budget = &daemon->budget;
+	xnnd_block_pool_init(&daemon->blocks, &daemon->budget);
 	daemon->models.resources = (struct xnnd_resources){
 		.loop = &daemon->loop,
 		.budget = &daemon->budget,

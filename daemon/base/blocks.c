@@ -26,14 +26,22 @@ static unsigned class_of(size_t size)
 	return size_class;
 }
 
+/* With the lock held. NULL if there is none. */
 static void *take_spare(struct xnnd_block_pool *pool, unsigned size_class)
 {
 	struct xnnd_spare_block *block = pool->spares[size_class];
 
+	if (!block)
+		return NULL;
 	pool->spares[size_class] = block->next;
 	pool->spare_bytes -= class_capacity(size_class);
 	xnnd_budget_refund(pool->budget, class_capacity(size_class));
 	return block;
+}
+
+void xnnd_block_pool_init(struct xnnd_block_pool *pool, struct xnnd_budget *budget)
+{
+	*pool = (struct xnnd_block_pool){ .budget = budget, .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
 void *xnnd_block_new(struct xnnd_block_pool *pool, size_t size)
@@ -42,30 +50,51 @@ void *xnnd_block_new(struct xnnd_block_pool *pool, size_t size)
 
 	if (size_class == XNND_BLOCK_CLASSES)
 		return xnnd_tensor_alloc(XNND_CACHE_LINE + size);
-	if (pool->spares[size_class])
-		return take_spare(pool, size_class);
-	return xnnd_tensor_alloc(XNND_CACHE_LINE + class_capacity(size_class));
+	pthread_mutex_lock(&pool->lock);
+
+	void *block = take_spare(pool, size_class);
+
+	pthread_mutex_unlock(&pool->lock);
+	return block ? block : xnnd_tensor_alloc(XNND_CACHE_LINE + class_capacity(size_class));
+}
+
+/* False if there are enough. */
+static bool keep_spare(struct xnnd_block_pool *pool, struct xnnd_spare_block *block, unsigned size_class)
+{
+	size_t allowed = XNND_MIN(MAX_SPARE_BYTES, xnnd_budget_room(pool->budget) / SPARE_SHARE);
+	size_t capacity = class_capacity(size_class);
+
+	pthread_mutex_lock(&pool->lock);
+
+	bool keeps = pool->spare_bytes + capacity <= allowed;
+
+	if (keeps) {
+		block->next = pool->spares[size_class];
+		pool->spares[size_class] = block;
+		pool->spare_bytes += capacity;
+		xnnd_budget_charge(pool->budget, capacity);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return keeps;
 }
 
 void xnnd_block_free(struct xnnd_block_pool *pool, void *block, size_t size)
 {
 	unsigned size_class = class_of(size);
-	size_t allowed = XNND_MIN(MAX_SPARE_BYTES, xnnd_budget_room(pool->budget) / SPARE_SHARE);
-	struct xnnd_spare_block *spare = block;
 
-	if (size_class == XNND_BLOCK_CLASSES || pool->spare_bytes + class_capacity(size_class) > allowed) {
+	if (size_class == XNND_BLOCK_CLASSES || !keep_spare(pool, block, size_class))
 		free(block);
-		return;
-	}
-	spare->next = pool->spares[size_class];
-	pool->spares[size_class] = spare;
-	pool->spare_bytes += class_capacity(size_class);
-	xnnd_budget_charge(pool->budget, class_capacity(size_class));
 }
 
-void xnnd_block_pool_trim(struct xnnd_block_pool *pool)
+bool xnnd_block_pool_trim(struct xnnd_block_pool *pool)
 {
+	pthread_mutex_lock(&pool->lock);
+
+	bool had_any = pool->spare_bytes;
+
 	for (unsigned size_class = 0; size_class < XNND_BLOCK_CLASSES; size_class++)
 		while (pool->spares[size_class])
 			free(take_spare(pool, size_class));
+	pthread_mutex_unlock(&pool->lock);
+	return had_any;
 }

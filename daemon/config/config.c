@@ -25,6 +25,7 @@ static const struct xnnd_config defaults = {
 		.request_bytes = (size_t)256 << 20,
 		.queued_bytes_per_user = (size_t)1 << 30,
 		.stream_bytes_per_user = (size_t)1 << 30,
+		.cache_bytes = (size_t)16 << 20,
 		.plan_bytes = (size_t)XNND_MIN(UINT64_C(8) << 30, SIZE_MAX / 4),
 	},
 };
@@ -113,6 +114,7 @@ static const struct xnnd_key limit_keys[] = {
 	{ "queued_bytes_per_user", xnnd_key_size, TOP(limits.queued_bytes_per_user), 64 * KIB, TIB, NULL },
 	{ "stream_bytes_per_user", xnnd_key_size, TOP(limits.stream_bytes_per_user), 64 * KIB, TIB, NULL },
 	{ "plan_bytes", xnnd_key_size, TOP(limits.plan_bytes), KIB, TIB, NULL },
+	{ "cache_bytes", xnnd_key_size, TOP(limits.cache_bytes), KIB, TIB, NULL },
 	{ 0 },
 };
 

@@ -10,7 +10,7 @@ struct xnnd_limits {
 	unsigned streams, streams_per_user;
 	unsigned pipeline; /* unanswered requests of one connection */
 	unsigned stall_ms; /* for a request to arrive whole, or a reply to be read */
-	size_t request_bytes, queued_bytes_per_user, stream_bytes_per_user, plan_bytes;
+	size_t request_bytes, queued_bytes_per_user, stream_bytes_per_user, plan_bytes, cache_bytes;
 };
 
 struct xnnd_http_config {

@@ -29,12 +29,19 @@ int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoin
 static void on_event(uv_poll_t *poll, int status, int events)
 {
 	struct xnnd_endpoint *endpoint = XNND_CONTAINER(poll, struct xnnd_endpoint, poll);
+	/* A hang-up comes as whichever events were asked for, again and again. */
+	bool broken = status < 0 || events == UV_PRIORITIZED;
 
-	endpoint->ops->ready(endpoint, events, status < 0);
+	if (broken)
+		uv_poll_stop(poll);
+	endpoint->ops->ready(endpoint, events, broken);
 }
 
 void xnnd_endpoint_watch(struct xnnd_endpoint *endpoint, int events)
 {
+	/* libuv takes no events to mean no watch. None of our protocols has urgent data, so that stands in for them. */
+	if (!events)
+		events = UV_PRIORITIZED;
 	if (events != endpoint->events)
 		uv_poll_start(&endpoint->poll, events, on_event);
 	endpoint->events = events;

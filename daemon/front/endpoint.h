@@ -30,7 +30,7 @@ struct xnnd_endpoint {
 /* Takes @fd, unless it fails as xnnd_peer_init() does. */
 int xnnd_endpoint_open(struct xnnd_endpoint *endpoint, const struct xnnd_endpoint_ops *ops,
 		       struct xnnd_service *service, int fd, struct xnnd_error *err);
-/* With no @events, not even a hang-up is reported. */
+/* With no @events, only a socket that is broken, or closed both ways, is reported. */
 void xnnd_endpoint_watch(struct xnnd_endpoint *endpoint, int events);
 /* Calls expired() @allowed_ms after the loop's time @since_ms, or sooner while the daemon drains. */
 void xnnd_endpoint_set_timer(struct xnnd_endpoint *endpoint, uint64_t since_ms, uint64_t allowed_ms);

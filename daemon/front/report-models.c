@@ -87,9 +87,9 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 {
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
 	cJSON *shapes = xnnd_json_array(json, json->root, "shapes");
-	size_t scratch_bytes = 0;
+	size_t scratch_bytes = xnnd_plan_cache_summarise(version->plans.cache, &version->plans.set).max_scratch_bytes;
 
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.prepared, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.set.prepared, set_link) {
 		const struct xnnd_plan_info *plan = xnnd_plan_info(cached->plan);
 
 		if (plan->stream)
@@ -102,9 +102,6 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 				add_shape(json, set, info->inputs[i].name, &plan->inputs[i].shape);
 		scratch_bytes = XNND_MAX(scratch_bytes, plan->scratch_bytes);
 	}
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &version->plans.cached, link)
-		if (!xnnd_cached_plan_is_stream(cached))
-			scratch_bytes = XNND_MAX(scratch_bytes, xnnd_plan_info(cached->plan)->scratch_bytes);
 	xnnd_json_number(json, json->root, "weight_bytes", (double)xnnd_source_bytes(version->file->source));
 	xnnd_json_number(json, json->root, "scratch_bytes", (double)scratch_bytes);
 }

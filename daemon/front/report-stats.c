@@ -29,7 +29,7 @@ static void add_model(struct xnnd_json *json, cJSON *models, const struct xnnd_e
 	xnnd_json_number(json, object, "queued", version ? xnnd_version_n_waiting(version) : 0);
 	xnnd_json_number(json, object, "lock_acquisitions", (double)stats->lock_acquisitions);
 	xnnd_json_number(json, object, "lock_wait_ns", (double)stats->lock_wait.sum_ns);
-	xnnd_json_number(json, object, "plans", version ? version->plans.n_prepared + version->plans.n_cached : 0);
+	xnnd_json_number(json, object, "plans", version ? xnnd_plans_count(&version->plans) : 0);
 	xnnd_json_number(json, object, "plans_made", (double)stats->plans_made);
 	xnnd_json_number(json, object, "weight_bytes", version ? (double)xnnd_source_bytes(version->file->source) : 0);
 	add_times(json, object, "queue_us", &stats->queue);

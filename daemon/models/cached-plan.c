@@ -4,116 +4,350 @@
 
 #include "lib/base/text.h"
 
-/* Each replica needs the scratch and XNNPACK's tables. A stream takes only one. */
-static int check_plan(const struct xnnd_plan_maker *maker, const struct xnnd_plan_info *plan, size_t limit,
-		      struct xnnd_error *err)
-{
-	unsigned n_copies = plan->stream ? 1 : maker->n_replicas;
-	size_t bytes = plan->scratch_bytes + plan->table_bytes;
+/* Beside other runs, a new instance leaves this fraction of `memory_limit` free, for the requests that come in. */
+#define HEADROOM_SHARE 4
 
-	if (bytes > limit / n_copies)
-		return xnnd_error_set(
-			err, -ENOSPC,
-			"%u workers would each need %s of scratch, and the limit for all is %s (plan_bytes)", n_copies,
-			xnnd_size_text(bytes).text, xnnd_size_text(limit).text);
-	return xnnd_budget_check(maker->resources->budget, xnnd_file_growth(maker->file) + plan->own_bytes, "the plan",
-				 err);
+static struct xnnd_budget *budget_of(const struct xnnd_cached_plan *cached)
+{
+	return cached->maker->resources->budget;
+}
+
+/* Notes @bytes, which wrap round if they are negative, that the budget has been charged for @cached. */
+static void count_in_cache(const struct xnnd_cached_plan *cached, size_t bytes)
+{
+	if (!cached->prepared)
+		cached->maker->resources->cached_bytes += bytes;
+}
+
+/* Charges the weights that have been packed, and the stages that have been made, since the last time. */
+static void account(struct xnnd_cached_plan *cached)
+{
+	size_t bytes = xnnd_plan_staged_bytes(cached->plan);
+	size_t growth = bytes - atomic_exchange(&cached->staged_bytes, bytes);
+
+	xnnd_budget_charge(budget_of(cached), growth);
+	count_in_cache(cached, growth);
+	xnnd_file_account(cached->maker->file);
+}
+
+/* Planning, which makes room for weights as it packs them. */
+struct planning {
+	struct xnnd_checkpoint checkpoint;
+	struct xnnd_checkpoint *callers;
+	const struct xnnd_plan_maker *maker;
+	int code;
+	struct xnnd_error err;
+};
+
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	struct planning *planning = XNND_CONTAINER(checkpoint, struct planning, checkpoint);
+	const struct xnnd_plan_maker *maker = planning->maker;
+	size_t growth = xnnd_file_growth(maker->file);
+
+	if (growth) {
+		planning->code = xnnd_budget_check(maker->resources->budget, growth, "the plan", &planning->err);
+		if (planning->code < 0)
+			return planning->code;
+		xnnd_file_account(maker->file);
+	}
+	return xnnd_checkpoint_pass(planning->callers);
+}
+
+/* No more than this could be had without evicting weights. */
+static size_t memory_bound(const struct xnnd_resources *resources)
+{
+	size_t limit = resources->budget->limit;
+
+	if (!limit)
+		return SIZE_MAX;
+
+	size_t bound = xnnd_budget_room(resources->budget) + resources->cached_bytes + xnnd_workspace_total_bytes();
+
+	return XNND_MIN(bound + 1, limit); /* never 0, which means no bound */
+}
+
+static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request, size_t max_bytes,
+		       struct xnnd_plan **out, struct xnnd_error *err)
+{
+	struct planning planning = { { on_checkpoint }, .callers = request->checkpoint, .maker = maker };
+	struct xnnd_plan_request bounded = *request;
+	size_t plan_bytes = maker->resources->plan_bytes;
+
+	bounded.max_bytes = XNND_MIN(max_bytes, plan_bytes);
+	bounded.checkpoint = &planning.checkpoint;
+
+	int r = xnnd_plan_new(maker->model, &bounded, out, err);
+
+	if (r < 0)
+		xnnd_file_account(maker->file);
+	if (r < 0 && planning.code < 0)
+		return xnnd_error_set(err, planning.code, "%s", planning.err.message);
+	if (r == -ENOSPC && max_bytes < plan_bytes)
+		return xnnd_error_prefix(err, r, "with a memory_limit of %s",
+					 xnnd_size_text(maker->resources->budget->limit).text);
+	if (r == -ENOSPC)
+		return xnnd_error_prefix(err, r, "with a plan_bytes of %s", xnnd_size_text(plan_bytes).text);
+	return r;
 }
 
 static int make_plan(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request,
 		     struct xnnd_plan **out, struct xnnd_error *err)
 {
-	struct xnnd_budget *budget = maker->resources->budget;
-	struct xnnd_plan_request bounded = *request;
-	size_t limit = maker->resources->plan_bytes;
-	size_t room = XNND_MIN(xnnd_budget_room(budget), limit);
-	struct xnnd_plan *plan;
+	struct xnnd_resources *resources = maker->resources;
+	struct xnnd_evictor *evictor = resources->budget->evictor;
+	size_t bound = memory_bound(resources);
+	int r = plan_within(maker, request, bound, out, err);
 
-	/* The bound covers scratch too, and what the workspace has already is paid for. */
-	bounded.max_bytes = XNND_MIN(room + xnnd_workspace_bytes(maker->replicas[0].workspace) + 1, limit);
-
-	int r = xnnd_plan_new(maker->model, &bounded, &plan, err);
-
-	if (r == -ENOSPC && bounded.max_bytes < limit)
-		return xnnd_error_prefix(err, r, "only %s of the memory_limit of %s is left", xnnd_size_text(room).text,
-					 xnnd_size_text(budget->limit).text);
-	if (r == -ENOSPC)
-		return xnnd_error_prefix(err, r, "with a plan_bytes of %s", xnnd_size_text(limit).text);
-	if (r < 0)
+	if (r != -ENOSPC || bound >= XNND_MIN(resources->plan_bytes, resources->budget->limit))
 		return r;
-	r = check_plan(maker, xnnd_plan_info(plan), limit, err);
-	if (r < 0) {
-		xnnd_plan_unref(plan);
-		return r;
-	}
-	xnnd_budget_charge(budget, xnnd_plan_info(plan)->own_bytes);
-	xnnd_file_account(maker->file);
-	xnnd_count(&maker->stats->plans_made, 1);
-	*out = plan;
-	return 0;
+	/* The weights of idle plans may be what is in the way. */
+	while (evictor->evict(evictor))
+		;
+	return memory_bound(resources) > bound ? plan_within(maker, request, memory_bound(resources), out, err) : r;
 }
 
-int xnnd_cached_plan_make_instance(const struct xnnd_cached_plan *cached, const struct xnnd_replica *replica,
-				   struct xnnd_instance **out, struct xnnd_error *err)
+/* A prepared shape has scratch and XNNPACK's tables on every replica. Any other needs them only where it runs. */
+static int check_copies(const struct xnnd_cached_plan *cached, struct xnnd_error *err)
 {
-	size_t needed = xnnd_plan_info(cached->plan)->scratch_bytes;
-	size_t present = XNND_MIN(xnnd_workspace_bytes(replica->workspace), needed);
-	int r = xnnd_budget_check(cached->maker->resources->budget, needed - present, "a workspace", err);
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+	unsigned n_copies = cached->prepared && !info->stream ? cached->maker->n_replicas : 1;
+	size_t bytes = info->scratch_bytes + info->table_bytes;
+	size_t limit = cached->maker->resources->plan_bytes;
 
-	if (r == 0)
-		r = xnnd_instance_new(cached->plan, replica->workspace, replica->threads, out, err);
-	if (r == 0)
-		r = xnnd_instance_warm_up(*out, NULL, err);
+	if (bytes <= limit / n_copies)
+		return 0;
+	return xnnd_error_set(err, -ENOSPC,
+			      "%u workers would each need %s of scratch, and the limit for all is %s (plan_bytes)",
+			      n_copies, xnnd_size_text(bytes).text, xnnd_size_text(limit).text);
+}
+
+/* What an instance on @replica would add. */
+static size_t instance_bytes(const struct xnnd_cached_plan *cached, const struct xnnd_replica *replica)
+{
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+	size_t present = xnnd_workspace_bytes(replica->workspace);
+
+	return info->table_bytes + info->scratch_bytes - XNND_MIN(present, info->scratch_bytes);
+}
+
+/* As xnnd_budget_reserve(), but each eviction may shrink the workspace, and so change how much is needed. */
+static int reserve_instance(struct xnnd_cached_plan *cached, const struct xnnd_replica *replica, size_t headroom,
+			    size_t *reserved, struct xnnd_error *err)
+{
+	struct xnnd_budget *budget = budget_of(cached);
+	size_t running_bytes = budget->running_bytes;
+
+	for (bool may_evict = true;; may_evict = budget->evictor->evict(budget->evictor)) {
+		*reserved = instance_bytes(cached, replica);
+		if (xnnd_budget_try_charge(budget, *reserved + headroom)) {
+			xnnd_budget_refund(budget, headroom);
+			return 0;
+		}
+		if (!may_evict)
+			break;
+	}
+	running_bytes = XNND_MAX(running_bytes, budget->running_bytes);
+	return xnnd_budget_refuse(budget, *reserved, running_bytes, "a workspace", err);
+}
+
+/* Gives @reserved back, and charges what the instance really has. */
+static int new_instance(struct xnnd_cached_plan *cached, const struct xnnd_replica *replica, size_t reserved,
+			struct xnnd_instance **out, struct xnnd_error *err)
+{
+	size_t table_bytes = xnnd_plan_info(cached->plan)->table_bytes;
+	int r = xnnd_instance_new(cached->plan, replica->workspace, replica->threads, out, err);
+	size_t kept = r == 0 ? table_bytes : 0;
+
+	xnnd_budget_refund(budget_of(cached), reserved - kept);
+	count_in_cache(cached, kept);
 	return r;
 }
 
-int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request,
+int xnnd_cached_plan_make_instance(struct xnnd_cached_plan *cached, const struct xnnd_replica *replica,
+				   struct xnnd_checkpoint *checkpoint, struct xnnd_instance **out,
+				   struct xnnd_error *err)
+{
+	struct xnnd_instance *instance;
+	size_t reserved;
+	int r = reserve_instance(cached, replica, 0, &reserved, err);
+
+	if (r == 0)
+		r = new_instance(cached, replica, reserved, &instance, err);
+	if (r < 0)
+		return r;
+	r = xnnd_instance_warm_up(instance, checkpoint, err);
+	account(cached);
+	if (r == 0 && xnnd_plan_info(cached->plan)->is_staged)
+		r = xnnd_budget_check(budget_of(cached), 0, "the plan's stages", err);
+	if (r < 0)
+		xnnd_cached_plan_free_instance(cached, instance);
+	else
+		*out = instance;
+	return r;
+}
+
+void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd_instance *instance)
+{
+	if (!instance)
+		return;
+
+	size_t table_bytes = xnnd_plan_info(cached->plan)->table_bytes;
+
+	xnnd_instance_free(instance);
+	xnnd_budget_refund(budget_of(cached), table_bytes);
+	count_in_cache(cached, -table_bytes);
+	account(cached);
+}
+
+static int make_all_instances(struct xnnd_cached_plan *cached, struct xnnd_error *err)
+{
+	for (unsigned i = 0; i < cached->maker->n_replicas; i++) {
+		struct xnnd_instance *instance;
+		int r = xnnd_cached_plan_make_instance(cached, &cached->maker->replicas[i], NULL, &instance, err);
+
+		if (r < 0)
+			return r;
+		cached->instances[i] = instance;
+	}
+	return 0;
+}
+
+int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request, bool prepared,
 			 struct xnnd_cached_plan **out, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = calloc(1, sizeof(*cached) + maker->n_replicas * sizeof(cached->instances[0]));
 
 	if (!cached)
 		return xnnd_error_no_memory(err);
-	cached->maker = maker;
 
 	int r = make_plan(maker, request, &cached->plan, err);
 
-	for (unsigned i = 0; i < maker->n_replicas && !request->stream && r == 0; i++)
-		r = xnnd_cached_plan_make_instance(cached, &maker->replicas[i], &cached->instances[i], err);
-	if (r < 0)
+	if (r < 0) {
+		free(cached);
+		return r;
+	}
+
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+
+	cached->maker = maker;
+	cached->prepared = prepared;
+	cached->pinned = prepared && !info->not_realtime; /* otherwise they grow with the data */
+	cached->expected_ns = info->work / XNND_WORK_PER_NS;
+	r = check_copies(cached, err);
+	if (r == 0)
+		r = xnnd_budget_check(budget_of(cached), info->own_bytes + xnnd_file_growth(maker->file), "the plan",
+				      err);
+	xnnd_budget_charge(budget_of(cached), info->own_bytes);
+	count_in_cache(cached, info->own_bytes);
+	account(cached);
+	if (r == 0 && prepared && !request->stream)
+		r = make_all_instances(cached, err);
+	if (r < 0) {
 		xnnd_cached_plan_free(cached);
-	else
-		*out = cached;
-	return r;
-}
-
-static void free_contents(struct xnnd_task *task)
-{
-	struct xnnd_cached_plan *cached = XNND_CONTAINER(task, struct xnnd_cached_plan, disposal);
-	const struct xnnd_plan_maker *maker = cached->maker;
-
-	if (!cached->plan)
-		return;
-	for (unsigned i = 0; i < maker->n_replicas; i++)
-		xnnd_instance_free(cached->instances[i]);
-	xnnd_budget_refund(maker->resources->budget, xnnd_plan_info(cached->plan)->own_bytes);
-	xnnd_plan_unref(cached->plan);
-	xnnd_file_account(maker->file);
-}
-
-static void free_struct(struct xnnd_task *task)
-{
-	free(XNND_CONTAINER(task, struct xnnd_cached_plan, disposal));
+		return r;
+	}
+	xnnd_count(&maker->stats->plans_made, 1);
+	*out = cached;
+	return 0;
 }
 
 void xnnd_cached_plan_free(struct xnnd_cached_plan *cached)
 {
-	free_contents(&cached->disposal);
+	for (unsigned i = 0; i < cached->maker->n_replicas; i++)
+		xnnd_cached_plan_free_instance(cached, cached->instances[i]);
+
+	size_t bytes = xnnd_plan_info(cached->plan)->own_bytes + cached->staged_bytes;
+
+	xnnd_plan_unref(cached->plan);
+	xnnd_budget_refund(budget_of(cached), bytes);
+	count_in_cache(cached, -bytes);
+	xnnd_file_account(cached->maker->file);
 	free(cached);
 }
 
-void xnnd_cached_plan_dispose(struct xnnd_cached_plan *cached)
+static void set_running_bytes(struct xnnd_plan_lease *lease, size_t bytes)
 {
-	cached->disposal = (struct xnnd_task){ .run = free_contents, .done = free_struct };
-	xnnd_task_submit(cached->maker->resources->planner, &cached->disposal);
+	budget_of(lease->cached)->running_bytes += bytes - lease->running_bytes;
+	lease->running_bytes = bytes;
+}
+
+/* What would go with the lease's instance, at most. */
+static size_t held_bytes(const struct xnnd_plan_lease *lease)
+{
+	const struct xnnd_cached_plan *cached = lease->cached;
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+	size_t workspace_bytes = xnnd_workspace_bytes(cached->maker->replicas[lease->replica].workspace);
+
+	return info->own_bytes + info->table_bytes + xnnd_plan_staged_bytes(cached->plan) +
+	       XNND_MAX(info->scratch_bytes, workspace_bytes);
+}
+
+static int make_leased_instance(struct xnnd_plan_lease *lease, struct xnnd_error *err)
+{
+	struct xnnd_cached_plan *cached = lease->cached;
+	struct xnnd_resources *resources = cached->maker->resources;
+	const struct xnnd_replica *replica = &cached->maker->replicas[lease->replica];
+	size_t reserved;
+
+	/* One at a time, so that of two that want the same memory, the second knows that the first will give it back.
+	 */
+	pthread_mutex_lock(&resources->leasing_lock);
+
+	size_t headroom = resources->budget->running_bytes ? resources->budget->limit / HEADROOM_SHARE : 0;
+	int r = reserve_instance(cached, replica, headroom, &reserved, err);
+
+	if (r == 0)
+		set_running_bytes(lease, held_bytes(lease));
+	pthread_mutex_unlock(&resources->leasing_lock);
+	if (r < 0)
+		return headroom ? -EBUSY : r;
+	r = new_instance(cached, replica, reserved, &lease->instance, err);
+	if (r < 0)
+		set_running_bytes(lease, 0);
+	return r;
+}
+
+int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err)
+{
+	struct xnnd_cached_plan *cached = lease->cached;
+
+	if (cached->pinned) {
+		lease->instance = cached->instances[lease->replica];
+		return 0;
+	}
+	/* In this order, and the reverse at the end, the instance is always either idle or counted as running. */
+	if (cached->instances[lease->replica]) {
+		set_running_bytes(lease, held_bytes(lease));
+		lease->instance = atomic_exchange(&cached->instances[lease->replica], NULL);
+		if (lease->instance)
+			return 0;
+		set_running_bytes(lease, 0);
+	}
+	return make_leased_instance(lease, err);
+}
+
+int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err)
+{
+	struct xnnd_cached_plan *cached = lease->cached;
+	struct xnnd_budget *budget = budget_of(cached);
+
+	if (cached->pinned || !xnnd_plan_info(cached->plan)->is_staged)
+		return 0;
+
+	bool has_grown = held_bytes(lease) > lease->running_bytes || xnnd_file_growth(cached->maker->file);
+
+	account(cached);
+	set_running_bytes(lease, held_bytes(lease));
+	if (!has_grown || xnnd_budget_check(budget, 0, "", NULL) == 0)
+		return 0;
+	return xnnd_budget_refuse(budget, 0, budget->running_bytes - lease->running_bytes, "a stage", err);
+}
+
+void xnnd_plan_lease_end(struct xnnd_plan_lease *lease)
+{
+	if (lease->cached->pinned)
+		return;
+	lease->cached->instances[lease->replica] = lease->instance;
+	set_running_bytes(lease, 0);
 }

@@ -19,31 +19,61 @@ struct xnnd_plan_maker {
 	struct xnnd_stats *stats;
 	const struct xnnd_replica *replicas;
 	unsigned n_replicas;
+	size_t imported_bytes; /* the source's, before the first plan */
 };
 
 struct xnnd_cached_plan {
+	/* Fixed. */
 	const struct xnnd_plan_maker *maker;
 	struct xnnd_plan *plan;
-	bool prepared;
+	bool prepared; /* the plan lasts as long as its version */
+	bool pinned;   /* so do its instances */
 
-	/* loop thread */
-	struct xnnd_dlist link;
+	/* any thread */
+	_Atomic uint64_t expected_ns; /* how long a run takes */
+	_Atomic size_t staged_bytes;  /* what has been charged for later stages */
+
+	/* plan-cache.c's, guarded by its lock */
+	struct xnnd_plan_set *set;
+	struct xnnd_dlist set_link, cache_link;
 	unsigned n_users;
-	struct xnnd_task disposal;
+	uint64_t last_used_ms;
 
-	struct xnnd_instance *instances[]; /* by replica. A stream's plan has none: each stream makes its own */
+	/*
+	 * By replica; NULL until that first runs it. Unless they are pinned, whoever exchanges one for NULL owns it, be
+	 * it to run it or to evict it. A stream's plan has none: each stream makes its own.
+	 */
+	_Atomic(struct xnnd_instance *) instances[];
 };
 
-/* These are slow: not for the loop. */
-int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request,
+/* Slow: not for the loop. A @prepared plan for requests comes with a warm instance on every replica. */
+int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request, bool prepared,
 			 struct xnnd_cached_plan **out, struct xnnd_error *err);
 void xnnd_cached_plan_free(struct xnnd_cached_plan *cached);
-/* A warm instance on @replica, which is the caller's. */
-int xnnd_cached_plan_make_instance(const struct xnnd_cached_plan *cached, const struct xnnd_replica *replica,
-				   struct xnnd_instance **out, struct xnnd_error *err);
+/* Slow. A warm instance on @replica, which is the caller's. @checkpoint may be NULL. */
+int xnnd_cached_plan_make_instance(struct xnnd_cached_plan *cached, const struct xnnd_replica *replica,
+				   struct xnnd_checkpoint *checkpoint, struct xnnd_instance **out,
+				   struct xnnd_error *err);
+/* @instance may be NULL. */
+void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd_instance *instance);
 
-/* Thread: loop. Has the planner free @cached, which is in no list. */
-void xnnd_cached_plan_dispose(struct xnnd_cached_plan *cached);
+/* One of a plan's instances, while a worker has it. */
+struct xnnd_plan_lease {
+	struct xnnd_cached_plan *cached;
+	unsigned replica;
+	struct xnnd_instance *instance;
+	size_t running_bytes; /* its part of the budget's */
+};
+
+/*
+ * Thread: a worker that may run on the replica. RT-safe if the instance exists. Otherwise it is made, which may fail as
+ * xnnd_budget_reserve() does. Set the lease's first two fields, and zero the rest.
+ */
+int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err);
+/* Makes room for what a staged plan has grown by in this run. Fails likewise. RT-safe if there is none. */
+int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err);
+/* RT-safe. */
+void xnnd_plan_lease_end(struct xnnd_plan_lease *lease);
 
 static inline bool xnnd_cached_plan_is_stream(const struct xnnd_cached_plan *cached)
 {

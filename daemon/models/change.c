@@ -46,6 +46,7 @@ static void apply_limits(struct xnnd_models *models, const struct xnnd_config *c
 {
 	models->resources.budget->limit = config->memory_limit;
 	models->resources.plan_bytes = config->limits.plan_bytes;
+	models->resources.cache_bytes = config->limits.cache_bytes;
 	xnnd_block_pool_trim(models->resources.blocks);
 }
 
@@ -92,7 +93,7 @@ static void end(struct xnnd_change *change)
 	free(change->items);
 	xnnd_config_free(change->config);
 	apply_limits(models, models->config);
-	step(change, models->resources.planner, return_memory, ended);
+	step(change, models->resources.disposer, return_memory, ended);
 }
 
 static void fail(struct xnnd_change *change, int code)
@@ -174,10 +175,8 @@ static void commit(struct xnnd_change *change)
 	if (is_reload)
 		xnnd_dlist_move(&dropped, entries);
 	for (struct xnnd_change_item *item = change->items; item < change->items + change->n_items; item++) {
-		if (is_reload || xnnd_dlist_is_empty(&item->entry->link)) {
-			xnnd_dlist_remove(&item->entry->link);
-			xnnd_dlist_append(entries, &item->entry->link);
-		}
+		if (is_reload || xnnd_dlist_is_empty(&item->entry->link))
+			xnnd_registry_append(&change->models->registry, item->entry);
 		if (item->version)
 			serve(change, item);
 		else

@@ -39,7 +39,7 @@ void xnnd_file_unref(struct xnnd_file *file)
 	if (file->lock)
 		file->lock->in_use = false;
 	file->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
-	xnnd_task_submit(file->resources->planner, &file->disposal);
+	xnnd_task_submit(file->resources->disposer, &file->disposal);
 }
 
 void xnnd_file_account(struct xnnd_file *file)

@@ -2,15 +2,21 @@
 
 #include <string.h>
 
+/* Clients wait for these, so they have the workers' priority. Only as many start as there is planning at once. */
+#define MAX_PLANNERS 32
+
 static int start_threads(struct xnnd_models *models)
 {
 	static const struct xnnd_task_pool_options loader = { "xnnd-load", .max_threads = 1, .low_priority = true };
-	static const struct xnnd_task_pool_options planner = { "xnnd-plan", .max_threads = 1, .low_priority = true };
+	static const struct xnnd_task_pool_options planner = { "xnnd-plan", .max_threads = MAX_PLANNERS };
+	static const struct xnnd_task_pool_options disposer = { "xnnd-free", .max_threads = 1 };
 	struct xnnd_resources *resources = &models->resources;
 	int r = xnnd_task_pool_new(resources->loop, &loader, &models->loader);
 
 	if (r == 0)
 		r = xnnd_task_pool_new(resources->loop, &planner, &resources->planner);
+	if (r == 0)
+		r = xnnd_task_pool_new(resources->loop, &disposer, &resources->disposer);
 	return r;
 }
 
@@ -18,6 +24,9 @@ int xnnd_models_init(struct xnnd_models *models, struct xnnd_config *config, str
 {
 	models->config = config;
 	models->limits = config->limits;
+	models->resources.plan_cache = &models->plan_cache;
+	pthread_mutex_init(&models->resources.leasing_lock, NULL);
+	xnnd_plan_cache_init(&models->plan_cache, &models->resources);
 	xnnd_registry_init(&models->registry);
 	xnnd_dlist_init(&models->changed);
 	xnnd_dlist_init(&models->changes);
@@ -31,7 +40,7 @@ int xnnd_models_init(struct xnnd_models *models, struct xnnd_config *config, str
 
 		if (!entry)
 			return xnnd_error_no_memory(err);
-		xnnd_dlist_append(&models->registry.entries, &entry->link);
+		xnnd_registry_append(&models->registry, entry);
 	}
 	return 0;
 }
@@ -42,6 +51,7 @@ void xnnd_models_fini(struct xnnd_models *models)
 
 	xnnd_task_pool_free(models->loader);
 	xnnd_task_pool_free(resources->planner);
+	xnnd_task_pool_free(resources->disposer);
 	for (unsigned i = 0; i < XNND_MAX_WORKERS; i++)
 		xnnd_workspace_unref(resources->worker_workspaces[i]);
 	xnnd_workspace_unref(resources->global_workspace);

@@ -12,6 +12,7 @@ struct xnnd_models {
 	struct xnnd_dlist changed;  /* observers, told when a load, an unload or a reload has ended */
 
 	/* private */
+	struct xnnd_plan_cache plan_cache;
 	struct xnnd_task_pool *loader; /* reads and imports files, which may take seconds */
 	struct xnnd_dlist changes;     /* the first is under way */
 };

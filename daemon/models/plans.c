@@ -12,6 +12,7 @@ struct xnnd_planning {
 	struct xnnd_plan_wait *wait; /* loop thread; NULL once it has gone */
 	struct xnnd_plan_request request;
 	struct xnnd_region region;
+	struct xnnd_checkpoint checkpoint;
 	_Atomic bool cancelled;
 
 	struct xnnd_cached_plan *result;
@@ -24,40 +25,23 @@ static struct xnnd_plan_queue *queue_of(struct xnnd_plans *plans, const struct x
 	return wait->request.stream ? &plans->streams : &plans->requests;
 }
 
-/* From the end, where the most recently used are. */
-static struct xnnd_cached_plan *search(struct xnnd_dlist *list, const struct xnnd_plan_request *request)
-{
-	for (struct xnnd_dlist *link = list->prev; link != list; link = link->prev) {
-		struct xnnd_cached_plan *cached = XNND_CONTAINER(link, struct xnnd_cached_plan, link);
-
-		if (xnnd_plan_matches(cached->plan, request))
-			return cached;
-	}
-	return NULL;
-}
-
-static struct xnnd_cached_plan *first_of_kind(const struct xnnd_dlist *list, bool stream)
-{
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, list, link)
-		if (xnnd_cached_plan_is_stream(cached) == stream)
-			return cached;
-	return NULL;
-}
-
 const struct xnnd_plan_info *xnnd_plans_example(const struct xnnd_plans *plans, bool stream)
 {
-	const struct xnnd_cached_plan *cached = first_of_kind(&plans->prepared, stream);
-
-	if (!cached)
-		cached = first_of_kind(&plans->cached, stream);
-	return cached ? xnnd_plan_info(cached->plan) : NULL;
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->set.prepared, set_link)
+		if (xnnd_cached_plan_is_stream(cached) == stream)
+			return xnnd_plan_info(cached->plan);
+	return NULL;
 }
 
-void xnnd_plans_init(struct xnnd_plans *plans, const struct xnnd_model_config *config)
+unsigned xnnd_plans_count(const struct xnnd_plans *plans)
 {
-	*plans = (struct xnnd_plans){ .config = config };
-	xnnd_dlist_init(&plans->prepared);
-	xnnd_dlist_init(&plans->cached);
+	return plans->n_prepared + xnnd_plan_cache_summarise(plans->cache, &plans->set).n_plans;
+}
+
+void xnnd_plans_init(struct xnnd_plans *plans, struct xnnd_plan_cache *cache, const struct xnnd_model_config *config)
+{
+	*plans = (struct xnnd_plans){ .config = config, .cache = cache };
+	xnnd_plan_set_init(&plans->set);
 	xnnd_fair_queue_init(&plans->requests.waits);
 	xnnd_fair_queue_init(&plans->streams.waits);
 }
@@ -83,65 +67,65 @@ void xnnd_plans_close(struct xnnd_plans *plans, struct xnnd_waiter *closed)
 
 void xnnd_plans_fini(struct xnnd_plans *plans)
 {
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->cached, link)
-		xnnd_cached_plan_free(cached);
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->prepared, link)
-		xnnd_cached_plan_free(cached);
+	xnnd_plan_cache_clear(plans->cache, &plans->set);
+}
+
+static void add(struct xnnd_plans *plans, struct xnnd_cached_plan *cached)
+{
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+
+	for (uint32_t i = 0; i < xnnd_model_info(plans->maker.model)->n_outputs && !info->stream; i++)
+		if (plans->output_dtypes[i] == XNND_DTYPE_NONE)
+			plans->output_dtypes[i] = (uint8_t)info->outputs[i].dtype;
+	xnnd_plan_cache_add(plans->cache, &plans->set, cached);
 }
 
 int xnnd_plans_prepare(struct xnnd_plans *plans, const struct xnnd_plan_request *request, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = NULL;
 
-	if (search(&plans->prepared, request))
+	if (xnnd_plan_set_find_prepared(&plans->set, request))
 		return 0;
 
-	int r = xnnd_cached_plan_new(&plans->maker, request, &cached, err);
+	int r = xnnd_cached_plan_new(&plans->maker, request, true, &cached, err);
 
 	if (r < 0)
 		return r;
-	cached->prepared = true;
-	xnnd_dlist_append(&plans->prepared, &cached->link);
+	add(plans, cached);
 	plans->n_prepared += !request->stream;
 	return 0;
 }
 
-/* Evicts unused plans: all of those for streams, and those for requests until @limit are left. */
-static bool evict(struct xnnd_plans *plans, unsigned limit)
+static bool have_same_shapes(const struct xnnd_model *model, const struct xnnd_tensor *a, const struct xnnd_tensor *b)
 {
-	unsigned n_before = plans->n_cached;
-
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->cached, link) {
-		bool is_stream = xnnd_cached_plan_is_stream(cached);
-
-		if (cached->n_users || (!is_stream && plans->n_cached <= limit))
-			continue;
-		xnnd_dlist_remove(&cached->link);
-		plans->n_cached -= !is_stream;
-		xnnd_cached_plan_dispose(cached);
-	}
-	return plans->n_cached < n_before;
+	for (uint32_t i = 0; i < xnnd_model_info(model)->n_inputs; i++)
+		if (a[i].dtype != b[i].dtype || !xnnd_shape_equal(&a[i].shape, &b[i].shape))
+			return false;
+	return true;
 }
 
-static void assign(struct xnnd_plans *plans, struct xnnd_plan_wait *wait, struct xnnd_cached_plan *cached)
+static bool is_wanted(const struct xnnd_planning *planning)
 {
-	if (!cached->prepared) {
-		xnnd_dlist_remove(&cached->link);
-		xnnd_dlist_append(&plans->cached, &cached->link);
-	}
-	cached->n_users++;
-	wait->done(wait, cached, 0, NULL);
+	if (planning->wait)
+		return true;
+	XNND_DLIST_FOR_EACH(struct xnnd_plan_wait, wait, &planning->queue->waits.items, item.link)
+		if (have_same_shapes(planning->plans->maker.model, wait->request.inputs, planning->request.inputs))
+			return true;
+	return false;
 }
 
 void xnnd_plans_withdraw(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
 {
 	struct xnnd_plan_queue *queue = queue_of(plans, wait);
+	struct xnnd_planning *planning = queue->planning;
 
 	xnnd_fair_queue_remove(&queue->waits, &wait->item);
-	if (queue->planning && queue->planning->wait == wait) {
-		queue->planning->wait = NULL;
-		queue->planning->cancelled = true;
-	}
+	if (!planning)
+		return;
+	if (planning->wait == wait)
+		planning->wait = NULL;
+	if (!planning->cancelled && !is_wanted(planning))
+		planning->cancelled = true;
 }
 
 /* A waiter's done() may add waiters or withdraw them, so those not yet seen are kept in a list apart. */
@@ -156,7 +140,8 @@ static void assign_waiting(struct xnnd_planning *planning, struct xnnd_cached_pl
 
 		if (wait == planning->wait || xnnd_plan_matches(cached->plan, &wait->request)) {
 			xnnd_plans_withdraw(planning->plans, wait);
-			assign(planning->plans, wait, cached);
+			xnnd_plan_cache_use(planning->plans->cache, cached);
+			wait->done(wait, cached, 0, NULL);
 		} else {
 			xnnd_dlist_append(waits, &wait->item.link);
 		}
@@ -169,15 +154,19 @@ static void planning_free(struct xnnd_planning *planning)
 	free(planning);
 }
 
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	return XNND_CONTAINER(checkpoint, struct xnnd_planning, checkpoint)->cancelled ? -ECANCELED : 0;
+}
+
 static void plan(struct xnnd_task *task)
 {
 	struct xnnd_planning *planning = XNND_CONTAINER(task, struct xnnd_planning, task);
 
-	if (planning->cancelled)
-		planning->code = -ECANCELED;
-	else
-		planning->code = xnnd_cached_plan_new(&planning->plans->maker, &planning->request, &planning->result,
-						      &planning->err);
+	planning->code = on_checkpoint(&planning->checkpoint);
+	if (planning->code == 0)
+		planning->code = xnnd_cached_plan_new(&planning->plans->maker, &planning->request, false,
+						      &planning->result, &planning->err);
 }
 
 static void advance(struct xnnd_plans *plans, struct xnnd_plan_queue *queue);
@@ -188,15 +177,12 @@ static void on_planned(struct xnnd_task *task)
 	struct xnnd_plans *plans = planning->plans;
 	struct xnnd_plan_queue *queue = planning->queue;
 	struct xnnd_plan_wait *wait = planning->wait;
-	bool is_short_of_memory = planning->code == -ENOSPC && plans->maker.resources->budget->limit;
 
 	if (planning->code == 0) {
-		xnnd_dlist_append(&plans->cached, &planning->result->link);
-		plans->n_cached += !planning->request.stream;
-		planning->result->n_users++; /* so that no waiter's failure evicts it before the next has seen it */
+		add(plans, planning->result);
 		assign_waiting(planning, planning->result);
-		planning->result->n_users--;
-	} else if (wait && !(is_short_of_memory && evict(plans, 0))) {
+		xnnd_plan_cache_release(plans->cache, planning->result);
+	} else if (wait) {
 		xnnd_plans_withdraw(plans, wait);
 		wait->done(wait, NULL, planning->code, &planning->err);
 	}
@@ -231,7 +217,9 @@ static bool start_planning(struct xnnd_plans *plans, struct xnnd_plan_wait *wait
 
 	if (!planning)
 		return false;
+	planning->checkpoint.reached = on_checkpoint;
 	planning->request = wait->request;
+	planning->request.checkpoint = &planning->checkpoint;
 	planning->request.inputs =
 		copy_inputs(xnnd_model_info(plans->maker.model), wait->request.inputs, &planning->region);
 	if (!planning->request.inputs) {
@@ -251,7 +239,8 @@ static bool start_planning(struct xnnd_plans *plans, struct xnnd_plan_wait *wait
 /* True while requests hold more plans than the cache may have. Further new shapes then wait. */
 static bool is_overfull(const struct xnnd_plans *plans, const struct xnnd_plan_queue *queue)
 {
-	return queue == &plans->requests && plans->n_cached > plans->config->plans;
+	return queue == &plans->requests &&
+	       xnnd_plan_cache_summarise(plans->cache, &plans->set).n_plans > plans->config->plans;
 }
 
 /* Starts on the next plan, one at a time. Eviction comes after planning, so that the weights stay packed. */
@@ -259,7 +248,7 @@ static void advance(struct xnnd_plans *plans, struct xnnd_plan_queue *queue)
 {
 	hold(plans);
 	while (!queue->planning) {
-		evict(plans, plans->config->plans);
+		xnnd_plan_cache_limit(plans->cache, &plans->set, plans->config->plans);
 		if (!queue->waits.length || is_overfull(plans, queue))
 			break;
 
@@ -282,7 +271,7 @@ static void refuse_unprepared(struct xnnd_plans *plans, struct xnnd_plan_wait *w
 	struct xnnd_error err, shapes;
 
 	xnnd_error_set(&err, -EINVAL, "\"strict_shapes\" allows only the prepared shapes");
-	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->prepared, link) {
+	XNND_DLIST_FOR_EACH(struct xnnd_cached_plan, cached, &plans->set.prepared, set_link) {
 		struct xnnd_error before = err;
 
 		if (xnnd_cached_plan_is_stream(cached))
@@ -294,35 +283,36 @@ static void refuse_unprepared(struct xnnd_plans *plans, struct xnnd_plan_wait *w
 	wait->done(wait, NULL, -EINVAL, &err);
 }
 
-/* While new shapes wait for room, the oldest plan takes no more requests: steady traffic could hold it for ever. */
-static struct xnnd_cached_plan *search_cache(struct xnnd_plans *plans, const struct xnnd_plan_wait *wait)
-{
-	const struct xnnd_plan_queue *queue = queue_of(plans, wait);
-	struct xnnd_cached_plan *cached = search(&plans->cached, &wait->request);
-
-	if (queue->waits.length && is_overfull(plans, queue) && cached == first_of_kind(&plans->cached, false))
-		return NULL;
-	return cached;
-}
-
 void xnnd_plans_find(struct xnnd_plans *plans, struct xnnd_plan_wait *wait)
 {
-	struct xnnd_cached_plan *cached = search(&plans->prepared, &wait->request);
+	struct xnnd_plan_queue *queue = queue_of(plans, wait);
+	struct xnnd_cached_plan *cached = xnnd_plan_set_find_prepared(&plans->set, &wait->request);
 
-	if (!cached)
-		cached = search_cache(plans, wait);
 	if (cached) {
-		assign(plans, wait, cached);
+		xnnd_plan_cache_use(plans->cache, cached);
+	} else {
+		/* While new shapes wait for room, the oldest plan takes no more: steady traffic could hold it for ever.
+		 */
+		bool skips_oldest = queue->waits.length && is_overfull(plans, queue);
+
+		cached = xnnd_plan_cache_find(plans->cache, &plans->set, &wait->request, skips_oldest);
+	}
+	if (cached) {
+		wait->done(wait, cached, 0, NULL);
 	} else if (plans->config->strict_shapes && !wait->request.stream) { /* stream-shapes.c checks a stream's */
 		refuse_unprepared(plans, wait);
 	} else {
-		xnnd_fair_queue_add(&queue_of(plans, wait)->waits, &wait->item);
-		advance(plans, queue_of(plans, wait));
+		xnnd_fair_queue_add(&queue->waits, &wait->item);
+		advance(plans, queue);
 	}
 }
 
 void xnnd_plans_release(struct xnnd_plans *plans, struct xnnd_cached_plan *cached)
 {
-	if (--cached->n_users == 0 && !cached->prepared)
-		advance(plans, xnnd_cached_plan_is_stream(cached) ? &plans->streams : &plans->requests);
+	struct xnnd_plan_queue *queue = xnnd_cached_plan_is_stream(cached) ? &plans->streams : &plans->requests;
+	bool prepared = cached->prepared;
+
+	xnnd_plan_cache_release(plans->cache, cached); /* from now on, another thread may free it */
+	if (!prepared)
+		advance(plans, queue);
 }

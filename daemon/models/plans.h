@@ -1,7 +1,7 @@
-/* plans.h: a version's plans, for requests and streams alike: the prepared ones, and a bounded cache of others. */
+/* plans.h: finding or making a version's plans, for requests and streams alike. */
 #pragma once
 
-#include "daemon/models/cached-plan.h"
+#include "daemon/models/plan-cache.h"
 
 /* Somebody who wants a plan. All of it is borrowed until done(), or until it is withdrawn. */
 struct xnnd_plan_wait {
@@ -20,9 +20,11 @@ struct xnnd_plan_queue {
 struct xnnd_plans {
 	struct xnnd_plan_maker maker; /* set it before the first plan */
 	const struct xnnd_model_config *config;
-	struct xnnd_dlist prepared;
-	struct xnnd_dlist cached;      /* the least recently used first */
-	unsigned n_prepared, n_cached; /* of requests' plans; those of streams last as long as their streams */
+	struct xnnd_plan_cache *cache;
+	struct xnnd_plan_set set;
+	unsigned n_prepared; /* for requests */
+	/* As the first plan for requests has them; XNND_DTYPE_NONE before that. */
+	uint8_t output_dtypes[XNND_MAX_PORTS];
 	/* Apart, so that no stream's opening waits behind the shapes of requests. */
 	struct xnnd_plan_queue requests, streams;
 
@@ -31,7 +33,7 @@ struct xnnd_plans {
 	struct xnnd_waiter *closed;
 };
 
-void xnnd_plans_init(struct xnnd_plans *plans, const struct xnnd_model_config *config);
+void xnnd_plans_init(struct xnnd_plans *plans, struct xnnd_plan_cache *cache, const struct xnnd_model_config *config);
 /* Thread: loop. Tells @closed, now or later, when the planner is done with @plans. Nobody may wait for or use one. */
 void xnnd_plans_close(struct xnnd_plans *plans, struct xnnd_waiter *closed);
 /* Slow. */
@@ -46,5 +48,7 @@ void xnnd_plans_find(struct xnnd_plans *plans, struct xnnd_plan_wait *wait);
 /* @wait gives up. */
 void xnnd_plans_withdraw(struct xnnd_plans *plans, struct xnnd_plan_wait *wait);
 void xnnd_plans_release(struct xnnd_plans *plans, struct xnnd_cached_plan *cached);
-/* The first prepared plan for streams, or for requests, else the oldest cached one; or NULL. */
+/* Of those for requests. */
+unsigned xnnd_plans_count(const struct xnnd_plans *plans);
+/* The first prepared plan for streams, or for requests; or NULL. */
 const struct xnnd_plan_info *xnnd_plans_example(const struct xnnd_plans *plans, bool stream);

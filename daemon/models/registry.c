@@ -3,10 +3,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/hash.h"
+
+static size_t bucket_of(const char *name)
+{
+	return xnnd_hash(name, strlen(name), 0) % XNND_MAX_MODELS;
+}
+
 void xnnd_registry_init(struct xnnd_registry *registry)
 {
 	xnnd_dlist_init(&registry->entries);
 	xnnd_dlist_init(&registry->loaded);
+	for (size_t i = 0; i < XNND_COUNT(registry->buckets); i++)
+		xnnd_dlist_init(&registry->buckets[i]);
+}
+
+void xnnd_registry_append(struct xnnd_registry *registry, struct xnnd_entry *entry)
+{
+	xnnd_dlist_remove(&entry->link);
+	xnnd_dlist_append(&registry->entries, &entry->link);
+	xnnd_dlist_remove(&entry->bucket_link);
+	xnnd_dlist_append(&registry->buckets[bucket_of(entry->config->name)], &entry->bucket_link);
 }
 
 void xnnd_registry_clear(struct xnnd_registry *registry)
@@ -17,7 +34,9 @@ void xnnd_registry_clear(struct xnnd_registry *registry)
 
 struct xnnd_entry *xnnd_registry_find(const struct xnnd_registry *registry, const char *name)
 {
-	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &registry->entries, link)
+	const struct xnnd_dlist *bucket = &registry->buckets[bucket_of(name)];
+
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, bucket, bucket_link)
 		if (strcmp(entry->config->name, name) == 0)
 			return entry;
 	return NULL;
@@ -50,6 +69,7 @@ static void retire(struct xnnd_version *version)
 void xnnd_entry_free(struct xnnd_entry *entry)
 {
 	xnnd_dlist_remove(&entry->link);
+	xnnd_dlist_remove(&entry->bucket_link);
 	retire(entry->version);
 	xnnd_stats_unref(entry->stats);
 	xnnd_model_config_unref(entry->config);

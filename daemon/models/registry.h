@@ -5,7 +5,7 @@
 
 /* Ready if it has a version, and otherwise loading unless it has failed. */
 struct xnnd_entry {
-	struct xnnd_dlist link;
+	struct xnnd_dlist link, bucket_link;
 	struct xnnd_model_config *config;
 	struct xnnd_stats *stats;
 	struct xnnd_version *version;
@@ -16,10 +16,13 @@ struct xnnd_entry {
 
 struct xnnd_registry {
 	struct xnnd_dlist entries;
-	struct xnnd_dlist loaded; /* waiters, told when a model stops loading */
+	struct xnnd_dlist buckets[XNND_MAX_MODELS]; /* the same, by the hash of their names */
+	struct xnnd_dlist loaded;		    /* waiters, told when a model stops loading */
 };
 
 void xnnd_registry_init(struct xnnd_registry *registry);
+/* Makes @entry the last, whether it is new or listed already. */
+void xnnd_registry_append(struct xnnd_registry *registry, struct xnnd_entry *entry);
 /* Retires every version. */
 void xnnd_registry_clear(struct xnnd_registry *registry);
 struct xnnd_entry *xnnd_registry_find(const struct xnnd_registry *registry, const char *name);

@@ -13,10 +13,17 @@ struct xnnd_resources {
 	struct xnnd_block_pool *blocks;
 	struct xnnd_workers *workers;
 
-	struct xnnd_task_pool *planner; /* makes plans and streams, and frees things */
-	_Atomic size_t plan_bytes;	/* the config's */
+	struct xnnd_task_pool *planner;	 /* makes plans and streams, side by side */
+	struct xnnd_task_pool *disposer; /* frees things, in order */
+	struct xnnd_plan_cache *plan_cache;
+
+	/* any thread */
+	_Atomic size_t plan_bytes;   /* the config's */
+	_Atomic size_t cached_bytes; /* of the plans that are not prepared, and their instances */
+	pthread_mutex_t leasing_lock;
 
 	/* loop thread */
+	size_t cache_bytes; /* the config's */
 	struct xnnd_workspace *global_workspace, *worker_workspaces[XNND_MAX_WORKERS];
 	struct xnnd_trylock *global_lock;
 	unsigned next_worker; /* where the next model with few instances goes */

@@ -99,13 +99,14 @@ int xnnd_version_new(struct xnnd_model_config *config, enum xnnd_sharing sharing
 		.refs = 1,
 	};
 	xnnd_dlist_init(&version->retiring);
-	xnnd_plans_init(&version->plans, config);
+	xnnd_plans_init(&version->plans, resources->plan_cache, config);
 	if (version->path && add_replicas(version) == 0)
 		run_queue = add_run_queue(version);
 	if (!run_queue) {
 		xnnd_version_unref(version);
 		return xnnd_error_no_memory(err);
 	}
+	run_queue->group = xnnd_version_work_kind(version).group;
 	xnnd_queue_init(&version->queue, &resources->workers->dispatcher, &resources->loop->inbox, run_queue);
 	*out = version;
 	return 0;
@@ -151,7 +152,7 @@ static void on_plans_closed(struct xnnd_waiter *waiter)
 
 	xnnd_stats_unref(version->stats);
 	version->disposal = (struct xnnd_task){ .run = dispose, .done = disposed };
-	xnnd_task_submit(version->resources->planner, &version->disposal);
+	xnnd_task_submit(version->resources->disposer, &version->disposal);
 	xnnd_file_unref(version->file); /* its disposal queues behind the version's */
 }
 
@@ -271,6 +272,7 @@ static int import(struct xnnd_version *version, struct xnnd_error *err)
 		.stats = version->stats,
 		.replicas = version->replicas,
 		.n_replicas = version->n_replicas,
+		.imported_bytes = xnnd_source_bytes(version->file->source),
 	};
 	r = xnnd_budget_check(version->resources->budget, xnnd_file_growth(version->file), "the model", err);
 	xnnd_file_account(version->file);
@@ -300,10 +302,9 @@ struct xnnd_port xnnd_version_output(const struct xnnd_version *version, uint32_
 	const struct xnnd_plan_info *plan = xnnd_plans_example(&version->plans, false);
 	struct xnnd_port port = info->outputs[index];
 
-	if (!plan)
-		return port;
-	port.dtype = plan->outputs[index].dtype;
-	if (info->has_default_shape && !xnnd_inputs_are_open(version->model))
+	if (version->plans.output_dtypes[index] != XNND_DTYPE_NONE)
+		port.dtype = version->plans.output_dtypes[index];
+	if (plan && info->has_default_shape && !xnnd_inputs_are_open(version->model))
 		port.shape = plan->outputs[index].shape;
 	return port;
 }

@@ -51,6 +51,17 @@ struct xnnd_port xnnd_version_output(const struct xnnd_version *version, uint32_
 /* The replica on which @worker may run this version, or NULL if it does not hold it. RT-safe. */
 const struct xnnd_replica *xnnd_version_replica(const struct xnnd_version *version, unsigned worker);
 
+/* RT-safe. */
+static inline struct xnnd_work_kind xnnd_version_work_kind(const struct xnnd_version *version)
+{
+	bool is_per_worker = version->sharing == XNND_SHARING_PER_WORKER;
+
+	return (struct xnnd_work_kind){
+		.group = is_per_worker ? (const void *)version->resources : version,
+		.locks = xnnd_sharing_locks(version->sharing),
+	};
+}
+
 /* Thread: loop. The jobs that wait for a plan or for a worker. */
 static inline unsigned xnnd_version_n_waiting(const struct xnnd_version *version)
 {

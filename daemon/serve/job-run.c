@@ -1,41 +1,86 @@
 #include "daemon/serve/job-run.h"
 
-static void execute(struct xnnd_job *job, const struct xnnd_claim *claim, unsigned worker, uint64_t now_ns)
-{
-	struct xnnd_version *version = job->version;
-	struct xnnd_stats *stats = version->stats;
-	struct xnnd_run run = { .inputs = job->input_data, .outputs = job->outputs };
-	uint64_t waited_ns = now_ns - XNND_MIN(job->queued_ns, now_ns), blocked_ns = 0;
+#include "daemon/workers/execution.h"
 
-	job->code = xnnd_instance_run(job->plan->instances[xnnd_version_replica(version, worker) - version->replicas],
-				      &run);
-	job->fault = job->code == -EDOM ? run.fault : NULL;
+/* A job on its worker's stack. */
+struct running_job {
+	struct xnnd_checkpoint checkpoint;
+	struct xnnd_job *job;
+	struct xnnd_execution execution;
+	struct xnnd_plan_lease lease;
+};
+
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	struct running_job *running = XNND_CONTAINER(checkpoint, struct running_job, checkpoint);
+	int r = xnnd_plan_lease_update(&running->lease, &running->job->failure);
+
+	return r < 0 ? r : xnnd_checkpoint_pass(&running->execution.checkpoint);
+}
+
+static void count_times(struct xnnd_job *job, const struct xnnd_claim *claim, const struct xnnd_lock_cost *lock,
+			uint64_t began_ns)
+{
+	struct xnnd_stats *stats = job->version->stats;
+	uint64_t waited_ns = began_ns - XNND_MIN(job->queued_ns, began_ns);
+	uint64_t blocked_ns = 0;
+
 	if (claim->blocked_since_ns)
-		blocked_ns = XNND_MIN(now_ns - XNND_MIN(claim->blocked_since_ns, now_ns), waited_ns);
+		blocked_ns = XNND_MIN(began_ns - XNND_MIN(claim->blocked_since_ns, began_ns), waited_ns);
 	job->queue_ns = waited_ns - blocked_ns;
-	job->lock_wait_ns = blocked_ns + run.lock.wait_ns;
-	job->compute_ns = run.compute_ns;
+	job->lock_wait_ns = blocked_ns + lock->wait_ns;
 	xnnd_histogram_add(&stats->queue, job->queue_ns);
 	xnnd_histogram_add(&stats->compute, job->compute_ns);
-	if (run.lock.locked) {
+	if (lock->locked) {
 		xnnd_count(&stats->lock_acquisitions, 1);
 		xnnd_histogram_add(&stats->lock_wait, job->lock_wait_ns);
 	}
+}
+
+static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns)
+{
+	struct xnnd_version *version = job->version;
+	struct xnnd_cached_plan *plan = job->plan;
+	struct running_job running = {
+		.checkpoint = { on_checkpoint },
+		.job = job,
+		.execution = { xnnd_version_work_kind(version), job->work.expected_ns, .stop_code = &job->stop_code },
+		.lease = { plan,
+			   .replica = (unsigned)(xnnd_version_replica(version, worker->index) - version->replicas) },
+	};
+	struct xnnd_run run = { .inputs = job->input_data, .outputs = job->outputs, .checkpoint = &running.checkpoint };
+	int r = xnnd_plan_lease_begin(&running.lease, &job->failure);
+
+	if (r < 0)
+		return r;
+	xnnd_execution_begin(&running.execution, worker, now_ns);
+	r = xnnd_instance_run(running.lease.instance, &run);
+	xnnd_execution_end(&running.execution);
+	if (r < 0 && run.fault && !job->failure.message[0])
+		xnnd_error_set(&job->failure, r, "%s", run.fault);
+	/* An answer that has been computed is worth more than the limit, which the next allocation restores. */
+	xnnd_plan_lease_update(&running.lease, NULL);
+	xnnd_plan_lease_end(&running.lease);
+
+	job->compute_ns = run.compute_ns - XNND_MIN(running.execution.paused_ns, run.compute_ns);
+	if (r == 0)
+		atomic_store_explicit(&plan->expected_ns, xnnd_execution_expect(job->work.expected_ns, job->compute_ns),
+				      memory_order_relaxed);
+	if (r != -ECANCELED && r != -EBUSY)
+		count_times(job, claim, &run.lock, now_ns);
+	return r;
 }
 
 void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns)
 {
 	struct xnnd_job *job = XNND_CONTAINER(claim->work, struct xnnd_job, work);
 	struct xnnd_jobs *jobs = job->jobs;
-	struct xnnd_stats *stats = job->version->stats;
 
-	if (job->timeout_ns && now_ns > job->deadline_ns) { /* the loop's timer is only good to a millisecond */
-		job->code = -ETIMEDOUT;
-		job->fault = "timed out before it could run";
-		xnnd_count(&stats->timeouts, 1);
-	} else {
-		execute(job, claim, worker->index, now_ns);
-	}
+	job->failure.message[0] = '\0';
+	if (job->timeout_ns && now_ns > job->deadline_ns) /* the loop's timer is only good to a millisecond */
+		job->code = xnnd_error_set(&job->failure, -ETIMEDOUT, XNND_TIMED_OUT_TEXT);
+	else
+		job->code = execute(job, claim, worker, now_ns);
 
 	/*
 	 * If the model has another job, the lock stays held until this worker is ready to take it. Otherwise a worker
@@ -43,11 +88,15 @@ void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, ui
 	 */
 	bool has_next = claim->queue->n_waiting;
 
-	if (!has_next)
+	if (!has_next) {
 		xnnd_dispatcher_release(claim);
-	xnnd_count(&stats->requests, 1);
-	if (job->code < 0)
-		xnnd_count(&stats->errors, 1);
+		xnnd_worker_offer_itself(worker);
+	}
+	/* Here, so that a client which has its answer finds it in the stats. The loop counts failures. */
+	if (job->code == 0)
+		xnnd_count(&job->version->stats->requests, 1);
+	if (job->code != -EBUSY)
+		xnnd_count(&worker->requests, 1);
 
 	bool delivered = job->code == 0 && job->ops->deliver && job->ops->deliver(job);
 

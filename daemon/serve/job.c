@@ -11,6 +11,22 @@
 #define REAP_PERIOD_MS 20
 #define NS_PER_MS 1000000
 
+static void enqueue(struct xnnd_job *job)
+{
+	job->state = XNND_JOB_QUEUED;
+	job->work.expected_ns = atomic_load_explicit(&job->plan->expected_ns, memory_order_relaxed);
+	xnnd_queue_add(&job->version->queue, &job->work);
+}
+
+/* One at a time, so that they do not take the memory from each other. The end of each brings on the next. */
+static void retry_deferred(struct xnnd_jobs *jobs)
+{
+	if (xnnd_dlist_is_empty(&jobs->deferred))
+		return;
+	jobs->n_impatient--;
+	enqueue(XNND_CONTAINER(xnnd_dlist_pop(&jobs->deferred), struct xnnd_job, waiter.link));
+}
+
 static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 {
 	struct xnnd_jobs *jobs = job->jobs;
@@ -21,11 +37,13 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	xnnd_dlist_remove(&job->deadline_link);
 	if (xnnd_dlist_is_empty(&jobs->deadlines))
 		uv_timer_stop(&jobs->deadline_timer);
-	if (job->state == XNND_JOB_QUEUED && --jobs->n_queued == 0)
+	if (job->state >= XNND_JOB_QUEUED && --jobs->n_queued == 0)
 		uv_timer_stop(&jobs->reap_timer);
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
 	free(arrays);
+	if (plan && !plan->pinned)
+		retry_deferred(jobs);
 	if (plan)
 		xnnd_plans_release(&version->plans, plan);
 	xnnd_version_unref(version);
@@ -54,12 +72,15 @@ static void abandon(struct xnnd_job *job, int code, const char *reason)
 		return;
 	if (job->state == XNND_JOB_PLANNING)
 		xnnd_plans_withdraw(&job->version->plans, &job->plan_wait);
-	xnnd_dlist_remove(&job->model_loaded.link);
+	if (job->state == XNND_JOB_DEFERRED)
+		job->jobs->n_impatient--;
+	xnnd_dlist_remove(&job->waiter.link);
 	fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);
 }
 
 void xnnd_job_cancel(struct xnnd_job *job)
 {
+	job->stop_code = -ECANCELED;
 	abandon(job, -ECANCELED, "the request was cancelled");
 }
 
@@ -81,7 +102,7 @@ static void on_deadline(uv_timer_t *timer)
 			return;
 		}
 		xnnd_dlist_remove(&job->deadline_link);
-		abandon(job, -ETIMEDOUT, "timed out before it could run");
+		abandon(job, -ETIMEDOUT, XNND_TIMED_OUT_TEXT);
 	}
 }
 
@@ -100,34 +121,45 @@ static void watch_deadline(struct xnnd_jobs *jobs, struct xnnd_job *job)
 
 static void on_reap(uv_timer_t *timer)
 {
-	xnnd_inbox_drain(&XNND_CONTAINER(timer, struct xnnd_jobs, reap_timer)->loop->inbox);
+	struct xnnd_jobs *jobs = XNND_CONTAINER(timer, struct xnnd_jobs, reap_timer);
+
+	xnnd_inbox_drain(&jobs->loop->inbox);
+	/* The run that a job was deferred for may have ended before the loop heard of that job. */
+	if (!jobs->budget->running_bytes)
+		retry_deferred(jobs);
 }
 
-/* The worker has added the job to the stats. */
 static void on_returned(struct xnnd_event *event)
 {
 	struct xnnd_job *job = XNND_CONTAINER(event, struct xnnd_job, returned);
+	const char *reason = job->failure.message[0] ? job->failure.message : strerror(-job->code);
 	struct xnnd_error err;
 
-	if (job->code < 0)
-		xnnd_error_set(&err, job->code, "model \"%s\": %s", job->model,
-			       job->fault ? job->fault : strerror(-job->code));
-	finish(job, job->code, job->code < 0 ? &err : NULL);
+	if (job->code == 0) {
+		finish(job, 0, NULL);
+	} else if (job->code == -EBUSY && !job->stop_code) {
+		job->state = XNND_JOB_DEFERRED;
+		job->jobs->n_impatient++;
+		xnnd_dlist_append(&job->jobs->deferred, &job->waiter.link);
+	} else {
+		int code = job->stop_code ? job->stop_code : job->code;
+
+		fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);
+	}
 }
 
-static void enqueue(struct xnnd_job *job)
+static void start(struct xnnd_job *job)
 {
 	struct xnnd_jobs *jobs = job->jobs;
 
 	if (jobs->n_queued++ == 0)
 		uv_timer_start(&jobs->reap_timer, on_reap, REAP_PERIOD_MS, REAP_PERIOD_MS);
-	job->state = XNND_JOB_QUEUED;
 	job->queued_ns = xnnd_clock_ns();
 	job->returned.handle = on_returned;
 	job->work.item.n_pending = job->plan_wait.item.n_pending;
 	job->work.item.rank = job->plan_wait.item.rank;
 	job->work.run = xnnd_job_run;
-	xnnd_queue_add(&job->version->queue, &job->work);
+	enqueue(job);
 }
 
 static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *plan, int code, struct xnnd_error *err)
@@ -146,7 +178,7 @@ static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *pla
 	if (code < 0)
 		fail(job, code, &text);
 	else
-		enqueue(job);
+		start(job);
 }
 
 static void find_plan(struct xnnd_job *job)
@@ -215,7 +247,7 @@ static int make_room(struct xnnd_version *version, const struct xnnd_job *job, s
 
 static void admit(struct xnnd_waiter *waiter)
 {
-	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, model_loaded);
+	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, waiter);
 	struct xnnd_version *version;
 	struct xnnd_error err;
 	int r = xnnd_peer_find_version(job->peer, job->model, &version, &err);
@@ -252,12 +284,14 @@ void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job)
 	}
 	if (job->timeout_ns)
 		watch_deadline(jobs, job);
-	admit(&job->model_loaded);
+	admit(&job->waiter);
 }
 
-void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_registry *registry)
+void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
+		    struct xnnd_registry *registry)
 {
-	*jobs = (struct xnnd_jobs){ .loop = loop, .registry = registry };
+	*jobs = (struct xnnd_jobs){ .loop = loop, .budget = budget, .registry = registry };
+	xnnd_dlist_init(&jobs->deferred);
 	xnnd_dlist_init(&jobs->deadlines);
 	uv_timer_init(&loop->uv, &jobs->deadline_timer);
 	uv_timer_init(&loop->uv, &jobs->reap_timer);

@@ -32,7 +32,8 @@ struct xnnd_job_ops {
 enum xnnd_job_state {
 	XNND_JOB_ADMITTING, /* it may wait for its model to load */
 	XNND_JOB_PLANNING,
-	XNND_JOB_QUEUED, /* or running */
+	XNND_JOB_QUEUED,   /* or running */
+	XNND_JOB_DEFERRED, /* until another run has given back the memory that it needs */
 };
 
 /* Zero it and fill the first group, all of which is borrowed until done(). */
@@ -58,21 +59,24 @@ struct xnnd_job {
 	enum xnnd_job_state state;
 	struct xnnd_tensor *inputs; /* by position */
 	const void **input_data;
-	struct xnnd_waiter model_loaded;
+	struct xnnd_waiter waiter; /* for its model to load, or among the deferred */
 	struct xnnd_plan_wait plan_wait;
 	struct xnnd_work work;
 	struct xnnd_event returned;
 	struct xnnd_dlist deadline_link;
 	uint64_t deadline_ns, queued_ns;
+	_Atomic int stop_code; /* ends its run at the next checkpoint */
 	int code;
-	const char *fault;
+	struct xnnd_error failure; /* the worker's words for that, or empty */
 };
 
 /* What all jobs share. */
 struct xnnd_jobs {
 	struct xnnd_loop *loop;
+	struct xnnd_budget *budget;
 	struct xnnd_registry *registry;
-	unsigned n_queued;	     /* or running */
+	unsigned n_queued; /* or running, or deferred */
+	struct xnnd_dlist deferred;
 	struct xnnd_dlist deadlines; /* the earliest first */
 	/*
 	 * While this is not 0, workers wake the loop after every job. Whoever raises it wakes the inbox once, for the
@@ -83,7 +87,8 @@ struct xnnd_jobs {
 };
 
 /* These are for the loop. */
-void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_registry *registry);
+void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
+		    struct xnnd_registry *registry);
 void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job);
-/* Ends the job with -ECANCELED at once, unless a worker has it. */
+/* Ends the job with -ECANCELED at once or, if it runs, at the run's next checkpoint. */
 void xnnd_job_cancel(struct xnnd_job *job);

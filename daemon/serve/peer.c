@@ -178,8 +178,6 @@ static int check_room(const struct xnnd_peer *peer, size_t bytes, struct xnnd_er
 		return xnnd_error_set(err, -EBUSY,
 				      "busy: this user has %s queued, and the limit is %s (queued_bytes_per_user)",
 				      xnnd_size_text(held).text, xnnd_size_text(limit).text);
-	if (bytes > xnnd_budget_room(accounts->budget))
-		xnnd_block_pool_trim(accounts->blocks);
 	return xnnd_budget_check(accounts->budget, bytes, "the request", err);
 }
 

@@ -297,6 +297,7 @@ static int run_channels(void *context)
 			.inputs = (const void *const *)runner->in.pointers,
 			.outputs = runner->out.pointers,
 			.state = runner->states[channel],
+			.checkpoint = runner->checkpoint,
 		};
 
 		point_at(&runner->in, work->input, channel);

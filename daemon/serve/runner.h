@@ -36,6 +36,7 @@ struct xnnd_runner {
 	struct xnnd_plan *plan;
 	struct xnnd_instance *instance;
 	struct xnnd_stats *model_stats;
+	struct xnnd_checkpoint *checkpoint; /* for every run; borrowed, or NULL */
 	uint32_t n_channels;
 	struct xnnd_runner_side in, out;
 	struct xnnd_converter_format conversion; /* zeroed if the stream runs at the model's rate */

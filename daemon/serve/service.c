@@ -30,6 +30,6 @@ void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
 	};
 	xnnd_dlist_init(&service->accounts.users);
 	xnnd_dlist_init(&service->streams.open);
-	xnnd_jobs_init(&service->jobs, service->loop, &models->registry);
+	xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
 	xnnd_waiters_add(&models->changed, &service->models_changed, start_realtime_threads);
 }

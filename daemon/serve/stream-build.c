@@ -20,11 +20,10 @@ static int charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_error *e
 				      xnnd_size_text(user->stream_bytes + bytes).text,
 				      xnnd_size_text(limits->stream_bytes_per_user).text);
 
-	int r = xnnd_budget_check(accounts->budget, bytes, "the stream", err);
+	int r = xnnd_budget_reserve(accounts->budget, bytes, "the stream", err);
 
 	if (r < 0)
 		return r;
-	xnnd_budget_charge(accounts->budget, bytes);
 	user->stream_bytes += bytes;
 	stream->charged = bytes;
 	return 0;
@@ -70,19 +69,25 @@ static void lock_memory(struct xnnd_stream *stream)
 	xnnd_realtime_lock(stream->version->realtime, &stream->pages);
 }
 
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	return XNND_CONTAINER(checkpoint, struct xnnd_stream_build, checkpoint)->cancelled ? -ECANCELED : 0;
+}
+
 void xnnd_stream_build(struct xnnd_task *task)
 {
 	struct xnnd_stream_build *build = XNND_CONTAINER(task, struct xnnd_stream_build, task);
 	struct xnnd_stream *stream = build->stream;
-	int r = build->cancelled ? -ECANCELED : 0;
+	int r = on_checkpoint(&build->checkpoint);
 
+	build->checkpoint.reached = on_checkpoint;
 	if (r == 0)
 		r = xnnd_runner_allocate(&stream->runner, &build->err);
 	if (r == 0)
 		r = make_ring(stream, &build->fd, &build->err);
 	if (r == 0)
-		r = xnnd_cached_plan_make_instance(stream->plan, stream->replica, &stream->runner.instance,
-						   &build->err);
+		r = xnnd_cached_plan_make_instance(stream->plan, stream->replica, &build->checkpoint,
+						   &stream->runner.instance, &build->err);
 	if (r == 0 && stream->version->realtime)
 		lock_memory(stream);
 	build->code = r;
@@ -94,7 +99,7 @@ void xnnd_stream_free_memory(struct xnnd_task *task)
 
 	xnnd_relay_stop(&stream->relay);
 	xnnd_pages_fini(&stream->pages);
-	xnnd_instance_free(stream->runner.instance);
+	xnnd_cached_plan_free_instance(stream->plan, stream->runner.instance);
 	/* Only when the daemon stops may a client still have results to read. */
 	if (stream->served.end_code != -ESHUTDOWN)
 		xnnd_ring_discard(&stream->runner.ring);

@@ -6,6 +6,7 @@
 struct xnnd_stream_build {
 	struct xnnd_task task;
 	struct xnnd_stream *stream;
+	struct xnnd_checkpoint checkpoint;
 	_Atomic bool cancelled;
 
 	int fd; /* the ring's, or -1 */

@@ -7,6 +7,7 @@
 #include "daemon/models/inputs.h"
 #include "daemon/models/stream-shapes.h"
 #include "daemon/serve/stream-build.h"
+#include "lib/base/clock.h"
 
 static void on_freed(struct xnnd_task *task)
 {
@@ -41,7 +42,7 @@ static void dispose(struct xnnd_stream *stream)
 {
 	detach(stream);
 	stream->disposal = (struct xnnd_task){ .run = xnnd_stream_free_memory, .done = on_freed };
-	xnnd_task_submit(stream->version->resources->planner, &stream->disposal);
+	xnnd_task_submit(stream->version->resources->disposer, &stream->disposal);
 }
 
 static void fail_to_open(struct xnnd_stream *stream, int code, const struct xnnd_error *err)
@@ -98,7 +99,22 @@ static void on_stepped(struct xnnd_event *event)
 
 static int run_block(struct xnnd_served_ring *served)
 {
-	return xnnd_runner_run(&XNND_CONTAINER(served, struct xnnd_stream, served)->runner);
+	struct xnnd_stream *stream = XNND_CONTAINER(served, struct xnnd_stream, served);
+	struct xnnd_execution *execution = &stream->execution;
+	int r = xnnd_ring_waiting(served->ring);
+
+	if (r <= 0)
+		return r;
+
+	uint64_t began_ns = xnnd_clock_ns();
+
+	*execution = (struct xnnd_execution){ served->kind, served->expected_ns, .stop_code = &served->end_code };
+	xnnd_execution_begin(execution, stream->worker, began_ns);
+	r = xnnd_runner_run(&stream->runner);
+	xnnd_execution_end(execution);
+	served->expected_ns =
+		xnnd_execution_expect(served->expected_ns, xnnd_clock_ns() - began_ns - execution->paused_ns);
+	return r;
 }
 
 static bool is_taken(const struct xnnd_streams *streams, uint32_t id)
@@ -119,10 +135,13 @@ static int start(struct xnnd_stream *stream, struct xnnd_error *err)
 		.ring = &stream->runner.ring,
 		.set = set,
 		.watch = stream->shared ? xnnd_ring_set_choose_watch(set) : XNND_WATCH_LOOP,
+		.kind = xnnd_version_work_kind(stream->version),
+		.expected_ns = stream->plan->expected_ns * stream->runner.n_channels,
 		.run = run_block,
 		.stepped.handle = on_stepped,
 		.removed.handle = on_removed,
 	};
+	stream->runner.checkpoint = &stream->execution.checkpoint;
 	if (stream->served.watch == XNND_WATCH_RELAY) {
 		int r = xnnd_relay_start(&stream->relay, &stream->served, stream->worker, err);
 

@@ -3,6 +3,7 @@
 
 #include "daemon/serve/peer.h"
 #include "daemon/serve/runner.h"
+#include "daemon/workers/execution.h"
 #include "daemon/workers/relay.h"
 
 struct xnnd_stream;
@@ -52,6 +53,7 @@ struct xnnd_stream {
 	struct xnnd_worker *worker;
 	const struct xnnd_replica *replica;
 	struct xnnd_served_ring served;
+	struct xnnd_execution execution; /* the worker's */
 	struct xnnd_relay relay;
 	struct xnnd_stream_build *build;
 	struct xnnd_task disposal;

@@ -42,6 +42,7 @@ struct xnnd_run_queue *xnnd_dispatcher_add_queue(struct xnnd_dispatcher *dispatc
 	struct xnnd_run_queue *queue = dispatcher->queues[index];
 
 	queue->in_use = true;
+	queue->index = index;
 	queue->lock = lock;
 	queue->first_worker = first_worker;
 	queue->n_workers = n_workers;
@@ -74,7 +75,10 @@ static void mark_blocked(struct xnnd_run_queue *queue)
 		queue->blocked_since_ns = xnnd_clock_ns();
 }
 
-/* Wakes a worker for @queue. While its lock is held none is needed: the holder looks for work when it lets go. */
+/*
+ * Wakes the first free worker for @queue, so that one client's shapes grow only one workspace. While the queue's lock
+ * is held none is needed: the holder looks for work when it lets go.
+ */
 static void wake_worker(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue)
 {
 	unsigned first = queue->first_worker, count = queue->n_workers;
@@ -82,7 +86,7 @@ static void wake_worker(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queu
 	for (unsigned i = 0; i < count; i++) {
 		struct xnnd_sleeper *worker = dispatcher->workers[(first + i) % dispatcher->n_workers];
 
-		if (worker->state != XNND_ASLEEP)
+		if (worker->state == XNND_AWAKE)
 			continue;
 		if (is_locked(queue)) {
 			mark_blocked(queue);
@@ -93,13 +97,42 @@ static void wake_worker(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queu
 	}
 }
 
+/* The first queue from number *index on that may have work, or NULL. Moves *index past it. */
+static struct xnnd_run_queue *next_active(const struct xnnd_dispatcher *dispatcher, unsigned *index)
+{
+	for (unsigned n_queues = dispatcher->n_queues; *index < n_queues; *index = XNND_ROUND_UP(*index + 1, 64)) {
+		uint64_t bits = dispatcher->active[*index / 64] >> *index % 64;
+
+		if (bits) {
+			*index += (unsigned)__builtin_ctzll(bits) + 1;
+			return dispatcher->queues[*index - 1];
+		}
+	}
+	return NULL;
+}
+
+/* Also forgets the queues that have run empty. Only the loop fills them, so they stay so. */
+static void mark_active(struct xnnd_dispatcher *dispatcher, const struct xnnd_run_queue *filled)
+{
+	uint64_t bit = UINT64_C(1) << filled->index % 64;
+	unsigned index = 0;
+
+	for (struct xnnd_run_queue *queue; (queue = next_active(dispatcher, &index));)
+		if (queue != filled && !queue->n_waiting)
+			dispatcher->active[queue->index / 64] &= ~(UINT64_C(1) << queue->index % 64);
+	if (!(dispatcher->active[filled->index / 64] & bit))
+		dispatcher->active[filled->index / 64] |= bit;
+}
+
 struct xnnd_slot *xnnd_dispatcher_offer(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue,
-					struct xnnd_work *work)
+					struct xnnd_work *work, uint64_t expected_ns)
 {
 	for (struct xnnd_slot *slot = queue->slots, *end = slot + queue->n_slots; slot < end; slot++) {
 		if (slot->ticket)
 			continue;
 		atomic_store_explicit(&slot->work, work, memory_order_relaxed);
+		atomic_store_explicit(&slot->expected_ns, expected_ns, memory_order_relaxed);
+		mark_active(dispatcher, queue);
 		if (queue->n_waiting++ == 0)
 			atomic_store_explicit(&queue->blocked_since_ns, 0, memory_order_relaxed);
 		slot->ticket = ++dispatcher->last_ticket;
@@ -117,8 +150,9 @@ bool xnnd_dispatcher_withdraw(struct xnnd_run_queue *queue, struct xnnd_slot *sl
 	return true;
 }
 
-/* NULL if the queue is empty. */
-static struct xnnd_slot *oldest_slot(struct xnnd_run_queue *queue, uint64_t *ticket)
+/* NULL if the queue has nothing that @filter allows. */
+static struct xnnd_slot *oldest_slot(struct xnnd_run_queue *queue, const struct xnnd_work_filter *filter,
+				     uint64_t *ticket)
 {
 	struct xnnd_slot *oldest = NULL;
 
@@ -127,7 +161,12 @@ static struct xnnd_slot *oldest_slot(struct xnnd_run_queue *queue, uint64_t *tic
 	for (struct xnnd_slot *slot = queue->slots, *end = slot + queue->n_slots; slot < end; slot++) {
 		uint64_t candidate = slot->ticket;
 
-		if (candidate && (!oldest || candidate < *ticket)) {
+		if (!candidate || (oldest && candidate > *ticket))
+			continue;
+
+		struct xnnd_work_kind kind = { queue->group, queue->lock != NULL };
+
+		if (xnnd_work_filter_allows(filter, kind, slot->expected_ns)) {
 			oldest = slot;
 			*ticket = candidate;
 		}
@@ -142,15 +181,19 @@ struct choice {
 };
 
 /* A queue's settings are read after its ticket. If the ticket then still stands, they belong to its work. */
-static bool choose(struct xnnd_dispatcher *dispatcher, unsigned worker, struct choice *best)
+static bool choose(struct xnnd_dispatcher *dispatcher, unsigned worker, const struct xnnd_work_filter *filter,
+		   struct choice *best)
 {
-	*best = (struct choice){ 0 };
-	for (unsigned i = 0, n_queues = dispatcher->n_queues; i < n_queues; i++) {
-		struct choice next = { .queue = dispatcher->queues[i] };
+	unsigned index = 0;
 
-		next.slot = oldest_slot(next.queue, &next.ticket);
-		if (next.slot && may_serve(dispatcher, next.queue, worker) && !is_locked(next.queue) &&
-		    (!best->queue || next.queue->last_served < best->queue->last_served))
+	*best = (struct choice){ 0 };
+	for (struct xnnd_run_queue *queue; (queue = next_active(dispatcher, &index));) {
+		struct choice next = { .queue = queue };
+
+		next.slot = oldest_slot(queue, filter, &next.ticket);
+		if (!next.slot || !may_serve(dispatcher, queue, worker) || is_locked(queue))
+			continue;
+		if (!best->queue || queue->last_served < best->queue->last_served)
 			*best = next;
 	}
 	return best->queue;
@@ -176,20 +219,20 @@ static bool try_claim(struct xnnd_dispatcher *dispatcher, struct choice *choice,
 	return true;
 }
 
-bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, struct xnnd_claim *claim)
+bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, const struct xnnd_work_filter *filter,
+			  struct xnnd_claim *claim)
 {
 	struct choice choice;
 	bool found = false;
+	unsigned index = 0;
 
-	while (!found && choose(dispatcher, worker, &choice))
+	while (!found && choose(dispatcher, worker, filter, &choice))
 		found = try_claim(dispatcher, &choice, claim);
 	/* This worker may have been woken for another queue than it took, or may have let go of a lock. */
-	for (unsigned i = 0, n_queues = dispatcher->n_queues; i < n_queues; i++) {
-		struct xnnd_run_queue *queue = dispatcher->queues[i];
-
+	for (struct xnnd_run_queue *queue; (queue = next_active(dispatcher, &index));) {
 		if (!queue->n_waiting)
 			continue;
-		if (found)
+		if (found || filter)
 			wake_worker(dispatcher, queue);
 		else if (is_locked(queue))
 			mark_blocked(queue);
@@ -207,5 +250,5 @@ bool xnnd_dispatcher_has_work(struct xnnd_dispatcher *dispatcher, unsigned worke
 {
 	struct choice choice;
 
-	return choose(dispatcher, worker, &choice);
+	return choose(dispatcher, worker, NULL, &choice);
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "daemon/config/config.h"
+#include "daemon/workers/filter.h"
 #include "daemon/workers/sleeper.h"
 
 #define XNND_RUN_QUEUE_SLOTS 16
@@ -25,6 +26,7 @@ struct xnnd_trylock {
 struct xnnd_slot {
 	_Atomic uint64_t ticket; /* 0 if the slot is empty; never the same twice */
 	_Atomic(struct xnnd_work *) work;
+	_Atomic uint64_t expected_ns;
 };
 
 struct xnnd_run_queue {
@@ -34,9 +36,13 @@ struct xnnd_run_queue {
 	_Atomic uint64_t blocked_since_ns; /* when a free worker first found the lock held, or 0 */
 	/* These change only while the queue is empty. */
 	_Atomic(struct xnnd_trylock *) lock;
+	_Atomic(const void *) group; /* as in struct xnnd_work_kind */
 	_Atomic unsigned first_worker, n_workers, n_slots;
 	struct xnnd_slot slots[XNND_RUN_QUEUE_SLOTS];
-	bool in_use; /* loop thread */
+
+	/* loop thread */
+	unsigned index;
+	bool in_use;
 };
 
 struct xnnd_dispatcher {
@@ -45,6 +51,8 @@ struct xnnd_dispatcher {
 	_Atomic uint64_t n_served;
 	_Atomic unsigned n_queues;
 	struct xnnd_run_queue *queues[XNND_MAX_RUN_QUEUES];
+	/* A bit for each queue that may have work, so that idle models cost nothing. Only the loop writes it. */
+	_Atomic uint64_t active[XNND_MAX_RUN_QUEUES / 64];
 	struct xnnd_trylock locks[XNND_MAX_RUN_QUEUES];
 	uint64_t last_ticket; /* loop thread */
 };
@@ -67,13 +75,14 @@ void xnnd_dispatcher_fini(struct xnnd_dispatcher *dispatcher);
 
 /* Thread: loop. Puts @work in a slot and wakes a worker; NULL if the queue is full. */
 struct xnnd_slot *xnnd_dispatcher_offer(struct xnnd_dispatcher *dispatcher, struct xnnd_run_queue *queue,
-					struct xnnd_work *work);
+					struct xnnd_work *work, uint64_t expected_ns);
 /* Thread: loop. False if a worker has taken @work. */
 bool xnnd_dispatcher_withdraw(struct xnnd_run_queue *queue, struct xnnd_slot *slot, const struct xnnd_work *work);
 
-/* Thread: that worker. RT-safe. False if there is nothing that it can run now. */
-bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, struct xnnd_claim *claim);
-/* Lets go of the claim's lock. The worker must call xnnd_dispatcher_take() again before it sleeps. */
+/* Thread: that worker. RT-safe. False if there is nothing that it can run now and that @filter allows. */
+bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, const struct xnnd_work_filter *filter,
+			  struct xnnd_claim *claim);
+/* Lets go of the claim's lock. The worker must call xnnd_dispatcher_take() again before it sleeps or runs on. */
 void xnnd_dispatcher_release(const struct xnnd_claim *claim);
 /* The last look of a worker that has said that it sleeps. */
 bool xnnd_dispatcher_has_work(struct xnnd_dispatcher *dispatcher, unsigned worker);

@@ -1,5 +1,12 @@
 #include "daemon/workers/queue.h"
 
+/* False if the run queue is full. */
+static bool offer(struct xnnd_queue *queue, struct xnnd_work *work)
+{
+	work->slot = xnnd_dispatcher_offer(queue->dispatcher, queue->run_queue, work, work->expected_ns);
+	return work->slot;
+}
+
 static void refill(struct xnnd_waiter *waiter)
 {
 	struct xnnd_queue *queue = XNND_CONTAINER(waiter, struct xnnd_queue, refill);
@@ -9,8 +16,7 @@ static void refill(struct xnnd_waiter *waiter)
 	while (queue->backlog.length) {
 		struct xnnd_work *work = XNND_CONTAINER(xnnd_fair_queue_first(&queue->backlog), struct xnnd_work, item);
 
-		work->slot = xnnd_dispatcher_offer(queue->dispatcher, queue->run_queue, work);
-		if (!work->slot) {
+		if (!offer(queue, work)) {
 			xnnd_waiters_add(&queue->inbox->woken, waiter, refill);
 			return;
 		}
@@ -41,8 +47,8 @@ unsigned xnnd_queue_length(const struct xnnd_queue *queue)
 
 void xnnd_queue_add(struct xnnd_queue *queue, struct xnnd_work *work)
 {
-	work->slot = queue->backlog.length ? NULL : xnnd_dispatcher_offer(queue->dispatcher, queue->run_queue, work);
-	if (work->slot)
+	work->slot = NULL;
+	if (!queue->backlog.length && offer(queue, work))
 		return;
 	xnnd_fair_queue_add(&queue->backlog, &work->item);
 	refill(&queue->refill);

@@ -9,6 +9,7 @@ struct xnnd_worker;
 
 struct xnnd_work {
 	struct xnnd_fair_item item;
+	uint64_t expected_ns;
 	/* Thread: @worker. It must call xnnd_dispatcher_release(). */
 	void (*run)(const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns);
 

@@ -68,17 +68,32 @@ static void tell_loop(struct xnnd_ring_set *set, struct xnnd_event *event)
 	xnnd_inbox_wake(set->inbox);
 }
 
-bool xnnd_ring_set_run(struct xnnd_ring_set *set)
+/* As served->run(). Meanwhile, a nested pass may add and remove any ring but this one. */
+static int run_block(struct xnnd_served_ring *served, const struct xnnd_work_filter *filter)
+{
+	/* A block does not hold its queue's try-lock, and might wait long for the mutex with another run in suspense.
+	 */
+	if (filter && (served->kind.locks || !xnnd_work_filter_allows(filter, served->kind, served->expected_ns)))
+		return 0;
+	served->running = true;
+
+	int status = served->run(served);
+
+	served->running = false;
+	return status;
+}
+
+bool xnnd_ring_set_run(struct xnnd_ring_set *set, const struct xnnd_work_filter *filter)
 {
 	bool worked = false;
 
 	take_arrivals(set);
 	for (struct xnnd_served_ring **link = &set->rings; *link;) {
 		struct xnnd_served_ring *served = *link;
-		int status = atomic_load(&served->end_code);
+		int status = served->running ? 0 : atomic_load(&served->end_code);
 
-		if (status == 0)
-			status = served->run(served);
+		if (status == 0 && !served->running)
+			status = run_block(served, filter);
 		if (status < 0) {
 			*link = served->next;
 			atomic_store(&served->end_code, status);

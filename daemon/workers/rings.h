@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/inbox.h"
+#include "daemon/workers/filter.h"
 #include "daemon/workers/sleeper.h"
 #include "proto/ring.h"
 
@@ -20,6 +21,8 @@ struct xnnd_served_ring {
 	struct xnnd_ring *ring;
 	struct xnnd_ring_set *set;
 	enum xnnd_watch watch;
+	struct xnnd_work_kind kind;
+	uint64_t expected_ns; /* for a block. run() may correct it */
 	/* Thread: the serving one. Computes the oldest waiting block. Returns 1, 0 if none waits, or -EPROTO. */
 	int (*run)(struct xnnd_served_ring *served);
 	struct xnnd_event stepped;
@@ -30,6 +33,7 @@ struct xnnd_served_ring {
 	/* serving thread */
 	struct xnnd_served_ring *next;
 	unsigned n_idle_wakes;
+	bool running;
 };
 
 /* Zero it, and set the first two. */
@@ -50,7 +54,10 @@ void xnnd_served_ring_end(struct xnnd_served_ring *served, int code);
 /* For the event `removed`. Thread: loop. */
 void xnnd_served_ring_forget(struct xnnd_served_ring *served);
 
-/* Thread: the serving one. RT-safe. One block of each ring, so that none waits long; false if there were none. */
-bool xnnd_ring_set_run(struct xnnd_ring_set *set);
+/*
+ * Thread: the serving one. RT-safe. One block of each ring, so that none waits long; false if there were none.
+ * With a @filter, it may be called from within a block.
+ */
+bool xnnd_ring_set_run(struct xnnd_ring_set *set, const struct xnnd_work_filter *filter);
 /* Thread: the serving one, once it has said that it sleeps. Returns when it is woken or a ring has a block. */
 void xnnd_ring_set_sleep(struct xnnd_ring_set *set);

@@ -8,6 +8,7 @@
 enum {
 	XNND_AWAKE,
 	XNND_ASLEEP,
+	XNND_FINISHING, /* it is about to look for work, so it can be counted on as if it had been woken */
 };
 
 /*
@@ -18,11 +19,12 @@ struct xnnd_sleeper {
 	_Atomic uint32_t state;
 };
 
-/* False if the thread was awake. Any thread; RT-safe. */
+/* False if the thread is busy. Any thread; RT-safe. */
 static inline bool xnnd_sleeper_wake(struct xnnd_sleeper *sleeper)
 {
-	if (atomic_exchange(&sleeper->state, XNND_AWAKE) != XNND_ASLEEP)
-		return false;
-	xnnd_futex_wake(&sleeper->state);
-	return true;
+	uint32_t before = atomic_exchange(&sleeper->state, XNND_AWAKE);
+
+	if (before == XNND_ASLEEP)
+		xnnd_futex_wake(&sleeper->state);
+	return before != XNND_AWAKE;
 }

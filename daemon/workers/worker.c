@@ -11,17 +11,34 @@ static void add(_Atomic uint64_t *counter, uint64_t amount)
 	atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
-static bool run_queued(struct xnnd_worker *worker)
+static bool run_queued(struct xnnd_worker *worker, const struct xnnd_work_filter *filter)
 {
 	struct xnnd_claim claim;
 
-	if (!worker->dispatcher || !xnnd_dispatcher_take(worker->dispatcher, worker->index, &claim))
+	if (!worker->dispatcher || !xnnd_dispatcher_take(worker->dispatcher, worker->index, filter, &claim))
 		return false;
 	if (claim.wants_refill)
 		xnnd_inbox_wake(worker->rings.inbox);
-	add(&worker->requests, 1);
 	claim.work->run(&claim, worker, xnnd_clock_ns());
 	return true;
+}
+
+bool xnnd_worker_run_once(struct xnnd_worker *worker, const struct xnnd_work_filter *filter)
+{
+	if (worker->sleeper.state == XNND_FINISHING)
+		worker->sleeper.state = XNND_AWAKE;
+
+	bool ran_blocks = xnnd_ring_set_run(&worker->rings, filter);
+	bool ran_queued = run_queued(worker, filter);
+
+	return ran_blocks || ran_queued;
+}
+
+void xnnd_worker_offer_itself(struct xnnd_worker *worker)
+{
+	/* Otherwise it has something else to do first. */
+	if (!worker->execution && !worker->rings.rings)
+		worker->sleeper.state = XNND_FINISHING;
 }
 
 void xnnd_worker_sleep(struct xnnd_worker *worker)
@@ -41,11 +58,10 @@ void xnnd_worker_run(struct xnnd_worker *worker)
 
 	while (!worker->stopping) {
 		uint64_t began_ns = xnnd_clock_ns();
-		bool ran_blocks = xnnd_ring_set_run(&worker->rings);
-		bool ran_queued = run_queued(worker);
+		bool ran_any = xnnd_worker_run_once(worker, NULL);
 
 		add(&worker->progress, 1);
-		if (ran_blocks || ran_queued) {
+		if (ran_any) {
 			uint64_t ended_ns = xnnd_clock_ns();
 
 			add(&worker->busy_ns, ended_ns - began_ns);

@@ -22,6 +22,8 @@ struct xnnd_worker {
 	pthread_t thread;
 	char name[16];
 
+	struct xnnd_execution *execution; /* the thread's own: its innermost, or NULL */
+
 	/* loop thread */
 	unsigned n_streams; /* counted from when their instances are ordered */
 	struct {
@@ -41,6 +43,14 @@ struct xnnd_workers {
 int xnnd_workers_start(struct xnnd_workers *workers, unsigned count, struct xnnd_inbox *inbox);
 /* Joins and frees them. No work and no ring may be left. */
 void xnnd_workers_stop(struct xnnd_workers *workers);
+
+/* Thread: @worker. RT-safe. A block of each ring, and one piece of queued work; false if @filter allowed none. */
+bool xnnd_worker_run_once(struct xnnd_worker *worker, const struct xnnd_work_filter *filter);
+/*
+ * Thread: @worker, before it hands over a result. RT-safe. The client's next request may come before the worker is
+ * back, and is then left for it instead of waking another.
+ */
+void xnnd_worker_offer_itself(struct xnnd_worker *worker);
 
 /* For threads of other kinds. */
 void xnnd_worker_init(struct xnnd_worker *worker, struct xnnd_inbox *inbox);

@@ -25,7 +25,7 @@ static struct xnnd_work *work(uintptr_t number)
 
 static uintptr_t take(unsigned worker, struct xnnd_claim *claim)
 {
-	return xnnd_dispatcher_take(dispatcher, worker, claim) ? (uintptr_t)claim->work : 0;
+	return xnnd_dispatcher_take(dispatcher, worker, NULL, claim) ? (uintptr_t)claim->work : 0;
 }
 
 START_TEST(dispatcher_serves_queues_in_turn_and_work_in_order)
@@ -36,10 +36,10 @@ START_TEST(dispatcher_serves_queues_in_turn_and_work_in_order)
 	struct xnnd_claim claim;
 
 	for (uintptr_t i = 1; i <= 4; i++)
-		ck_assert(xnnd_dispatcher_offer(dispatcher, flooded, work(i)));
-	ck_assert(!xnnd_dispatcher_offer(dispatcher, flooded, work(5)));
-	ck_assert(xnnd_dispatcher_offer(dispatcher, other, work(11)) &&
-		  xnnd_dispatcher_offer(dispatcher, other, work(12)));
+		ck_assert(xnnd_dispatcher_offer(dispatcher, flooded, work(i), 0));
+	ck_assert(!xnnd_dispatcher_offer(dispatcher, flooded, work(5), 0));
+	ck_assert(xnnd_dispatcher_offer(dispatcher, other, work(11), 0) &&
+		  xnnd_dispatcher_offer(dispatcher, other, work(12), 0));
 	ck_assert_uint_eq(take(1, &claim), 0); /* it holds neither model */
 	for (size_t i = 0; i < XNND_COUNT(order); i++)
 		ck_assert_uint_eq(take(0, &claim), order[i]);
@@ -55,7 +55,7 @@ START_TEST(dispatcher_passes_over_a_busy_workspace)
 	struct xnnd_claim holder, claim;
 
 	for (uintptr_t i = 0; i < 3; i++)
-		xnnd_dispatcher_offer(dispatcher, queues[i], work(i + 1));
+		xnnd_dispatcher_offer(dispatcher, queues[i], work(i + 1), 0);
 	ck_assert_uint_eq(take(0, &holder), 1);
 	ck_assert_uint_eq(take(1, &claim), 3);
 	ck_assert_uint_eq(take(2, &claim), 0);
@@ -97,7 +97,7 @@ static void *consume(void *data)
 	struct xnnd_claim claim;
 
 	while (!worker->stopping) {
-		if (!xnnd_dispatcher_take(dispatcher, worker->index, &claim)) {
+		if (!xnnd_dispatcher_take(dispatcher, worker->index, NULL, &claim)) {
 			xnnd_worker_sleep(worker);
 			continue;
 		}
@@ -144,7 +144,7 @@ START_TEST(dispatcher_hands_over_each_of_millions_exactly_once)
 			if (tried == XNND_COUNT(queues))
 				await((uint32_t)item - 1);
 			queue = queues[(item + tried) % XNND_COUNT(queues)];
-			slot = xnnd_dispatcher_offer(dispatcher, queue, work(item));
+			slot = xnnd_dispatcher_offer(dispatcher, queue, work(item), 0);
 		}
 		if (test_between(&seed, 0, 15) == 0 && xnnd_dispatcher_withdraw(queue, slot, work(item))) {
 			n_times_seen[item]++;

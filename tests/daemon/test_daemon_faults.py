@@ -102,11 +102,17 @@ class Clients(unittest.TestCase):
     def test_a_small_request_cannot_demand_unbounded_memory(self):
         self.start(plan_bytes="6M")
         self.daemon.ctl("load", "square", self.daemon.write("square", scratch_hungry("n")))
-        for side in (1000, 40000):  # too much for two workers, and for one
+        for side in (1400, 40000):
             reply = self.wire.ask("square", noise(side, 2), noise(2, side))
             self.assertEqual(reply.status, "limit")
             self.assertIn("plan_bytes", reply.text)
         self.assertEqual(self.wire.infer("square", noise(100, 2), noise(2, 100)).shape, (100, 2))
+
+    def test_only_a_prepared_shape_needs_its_scratch_on_every_worker(self):
+        self.start(plan_bytes="6M")
+        self.assertIn("2 workers", self.daemon.refusal("load", "fixed", self.daemon.write("f", scratch_hungry(1000))))
+        self.daemon.ctl("load", "open", self.daemon.write("open", scratch_hungry("n")))
+        self.assertEqual(self.wire.infer("open", noise(1000, 2), noise(2, 1000)).shape, (1000, 2))
 
     def test_a_connection_past_the_limit_is_told_so(self):
         self.start(connections_per_user=3)

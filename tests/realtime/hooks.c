@@ -10,14 +10,14 @@ void __rtsan_disable(void), __rtsan_enable(void);
 __typeof__(xnnd_ring_set_run) __real_xnnd_ring_set_run, __wrap_xnnd_ring_set_run;
 __typeof__(xnnd_inbox_wake) __real_xnnd_inbox_wake, __wrap_xnnd_inbox_wake;
 
-static bool run_checked(struct xnnd_ring_set *set) NONBLOCKING
+static bool run_checked(struct xnnd_ring_set *set, const struct xnnd_work_filter *filter) NONBLOCKING
 {
-	return __real_xnnd_ring_set_run(set);
+	return __real_xnnd_ring_set_run(set, filter);
 }
 
-bool __wrap_xnnd_ring_set_run(struct xnnd_ring_set *set)
+bool __wrap_xnnd_ring_set_run(struct xnnd_ring_set *set, const struct xnnd_work_filter *filter)
 {
-	return run_checked(set);
+	return run_checked(set, filter);
 }
 
 /* When a stream ends, the loop is told through an eventfd that cannot block. The sanitizer objects to every write. */

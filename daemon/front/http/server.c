@@ -101,8 +101,8 @@ static void on_phase_changed(struct xnnd_waiter *observer)
 int xnnd_http_start(struct xnnd_http *http, struct xnnd_service *service, struct xnnd_error *err)
 {
 	static const struct xnnd_task_pool_options converters[XNND_COUNT(http->converters)] = {
-		{ "xnnd-json-0", .max_threads = 1, .low_priority = true },
-		{ "xnnd-json-1", .max_threads = 1, .low_priority = true },
+		{ "xnnd-json-0", .max_threads = 1 },
+		{ "xnnd-json-1", .max_threads = 1 },
 	};
 	const char *listen = service->models->config->http.listen;
 	int r = 0;
