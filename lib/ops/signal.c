@@ -145,7 +145,7 @@ static uint64_t flops_dft(const struct xnnd_call *call)
 	return xnnd_shape_count(&call->out[0].shape) * per_element;
 }
 
-static const struct xnnd_op op_dft = {
+const struct xnnd_op xnnd_op_dft = {
 	.name = "dft",
 	.min_inputs = 1,
 	.max_inputs = 1,
@@ -171,7 +171,7 @@ uint32_t xnnd_build_dft(struct xnnd_builder *b, uint32_t x, int axis, int64_t le
 				       "dft: the length must be from 1 to %d, not %" PRId64, MAX_LENGTH, length);
 	fit.after[axis] = count_bins(&params, true) - shape->dims[axis];
 	x = xnnd_build_move_axis(b, xnnd_build_pad(b, x, &fit, XNND_NO_VALUE), axis, shape->rank - 2);
-	return xnnd_build_move_axis(b, XNND_BUILD(b, &op_dft, &params, x), shape->rank - 2, axis);
+	return xnnd_build_move_axis(b, XNND_BUILD(b, &xnnd_op_dft, &params, x), shape->rank - 2, axis);
 }
 
 struct frames_params {

@@ -3,6 +3,8 @@
 
 #include "lib/graph/builder.h"
 
+extern const struct xnnd_op xnnd_op_dft;
+
 /*
  * ONNX's DFT along @axis of @x, whose last axis is 1 (real) or 2. The signal is cut or padded to @length first.
  * With @onesided, a forward transform gives length / 2 + 1 bins, and an inverse one takes them and is real.

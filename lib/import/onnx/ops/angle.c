@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "lib/import/onnx/ops/shared.h"
+#include "lib/ops/signal.h"
 
 #define PI_TOLERANCE 1e-3 /* as float16 rounds it */
 
@@ -70,6 +71,16 @@ static bool is_turned(struct xnnd_builder *b, uint32_t value, uint32_t angle, do
 	return fabs((sum ? constant : -constant) - turn) < PI_TOLERANCE;
 }
 
+/* True if @value is part of a Fourier transform's result, however it was rearranged. */
+static bool is_from_transform(struct xnnd_builder *b, uint32_t value)
+{
+	const struct xnnd_node *node = xnnd_build_value(b, value)->producer;
+
+	while (node && (node->op->flags & XNND_OP_MOVES || node->op == &xnnd_op_implicit_cast))
+		node = xnnd_build_value(b, node->inputs[0])->producer;
+	return node && node->op == &xnnd_op_dft;
+}
+
 uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select)
 {
 	const struct xnnd_node *outer = xnnd_build_producer(b, onnx_widen(b, select), &xnnd_op_select);
@@ -89,9 +100,14 @@ uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select)
 	    !is_turned(b, of_y.if_negative, of_x.if_positive, -M_PI))
 		return select;
 
-	/* Along the x axis the file's own choice between pi and -pi stands, whatever the sign of y's zero. */
+	/*
+	 * Along the x axis the file's own choice between pi and -pi stands, whatever the sign of y's zero. But the first
+	 * bin of a real signal lies there always, and a model has learnt its phase as pi, which is also where ONNX
+	 * Runtime's rounding puts it.
+	 */
+	bool turns_up = of_y.zero_is_positive || is_from_transform(b, ratio[0]);
 	enum xnnd_dtype dtype = xnnd_build_dtype(b, ratio[0]);
-	uint32_t half_turn = xnnd_build_scalar(b, dtype, of_y.zero_is_positive ? M_PI : -M_PI);
+	uint32_t half_turn = xnnd_build_scalar(b, dtype, turns_up ? M_PI : -M_PI);
 	uint32_t is_behind = xnnd_build_binary_scalar(b, XNND_LESS, ratio[1], 0);
 	uint32_t along_axis = xnnd_build_select(b, is_behind, half_turn, xnnd_build_scalar(b, dtype, 0));
 	uint32_t is_on_axis = xnnd_build_binary_scalar(b, XNND_EQUAL, ratio[0], 0);
