@@ -27,6 +27,7 @@ include lib/Makefile.inc
 include proto/Makefile.inc
 include daemon/Makefile.inc
 include client/Makefile.inc
+include plugin/Makefile.inc
 include systemd/Makefile.inc
 include examples/Makefile.inc
 include docs/Makefile.inc

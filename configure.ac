@@ -52,6 +52,13 @@ XNND_OPTIONAL([stb], [STB], [pictures in xnnctl],
 	[PKG_CHECK_MODULES([STB], [stb libwebp], [found=yes], [:])])
 XNND_OPTIONAL([jack], [JACK], [xnnd-jack],
 	[PKG_CHECK_MODULES([JACK], [jack], [found=yes], [:])])
+XNND_OPTIONAL([lv2], [LV2], [the LV2 plug-in],
+	[PKG_CHECK_MODULES([LV2], [lv2 >= 1.18], [found=yes], [:])])
+AC_ARG_WITH([lv2dir], [AS_HELP_STRING([--with-lv2dir=DIR], [where the plug-in's bundle goes @<:@LIBDIR/lv2@:>@])],
+	[], [with_lv2dir='${libdir}/lv2'])
+AC_SUBST([lv2dir], [$with_lv2dir])
+XNND_OPTIONAL([lilv], [LILV], [the plug-in's tests],
+	[PKG_CHECK_MODULES([LILV], [lilv-0], [found=yes], [:])])
 XNND_OPTIONAL([llhttp], [LLHTTP], [the HTTP interface], [XNND_CHECK_IN_PREFIX([llhttp], [LLHTTP], [llhttp_init])])
 XNND_OPTIONAL([check], [CHECK], [the tests],
 	[PKG_CHECK_MODULES([CHECK], [check >= 0.15], [found=yes], [:])])

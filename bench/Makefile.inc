@@ -11,6 +11,7 @@ noinst_PROGRAMS += %D%/round-trip %D%/socket-echo
 %C%_socket_echo_LDADD =
 
 EXTRA_DIST += \
+	%D%/amps.py \
 	%D%/cases.py \
 	%D%/compare \
 	%D%/compare.py \

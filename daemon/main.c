@@ -19,7 +19,7 @@ static const char usage[] =
 	"       xnnd --inspect|--profile MODEL_FILE [INPUT=1x3x224x224...]\n"
 	"       xnnd --inspect|--profile --config FILE MODEL [INPUT=1x3x224x224...]\n"
 	"\n"
-	"Serves .onnx, .tflite and .pte models on a Unix socket, in the foreground.\n"
+	"Serves .onnx, .tflite, .pte and .nam models on a Unix socket, in the foreground.\n"
 	"\n"
 	"  -c, --config FILE  the JSON config; SIGHUP reads it again\n"
 	"  -s, --socket PATH  listen here, whatever the config says\n"

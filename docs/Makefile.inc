@@ -3,6 +3,7 @@ if HAVE_JACK
 dist_man_MANS += %D%/man/xnnd-jack.1
 endif
 
+dist_doc_DATA += %D%/amplifiers.md
 dist_doc_DATA += %D%/architecture.md
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
@@ -15,6 +16,7 @@ dist_doc_DATA += %D%/onnx.md
 dist_doc_DATA += %D%/operators.md
 dist_doc_DATA += %D%/performance.md %D%/performance.svg
 dist_doc_DATA += %D%/pictures.md
+dist_doc_DATA += %D%/plugin.md
 dist_doc_DATA += %D%/policies.md
 dist_doc_DATA += %D%/protocol.md
 dist_doc_DATA += %D%/pte.md

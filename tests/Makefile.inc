@@ -14,6 +14,7 @@ include tests/daemon/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/formats/Makefile.inc
 include tests/ops/Makefile.inc
+include tests/plugin/Makefile.inc
 include tests/streams/Makefile.inc
 
 # Preloaded into the daemon; -rpath makes libtool build it as a shared object.
@@ -45,6 +46,7 @@ endif
 
 EXTRA_DIST += \
 	tests/support/__init__.py \
+	tests/support/amp_models.py \
 	tests/support/daemon.py \
 	tests/support/examples.py \
 	tests/support/onnx_writer.py \

@@ -3,6 +3,7 @@
 
 #include "daemon/base/json.h"
 #include "daemon/front/report.h"
+#include "lib/import/file-settings.h"
 
 #define MAX_SHOWN_VALUES 64
 
@@ -141,6 +142,8 @@ static void add_audio(struct xnnd_json *json, const struct xnnd_version *version
 	xnnd_json_number(json, object, "axis", info->audio_axis);
 	xnnd_json_number(json, object, "input", info->audio_input);
 	xnnd_json_number(json, object, "output", info->audio_output);
+	if (info->file->audio.has_loudness)
+		xnnd_json_number(json, object, "loudness_db", info->file->audio.loudness_db);
 	if (plan) {
 		xnnd_json_bool(json, object, "incremental", plan->incremental);
 		xnnd_json_string(json, object, "whole_window", plan->whole_window);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/models/inputs.h"
+#include "lib/import/file-settings.h"
 
 int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct xnnd_error *err)
 {
@@ -13,9 +14,14 @@ int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct x
 	options.allow_unsupported = allow_unsupported;
 	if (r == 0)
 		r = xnnd_model_new(study->source, &options, &study->model, err);
-	if (r == 0)
-		study->stream &= xnnd_model_info(study->model)->stateful || xnnd_model_info(study->model)->audio_block;
-	return r;
+	if (r < 0)
+		return r;
+
+	const struct xnnd_model_info *info = xnnd_model_info(study->model);
+
+	study->stream |= info->file->audio.block && !study->shapes; /* such a file is its own config */
+	study->stream &= info->stateful || info->audio_block;
+	return 0;
 }
 
 int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)

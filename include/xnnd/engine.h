@@ -31,6 +31,7 @@ enum xnnd_engine_key {
 	XNND_ENGINE_CONTROL = 4,  /* input @name starts with @values */
 	XNND_ENGINE_STATE = 5,	  /* output @name is fed back into input @other */
 	XNND_ENGINE_AUDIO = 6,	  /* @values: block, history, perhaps axis. Optional: input @name and output @other */
+	XNND_ENGINE_QUALITY = 7,  /* @values: one from 0 to 1, which chooses within a slimmable amplifier file */
 };
 
 struct xnnd_engine_setting {
@@ -54,7 +55,7 @@ struct xnnd_engine_tensor {
 /* This thread's last failure, in words. RT-safe functions leave none. */
 const char *xnnd_engine_error(void);
 
-/* Reads, plans and packs a .pte, .onnx or .tflite file. Keeps nothing of its arguments. */
+/* Reads, plans and packs a model's file. Keeps nothing of its arguments. */
 int xnnd_engine_model_open(const char *path, const struct xnnd_engine_setting *settings, size_t n_settings,
 			   struct xnnd_engine_model **out);
 /*
@@ -69,6 +70,14 @@ void xnnd_engine_model_close(struct xnnd_engine_model *model);
 /* Each returns the position of a tensor. */
 int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name);
 int xnnd_engine_model_find_output(const struct xnnd_engine_model *model, const char *name);
+/* The position of the @index-th input that is a control, or -ENOENT. */
+int xnnd_engine_model_control(const struct xnnd_engine_model *model, unsigned index);
+/* The rate of its audio, or 0 if neither its file nor its settings give one. */
+unsigned xnnd_engine_model_rate(const struct xnnd_engine_model *model);
+/* The loudness that an amplifier's file states, or -ENOENT. */
+int xnnd_engine_model_loudness(const struct xnnd_engine_model *model, double *loudness_db);
+/* 1 if its file holds several sizes, among which the quality chooses; else 0. */
+int xnnd_engine_model_has_quality(const struct xnnd_engine_model *model);
 
 int xnnd_engine_instance_new(struct xnnd_engine_model *model, struct xnnd_engine_instance **out);
 void xnnd_engine_instance_free(struct xnnd_engine_instance *instance);

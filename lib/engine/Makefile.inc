@@ -5,6 +5,7 @@ lib_LTLIBRARIES += %D%/libxnnd-engine.la
 	%D%/engine-private.h \
 	%D%/engine.c \
 	%D%/entry.c \
+	%D%/facts.c \
 	$(NULL)
 %C%_libxnnd_engine_la_LIBADD = lib/libcore.la lib/libbase.la $(XNNPACK_LIBS)
 %C%_libxnnd_engine_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -Wl,-z,now \

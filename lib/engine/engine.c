@@ -57,6 +57,15 @@ static int read_shape(const struct xnnd_engine_setting *setting, struct xnnd_nam
 }
 
 /* @config borrows the names and values of @settings. */
+static int read_quality(const struct xnnd_engine_setting *setting, struct xnnd_model_options *options)
+{
+	if (setting->n_values != 1 || !(setting->values[0] >= 0 && setting->values[0] <= 1))
+		return xnnd_error_set(&xnnd_engine_failure, -EINVAL, "the quality is one number from 0 to 1");
+	options->has_quality = true;
+	options->quality = setting->values[0];
+	return 0;
+}
+
 static int read_settings(const struct xnnd_engine_setting *settings, size_t n_settings,
 			 struct xnnd_model_config *config)
 {
@@ -79,9 +88,10 @@ static int read_settings(const struct xnnd_engine_setting *settings, size_t n_se
 	for (size_t i = 0; i < n_settings; i++) {
 		const struct xnnd_engine_setting *setting = &settings[i];
 		struct xnnd_input_value value = { setting->name, setting->values, setting->n_values };
+		bool needs_name = setting->key != XNND_ENGINE_AUDIO && setting->key != XNND_ENGINE_QUALITY;
 		int status = 0;
 
-		if ((!setting->name && setting->key != XNND_ENGINE_AUDIO) || (setting->n_values && !setting->values) ||
+		if ((!setting->name && needs_name) || (setting->n_values && !setting->values) ||
 		    (!setting->other && setting->key == XNND_ENGINE_STATE))
 			status = xnnd_error_set(&xnnd_engine_failure, -EINVAL, "a name or the values are missing");
 		else if (setting->key == XNND_ENGINE_METHOD)
@@ -94,6 +104,8 @@ static int read_settings(const struct xnnd_engine_setting *settings, size_t n_se
 			state[options->n_state++] = (struct xnnd_state_pair){ setting->name, setting->other };
 		else if (setting->key == XNND_ENGINE_AUDIO)
 			status = read_audio(setting, &options->audio);
+		else if (setting->key == XNND_ENGINE_QUALITY)
+			status = read_quality(setting, options);
 		else if (setting->key == XNND_ENGINE_SHAPE)
 			status = read_shape(setting, &shapes[set->n_inputs++]);
 		else

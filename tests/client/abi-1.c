@@ -45,6 +45,7 @@ VALUE(XNND_ENGINE_CONSTANT, 3);
 VALUE(XNND_ENGINE_CONTROL, 4);
 VALUE(XNND_ENGINE_STATE, 5);
 VALUE(XNND_ENGINE_AUDIO, 6);
+VALUE(XNND_ENGINE_QUALITY, 7);
 
 FROZEN(xnnd_shape, 72);
 FIELD(xnnd_shape, rank, int, 0);
@@ -152,6 +153,10 @@ void xnnd_engine_reset(struct xnnd_engine_instance *);
 /* LIBXNND_ENGINE_2 */
 int xnnd_engine_model_parse(const char *, const char *, struct xnnd_engine_model **);
 int xnnd_engine_model_load(const char *, struct xnnd_engine_model **);
+int xnnd_engine_model_control(const struct xnnd_engine_model *, unsigned);
+unsigned xnnd_engine_model_rate(const struct xnnd_engine_model *);
+int xnnd_engine_model_loudness(const struct xnnd_engine_model *, double *);
+int xnnd_engine_model_has_quality(const struct xnnd_engine_model *);
 int xnnd_engine_audio_new(struct xnnd_engine_model *, unsigned, struct xnnd_engine_audio **);
 void xnnd_engine_audio_free(struct xnnd_engine_audio *);
 unsigned xnnd_engine_audio_latency(const struct xnnd_engine_audio *);

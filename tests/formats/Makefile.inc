@@ -6,6 +6,7 @@ c_suites += \
 	$(NULL)
 
 python_suites += \
+	%D%/test_amps.py \
 	%D%/test_onnx_files.py \
 	%D%/test_operators.py \
 	%D%/test_pte.py \

@@ -4,7 +4,9 @@
  * Nearly every byte that libFuzzer inserts or erases breaks a FlatBuffer's offsets or a protobuf's lengths, and such a
  * file never reaches an operator.
  */
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "lib/base/macros.h"
 #include "lib/base/reader.h"
@@ -156,6 +158,48 @@ static void change_field(struct file *file, const struct field *f, unsigned dept
 		splice_varint(file, f, length + file->size - size_before);
 }
 
+/* Where the value of a member of a JSON object starts, or the first element of a list there; 0 if there is none. */
+static size_t pick_member(const struct file *file)
+{
+	size_t picked = 0;
+	size_t n_seen = 0;
+
+	for (size_t at = 0; at < file->size; at++)
+		if (file->data[at] == ':' && !below(++n_seen))
+			picked = at + 1;
+	while (picked && picked < file->size && (file->data[picked] == ' ' || file->data[picked] == '['))
+		picked++;
+	return picked;
+}
+
+static size_t end_of_word(const struct file *file, size_t at)
+{
+	while (at < file->size && !strchr(",]}:", file->data[at]))
+		at++;
+	return at;
+}
+
+/* Gives a member another value. Nearly all of an amplifier's file is weights, which a change at random would hit. */
+static void change_member(struct file *file)
+{
+	static const char *const words[] = { "true", "false", "null", "[]", "{}", "0.5", "NaN", "\"\"" };
+	size_t start = pick_member(file);
+	size_t other = pick_member(file);
+	size_t length = end_of_word(file, other) - other;
+	size_t choice = below(4);
+	char text[64];
+
+	if (!start || start == file->size || file->data[start] == '{')
+		return;
+	if (choice == 0 && length < sizeof(text))
+		memcpy(text, file->data + other, length);
+	else if (choice == 1)
+		length = (size_t)snprintf(text, sizeof(text), "%s", words[below(XNND_COUNT(words))]);
+	else
+		length = (size_t)snprintf(text, sizeof(text), "%" PRId64, telling_number(file->data[start] - '0'));
+	splice(file, start, end_of_word(file, start), (const uint8_t *)text, length);
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed)
 {
 	bool is_flat = size > 8 && (!memcmp(data + 4, "TFL3", 4) || !memcmp(data + 4, "ET12", 4));
@@ -169,6 +213,10 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
 		while (!below(3));
 	} else if (is_flat) {
 		file.size = 8 + LLVMFuzzerMutate(data + 8, size - 8, size - 8);
+	} else if (size && data[0] == '{' && below(8)) {
+		do
+			change_member(&file);
+		while (!below(3));
 	} else if (below(16) && pick_field(data, 0, size, &field)) {
 		do
 			change_field(&file, &field, 0);

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from client.test_input_files import X, npy
 from client.test_pictures import RGB, exif, jpeg, png
-from support import records, web, wire
+from support import amp_models, records, web, wire
 from support import stream_wire as stream
 from support.examples import code_blocks
 
@@ -76,6 +76,17 @@ def models(suffix):
     folder = Path(__file__).parents[1] / "data" / suffix
     inside = [record.model for path in folder.glob("*.xz") for record in records.read(path)]
     return [path.read_bytes() for path in sorted(folder.glob(f"*.{suffix}"))] + inside
+
+
+def nam_seeds():
+    slim = amp_models.array(1, 3, 1, slimmable={"method": "slice_channels_uniform"})
+    files = [file for file, _ in (*amp_models.nam_examples().values(), amp_models.wavenet(slim))]
+    files.append(amp_models.container(files[0], files[-1], metadata={"loudness": -20}))
+    return [amp_models.encode(file) for file in files]
+
+
+def rtneural_seeds():
+    return [amp_models.encode(file) for file, _ in amp_models.rtneural_examples().values()]
 
 
 def onnx_seeds():
