@@ -21,6 +21,7 @@ EXTRA_DIST += \
 	%D%/operators.py \
 	%D%/peers.py \
 	%D%/probe.py \
+	%D%/python_client.py \
 	%D%/report.py \
 	%D%/scaling.py \
 	%D%/serving.py \

@@ -17,7 +17,9 @@ from ._errors import Invalid, Timeout, Unavailable
 from ._wire import STALE, STATEFUL, Array, Port, Reply, Type
 
 RETRY = 0.005
-WIDE = [np.dtype(order + code) for order in "<>" for code in ("f8", "i8")]  # what numpy makes of Python's numbers
+STEP = Type.STREAM_STEP  # looking a member up takes as long as a call
+# What numpy makes of Python's numbers, with the names that a dtype is slow to give.
+WIDE = {np.dtype(order + code): np.dtype(code).name for order in "<>" for code in ("f8", "i8")}
 
 
 class StatefulWarning(UserWarning):
@@ -46,27 +48,32 @@ class Description:
 
 
 def description(reply: Reply) -> Description:
-    audio = Audio(*(reply.numbers + (0,) * len(fields(Audio)))[: len(fields(Audio))])
-    return Description(reply.inputs, reply.outputs, bool(reply.flags & STATEFUL), audio if audio.block else None)
+    audio = Audio(*(reply.lists.numbers + (0,) * len(fields(Audio)))[: len(fields(Audio))])
+    return Description(
+        reply.lists.inputs, reply.lists.outputs, bool(reply.flags & STATEFUL), audio if audio.block else None
+    )
 
 
 def find(ports: Sequence[Port], name: str) -> Port | None:
     """By name, else by alias, else by position, as the daemon does."""
-    return next(
-        (port for key in ("name", "alias", "position") for port in ports if str(getattr(port, key)) == name), None
-    )
+    for key in ("name", "alias", "position"):
+        for port in ports:
+            if str(getattr(port, key)) == name:
+                return port
+    return None
 
 
 class Outputs(dict[str, Array]):
     """Arrays by name, in the model's order. `outputs[key]` also takes an alias or a position."""
 
     def __init__(self, reply: Reply) -> None:
-        super().__init__((port.name, array) for port, array in zip(reply.outputs, reply.arrays, strict=True))
-        self._ports, self._arrays = reply.outputs, reply.arrays
+        self.update(zip(reply.lists.names, reply.arrays, strict=True))
+        self._ports, self._arrays = reply.lists.outputs, reply.arrays
         self.compute_ns: int = reply.time_ns
 
     def __getitem__(self, key: str | int) -> Array:
-        return self._arrays[self._index(key)]
+        array = self.get(key) if type(key) is str else None
+        return self._arrays[self._index(key)] if array is None else array
 
     def _index(self, key: str | int) -> int:
         if not isinstance(key, str):
@@ -85,7 +92,7 @@ class Outputs(dict[str, Array]):
 
 def narrow(array: Array, port: Port | None, untyped: bool) -> Array:
     """Converts what keeps its meaning, and leaves the rest for the daemon to refuse."""
-    if not port or port.dtype in ("unknown", "bfloat16", array.dtype.name) or array.dtype not in WIDE:
+    if not port or array.dtype not in WIDE or port.dtype in ("unknown", "bfloat16", WIDE[array.dtype]):
         return array
     wants_floats = np.dtype(port.dtype).kind == "f"
     if wants_floats != (array.dtype.kind == "f") and not (untyped and wants_floats):
@@ -101,15 +108,18 @@ def gather(
     unnamed: Sequence[ArrayLike], named: Mapping[str, ArrayLike], get_ports: Callable[[], Sequence[Port]]
 ) -> list[tuple[str, Array]]:
     """Asks for the model's ports only if an input may need converting."""
-    values = [*named.values(), *unnamed]
-    inputs = [(name, np.asarray(value)) for name, value in zip([*named, *[""] * len(unnamed)], values, strict=True)]
-    if not any(array.dtype in WIDE for _, array in inputs):
+    inputs = [(name, np.asarray(value)) for name, value in named.items()]
+    if unnamed:
+        inputs += [("", np.asarray(value)) for value in unnamed]
+    if WIDE.keys().isdisjoint([array.dtype for _, array in inputs]):
         return inputs
+    values = [*named.values(), *unnamed]
     ports = get_ports()
     targets = [find(ports, name) for name in named]
-    targets += [port for port in ports if port.role == "free" and port not in targets] + [None] * len(unnamed)
+    if unnamed:
+        targets += [port for port in ports if port.role == "free" and port not in targets] + [None] * len(unnamed)
     return [
-        (name, narrow(array, port, untyped=isinstance(value, list | tuple | int)))
+        (name, narrow(array, port, untyped=isinstance(value, (list, tuple, int))))
         for (name, array), port, value in zip(inputs, targets, values, strict=False)
     ]
 
@@ -150,7 +160,7 @@ class Client:
     def infer(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
         """Runs a model once. Inputs without a name fill its free inputs in order."""
         inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
-        reply = self._connection.call(Type.INFER, self.timeout, [model], inputs)
+        reply = self._connection.call(Type.INFER, self.timeout, (model,), inputs)
         if reply.flags & STATEFUL:
             message = f'model "{model}" has state, which infer() does not keep between calls; use stream()'
             warnings.warn(message, StatefulWarning, stacklevel=2)
@@ -160,10 +170,10 @@ class Client:
         """Opens a stream. An input with open dimensions needs a sample block here, which is not run."""
         inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
         connection = Connection(self._path)
-        return Stream(connection, connection.call(Type.STREAM_OPEN, self.timeout, [model], inputs), self.timeout)
+        return Stream(connection, connection.call(Type.STREAM_OPEN, self.timeout, (model,), inputs), self.timeout)
 
     def describe(self, model: str) -> Description:
-        return description(self._connection.call(Type.DESCRIBE, self.timeout, [model]))
+        return description(self._connection.call(Type.DESCRIBE, self.timeout, (model,)))
 
     def models(self) -> dict[str, Any]:
         """The models' states, by name."""
@@ -176,7 +186,7 @@ class Client:
         return self._json(Type.STATS)
 
     def _json(self, kind: Type, *strings: str) -> dict[str, Any]:
-        return dict(json.loads(self._connection.call(kind, self.timeout, strings).text))
+        return dict(json.loads(self._connection.call(kind, self.timeout, strings).lists.text))
 
 
 class Stream:
@@ -184,7 +194,8 @@ class Stream:
 
     def __init__(self, connection: Connection, opened: Reply, timeout: float | None) -> None:
         self._connection, self._number, self.timeout = connection, opened.stream, timeout
-        self.inputs, self.outputs, self.audio = opened.inputs, opened.outputs, description(opened).audio
+        self.inputs, self.outputs, self.audio = opened.lists.inputs, opened.lists.outputs, description(opened).audio
+        self._wide_inputs = {(port.name, dtype) for port in self.inputs for dtype in WIDE if WIDE[dtype] == port.dtype}
         self.stale = False  # the model has been replaced or unloaded, and this stream is on the old version
 
     def __enter__(self) -> "Stream":
@@ -195,7 +206,8 @@ class Stream:
 
     def step(self, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
         """Runs one block. A control that is left out keeps its value."""
-        reply = self._call(Type.STREAM_STEP, gather(unnamed, named, lambda: self.inputs))
+        inputs = self._as_they_are(unnamed, named) or gather(unnamed, named, lambda: self.inputs)
+        reply = self._connection.call(STEP, self.timeout, (), inputs, self._number)
         self.stale = bool(reply.flags & STALE)
         return Outputs(reply)
 
@@ -207,5 +219,15 @@ class Stream:
             self._call(Type.STREAM_CLOSE)
         self._connection.close()
 
-    def _call(self, kind: Type, inputs: Sequence[tuple[str, Array]] = ()) -> Reply:
-        return self._connection.call(kind, self.timeout, inputs=inputs, stream=self._number)
+    def _as_they_are(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[str, Array]]:
+        """The inputs if none needs converting, which is the usual case and has to be quick. Otherwise none."""
+        inputs = list(named.items())
+        for value in unnamed:
+            inputs.append(("", value))
+        for name, value in inputs:
+            if type(value) is not np.ndarray or (value.dtype in WIDE and (name, value.dtype) not in self._wide_inputs):
+                return []
+        return inputs
+
+    def _call(self, kind: Type) -> None:
+        self._connection.call(kind, self.timeout, stream=self._number)

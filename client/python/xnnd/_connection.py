@@ -5,7 +5,7 @@ import os
 import socket
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from . import _wire
 from ._errors import BY_STATUS, Denied, Error, Timeout, Unavailable
 
 GRACE = 0.1  # seconds for the daemon's own timeout reply, which leaves the connection usable
+MAX_LIKELY_SIZE = 1 << 20  # a wrong guess wastes this much, and a larger reply takes several reads anyway
 
 
 class Unread(Unavailable):
@@ -51,31 +52,39 @@ def dial(places: Sequence[str], timeout: float | None) -> socket.socket:
     raise Unavailable(f"no daemon listens on {' or '.join(places)}")
 
 
-def receive_into(sock: socket.socket, view: memoryview) -> None:
-    while view:
-        if not (count := sock.recv_into(view)):
+def receive(sock: socket.socket, frame: bytearray, have: int, least: int) -> int:
+    """Reads on until `frame` has `least` bytes or more, and returns how many."""
+    while have < least:
+        if not (count := sock.recv_into(memoryview(frame)[have:])):
             raise Unavailable("the daemon closed the connection")
-        view = view[count:]
+        have += count
+    return have
 
 
-def exchange(sock: socket.socket, request: bytes) -> _wire.Reply:
-    header, refused = bytearray(_wire.HEADER.size), False
+def exchange(sock: socket.socket, request: bytes, likely_size: int) -> bytearray:
+    """Returns the reply. If it has the likely size, one read may get all of it."""
+    frame, refused = bytearray(likely_size), False
     try:
         try:
             sock.sendall(request, socket.MSG_NOSIGNAL)
         except ConnectionError:
             refused = True  # but it may have said why
-        receive_into(sock, memoryview(header))
-        frame = bytearray(_wire.frame_size(header))
-        frame[: len(header)] = header
-        receive_into(sock, memoryview(frame)[len(header) :])
+        have = sock.recv_into(frame)
+        if have < _wire.HEADER_SIZE:
+            have = receive(sock, frame, have, _wire.HEADER_SIZE)
+        size = _wire.frame_size(frame)
+        if size != likely_size:
+            start, frame = frame[: min(have, size)], bytearray(size)
+            frame[: len(start)] = start
+        if have < size:
+            receive(sock, frame, have, size)
     except TimeoutError:
         raise Timeout("timed out waiting for the daemon's reply") from None
     except ConnectionError as cause:
         # A Unix socket is reset, rather than ended, if its peer closed it with data unread.
         kind = Unread if refused or isinstance(cause, ConnectionResetError) else Unavailable
         raise kind("the daemon closed the connection") from None
-    return _wire.Reply(frame)
+    return frame
 
 
 class Connection:
@@ -85,6 +94,8 @@ class Connection:
         self._path, self._last_id = path, 0
         self._socket: socket.socket | None = None
         self._pid, self._lock = os.getpid(), threading.Lock()
+        self._last_size = _wire.ALIGN
+        self._last_lists: _wire.Lists | None = None
 
     def close(self) -> None:
         if self._socket:
@@ -98,8 +109,8 @@ class Connection:
         self,
         kind: _wire.Type,
         timeout: float | None,
-        strings: Sequence[str] = (),
-        inputs: Sequence[tuple[str, _wire.Array]] = (),
+        strings: tuple[str, ...] = (),
+        inputs: Iterable[tuple[str, _wire.Array]] = (),
         stream: int = 0,
     ) -> _wire.Reply:
         """Streams end with their socket, so a request that names one is never sent on a new one."""
@@ -123,14 +134,16 @@ class Connection:
         if self._socket.gettimeout() != limit:
             self._socket.settimeout(limit)
         try:
-            reply = exchange(self._socket, request)
+            frame = exchange(self._socket, request, self._last_size)
+            reply = _wire.Reply(frame, self._last_lists)
         except BaseException:  # also Ctrl-C, after which the next reply would be the wrong one
             self.close()
             raise
+        self._last_size, self._last_lists = len(frame) if len(frame) <= MAX_LIKELY_SIZE else _wire.ALIGN, reply.lists
+        if not reply.status and reply.id == self._last_id:
+            return reply
         if reply.id != self._last_id or reply.status in (_wire.STOPPING, _wire.MALFORMED):
             self.close()
         if reply.status:
-            raise (Unread if reply.status == _wire.STOPPING else BY_STATUS.get(reply.status, Error))(reply.text)
-        if reply.id != self._last_id:
-            raise Error("the daemon answered another request")
-        return reply
+            raise (Unread if reply.status == _wire.STOPPING else BY_STATUS.get(reply.status, Error))(reply.lists.text)
+        raise Error("the daemon answered another request")

@@ -1,9 +1,15 @@
-"""Frames, as docs/protocol.md specifies them."""
+"""Frames, as docs/protocol.md specifies them.
 
+From one step to the next, frames differ only in their first bytes and their tensors' data. The lists between are
+therefore made, and read, once for each layout.
+"""
+
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +18,11 @@ from numpy.typing import NDArray
 from ._errors import Error, Invalid
 
 Array = NDArray[Any]
+Signature = tuple[str, np.dtype[Any], tuple[int, ...]]  # an input's name, type and shape
 
-HEADER = struct.Struct("<4sBBHIIQQII4H")
+START = struct.Struct("<4sBBHIIQQII")  # the header before its counts, which belong with the lists
+COUNTS = struct.Struct("<4H")
+HEADER_SIZE = START.size + COUNTS.size
 RECORD = struct.Struct("<IfiHHHh")
 MAGIC, VERSION, ALIGN, NEXT_FREE = b"XNND", 1, 64, 0xFFFF
 MAX_SIZE, MAX_RANK, MAX_ITEMS = 2**31, 8, 1024
@@ -62,61 +71,69 @@ def pack_string(text: str) -> bytes:
     return struct.pack("<I", len(data)) + data + b"\0"
 
 
-def dense(array: Array) -> tuple[int, Array]:
-    """The type's number, and the elements as little-endian bytes in row-major order."""
-    code = CODES.get(array.dtype)
-    if code is None and array.dtype.name in TYPES:
-        array, code = array.astype(array.dtype.newbyteorder("<")), TYPES.index(array.dtype.name)
-    if code is None:
+def little_endian(array: Array) -> Array:
+    if array.dtype.name not in TYPES or array.dtype.name == "bfloat16":
         raise Invalid(f"expected an array of numbers, got {array.dtype}")
-    if array.ndim > MAX_RANK:
-        raise Invalid(f"an array has at most {MAX_RANK} axes, not {array.ndim}")
-    return code, array.ravel().view(np.uint8)
+    return array.astype(array.dtype.newbyteorder("<"))
+
+
+@lru_cache(maxsize=256)
+def lay_out(strings: tuple[str, ...], inputs: tuple[Signature, ...]) -> tuple[int, bytes, tuple[bytes, ...]]:
+    """A request's size, its bytes from the counts to the first tensor's data, and the padding after each tensor."""
+    lists = [pack_string(text) for text in strings]
+    tails = [struct.pack(f"<{len(shape)}q", *shape) + pack_string(name) + pack_string("") for name, _, shape in inputs]
+    size = HEADER_SIZE + sum(map(len, lists + tails)) + RECORD.size * len(tails)
+    paddings = [padding(size)]
+    size += len(paddings[0])
+    for (_, dtype, shape), tail in zip(inputs, tails, strict=True):
+        if len(shape) > MAX_RANK:
+            raise Invalid(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
+        lists += [RECORD.pack(size, 0, 0, NEXT_FREE, 0, CODES[dtype], len(shape)), tail]
+        size += math.prod(shape) * dtype.itemsize
+        paddings.append(padding(size))
+        size += len(paddings[-1])
+        if size > MAX_SIZE or len(inputs) > MAX_ITEMS:
+            raise Invalid(f"a request holds at most 2 GiB and {MAX_ITEMS} tensors")
+    return size, b"".join([COUNTS.pack(0, len(strings), len(inputs), 0), *lists, paddings[0]]), tuple(paddings[1:])
 
 
 def encode(
-    kind: Type, id: int, timeout_ns: int, stream: int, strings: Sequence[str], inputs: Sequence[tuple[str, Array]]
+    kind: Type, id: int, timeout_ns: int, stream: int, strings: tuple[str, ...], inputs: Iterable[tuple[str, Array]]
 ) -> bytes:
     """An input with an empty name is the next free one."""
-    lists = [pack_string(text) for text in strings]
-    tails = [struct.pack(f"<{a.ndim}q", *a.shape) + pack_string(name) + pack_string("") for name, a in inputs]
-    size = HEADER.size + sum(map(len, lists + tails)) + RECORD.size * len(tails)
-    payloads: list[Any] = [padding(size)]
-    size += len(payloads[0])
-    for (_, array), tail in zip(inputs, tails, strict=True):
-        code, data = dense(array)
-        lists += [RECORD.pack(size, 0, 0, NEXT_FREE, 0, code, array.ndim), tail]
-        payloads += [data, padding(data.size)]
-        size += data.size + len(payloads[-1])
-        if size > MAX_SIZE or len(inputs) > MAX_ITEMS:
-            raise Invalid(f"a request holds at most 2 GiB and {MAX_ITEMS} tensors")
-    header = HEADER.pack(MAGIC, VERSION, 0, kind, size, 0, id, timeout_ns, stream, 0, 0, len(strings), len(inputs), 0)
-    return b"".join([header, *lists, *payloads])
+    parts: list[Any] = [b"", b""]
+    signatures: tuple[Signature, ...] = ()
+    for name, array in inputs:
+        data = array.ravel() if array.dtype in CODES else little_endian(array).ravel()
+        parts += (data, b"")
+        signatures += ((name, data.dtype, array.shape),)
+    size, parts[1], parts[3::2] = lay_out(strings, signatures)
+    parts[0] = START.pack(MAGIC, VERSION, 0, kind, size, 0, id, timeout_ns, stream, 0)
+    return b"".join(parts)
 
 
-def frame_size(header: bytearray) -> int:
-    magic, version, _, _, size, *_ = HEADER.unpack_from(header)
-    if (magic, version) != (MAGIC, VERSION) or not ALIGN <= size <= MAX_SIZE:
+def frame_size(frame: bytearray) -> int:
+    magic, version, _, _, size, _, _, _, _, _ = START.unpack_from(frame)
+    if magic != MAGIC or version != VERSION or not ALIGN <= size <= MAX_SIZE:
         raise Error(f"the reply is not version {VERSION} of the xnnd protocol")
     return int(size)
 
 
-class Reply:
-    """A decoded frame. Its arrays are views of the frame."""
+class Lists:
+    """What a reply has between its first bytes and its tensors' data."""
 
     def __init__(self, frame: bytearray) -> None:
-        self._frame, self._at = frame, HEADER.size
-        fields = HEADER.unpack_from(frame)
-        self.status, self.id, self.time_ns, self.stream, self.flags = fields[5:10]
-        n_numbers, n_strings, n_inputs, n_outputs = fields[10:]
-        self.arrays: list[Array] = []
-        try:
-            self.numbers = self._take(f"<{n_numbers}q")
-            self.text = ([self._take_string() for _ in range(n_strings)] or [""])[0]
-            self.inputs = tuple(self._take_tensor() for _ in range(n_inputs))
-            self.outputs = tuple(self._take_tensor() for _ in range(n_outputs))
-        except (struct.error, IndexError, TypeError, ValueError) as cause:
-            raise Error("the daemon's reply is malformed") from cause
+        n_numbers, n_strings, n_inputs, n_outputs = COUNTS.unpack_from(frame, START.size)
+        self._frame, self._at = frame, HEADER_SIZE
+        self.places: list[tuple[tuple[int, ...], np.dtype[Any], int]] = []  # of the tensors that have data
+        self.bfloat16: list[int] = []  # those among them of a type that numpy lacks
+        self.numbers = self._take(f"<{n_numbers}q")
+        self.text = ([self._take_string() for _ in range(n_strings)] or [""])[0]
+        self.inputs = tuple(self._take_tensor() for _ in range(n_inputs))
+        self.outputs = tuple(self._take_tensor() for _ in range(n_outputs))
+        self.names = tuple(port.name for port in self.outputs)
+        self.encoded = bytes(frame[START.size : self._at])
+        del self._frame
 
     def _take(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(layout, self._frame, self._at)
@@ -131,10 +148,32 @@ class Reply:
     def _take_tensor(self) -> Port:
         offset, scale, zero_point, position, role, code, rank = self._take(RECORD.format)
         shape, dtype = self._take(f"<{max(rank, 0)}q"), TYPES[code]
-        if offset and dtype == "bfloat16":  # numpy has none; it is the upper half of a float32
-            halves: Array = np.ndarray(shape, np.uint16, self._frame, offset)
-            self.arrays.append((halves.ravel().astype(np.uint32) << 16).view(np.float32).reshape(shape))
-        elif offset:
-            self.arrays.append(np.ndarray(shape, dtype, self._frame, offset))
+        if offset and dtype == "bfloat16":
+            self.bfloat16.append(len(self.places))
+        if offset:
+            self.places.append((shape, np.dtype("uint16" if dtype == "bfloat16" else dtype), offset))
         name, alias = self._take_string(), self._take_string()
         return Port(name, alias, position, ROLES[role], dtype, shape if rank >= 0 else None, scale, zero_point)
+
+
+def widen(halves: Array) -> Array:
+    """A bfloat16 is the upper half of a float32."""
+    return (halves.ravel().astype(np.uint32) << 16).view(np.float32).reshape(halves.shape)
+
+
+class Reply:
+    """A decoded frame. Its arrays are views of the frame. `earlier` are lists that it may well have again."""
+
+    __slots__ = ("arrays", "flags", "id", "lists", "status", "stream", "time_ns")
+
+    def __init__(self, frame: bytearray, earlier: Lists | None = None) -> None:
+        _, _, _, _, _, self.status, self.id, self.time_ns, self.stream, self.flags = START.unpack_from(frame)
+        try:
+            self.lists = earlier if earlier and frame.startswith(earlier.encoded, START.size) else Lists(frame)
+            self.arrays: list[Array] = []
+            for shape, dtype, offset in self.lists.places:
+                self.arrays.append(np.ndarray(shape, dtype, frame, offset))
+        except (struct.error, IndexError, TypeError, ValueError) as cause:
+            raise Error("the daemon's reply is malformed") from cause
+        for index in self.lists.bfloat16:
+            self.arrays[index] = widen(self.arrays[index])
