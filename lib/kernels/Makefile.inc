@@ -1,7 +1,9 @@
 lib_libcore_la_SOURCES += \
 	%D%/attention.h \
 	%D%/cells.h \
+	%D%/compact.h \
 	%D%/depthwise.h \
+	%D%/dot.h \
 	%D%/fft.h \
 	%D%/finish.h \
 	%D%/gemm.h \
@@ -23,6 +25,7 @@ lib_libcore_la_SOURCES += \
 	%D%/sequence.h \
 	%D%/transpose.h \
 	%D%/typed.h \
+	%D%/vec-compact.h \
 	%D%/vec-finish.h \
 	%D%/vec-int.h \
 	%D%/vec-lanes.h \
@@ -36,6 +39,7 @@ lib_libcore_la_SOURCES += \
 vector_sources = \
 	%D%/attention.c \
 	%D%/cells.c \
+	%D%/compact.c \
 	%D%/depthwise.c \
 	%D%/fft.c \
 	%D%/gemm.c \
@@ -57,6 +61,9 @@ vector_sources = \
 	%D%/winograd.c \
 	$(NULL)
 
+# Compiled again with the instructions of dot.h.
+dot_sources = %D%/qgemm.c %D%/qnibble.c
+
 vector_cflags = $(AM_CFLAGS) -ffp-contract=fast -fopenmp-simd -fno-trapping-math -Wno-psabi
 noinst_LTLIBRARIES += %D%/libplain.la
 %C%_libplain_la_SOURCES = $(vector_sources)
@@ -70,4 +77,16 @@ noinst_LTLIBRARIES += %D%/libavx2.la %D%/libavx512.la
 %C%_libavx512_la_SOURCES = $(vector_sources)
 %C%_libavx512_la_CFLAGS = $(vector_cflags) -DXNND_BUILD_AVX512 $(AVX512_CFLAGS)
 lib_libcore_la_LIBADD += %D%/libavx2.la %D%/libavx512.la
+
+noinst_LTLIBRARIES += %D%/libavx2dot.la %D%/libavx512dot.la
+%C%_libavx2dot_la_SOURCES = $(dot_sources)
+%C%_libavx2dot_la_CFLAGS = $(%C%_libavx2_la_CFLAGS) -DXNND_BUILD_DOT -mavxvnni
+%C%_libavx512dot_la_SOURCES = $(dot_sources)
+%C%_libavx512dot_la_CFLAGS = $(%C%_libavx512_la_CFLAGS) -DXNND_BUILD_DOT -mavx512bw -mavx512dq -mavx512vnni
+lib_libcore_la_LIBADD += %D%/libavx2dot.la %D%/libavx512dot.la
+else
+noinst_LTLIBRARIES += %D%/libdot.la
+%C%_libdot_la_SOURCES = $(dot_sources)
+%C%_libdot_la_CFLAGS = $(vector_cflags) -DXNND_BUILD_DOT -march=armv8.2-a+dotprod
+lib_libcore_la_LIBADD += %D%/libdot.la
 endif

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/kernels/dot.h"
+
 static const char *const names[XNND_N_ISAS] = { "base", "avx2", "avx512" };
 static atomic_int selected = -1;
 
@@ -20,6 +22,7 @@ static enum xnnd_isa best_isa(void)
 #endif
 	return XNND_ISA_AVX512;
 #else
+	cpuinfo_initialize(); /* for xnnd_isa_has_dot(), which finds nothing if this fails */
 	return XNND_ISA_BASE;
 #endif
 }
@@ -39,6 +42,20 @@ enum xnnd_isa xnnd_isa(void)
 			isa = lower;
 	atomic_store_explicit(&selected, isa, memory_order_relaxed);
 	return (enum xnnd_isa)isa;
+}
+
+bool xnnd_isa_has_dot(void)
+{
+	enum xnnd_isa isa = xnnd_isa();
+
+#if defined(XNND_EMULATE_AVX512)
+	return isa == XNND_ISA_AVX2 && cpuinfo_has_x86_avxvnni();
+#elif defined(__x86_64__)
+	return isa == XNND_ISA_AVX512 ? cpuinfo_has_x86_avx512vnni()
+				      : isa == XNND_ISA_AVX2 && cpuinfo_has_x86_avxvnni();
+#else
+	return isa == XNND_ISA_BASE && cpuinfo_has_arm_neon_dot();
+#endif
 }
 
 const char *xnnd_isa_name(enum xnnd_isa isa)

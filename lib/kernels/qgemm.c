@@ -139,7 +139,7 @@ VEC_INLINE uvec add_step(uvec sum, svec x, svec weights, enum form form)
 {
 	if (form != BYTES)
 		return uvec_add_products(sum, x, weights);
-	return uvec_add_products(sum, svec_add_products((svec){ 0 }, (bvec)x, (bvec)weights), 1 - (svec){ 0 });
+	return uvec_add_quads(sum, (bvec)x, (bvec)weights);
 }
 
 /* Returns the next step's weights. */
@@ -175,7 +175,8 @@ VEC_INLINE void sum_tile(uvec sums[][2], const struct xnnd_qgemm *gemm, const st
 		__asm__("" : "+r"(from[row])); /* keeps it whole in a register */
 		VEC_UNROLL
 		for (size_t half = 0; half < 2; half++)
-			sums[row][half] = form == BYTES ? panel->corrections[half] * -gemm->offset : (uvec){ 0 };
+			sums[row][half] = form == BYTES ? panel->corrections[half] * (VEC_QUAD_OFFSET - gemm->offset)
+							: (uvec){ 0 };
 	}
 	do
 		weights = take_step(sums, from, *step, rows, weights, form);

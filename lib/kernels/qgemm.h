@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "lib/kernels/dot.h"
 #include "lib/kernels/quantize.h"
 
 #define XNND_QGEMM_ROWS 6 /* pixels are best given in multiples of this */
@@ -61,4 +62,4 @@ struct xnnd_qgemm_kernels {
 	void (*multiply)(const struct xnnd_qgemm *gemm);
 };
 
-XNND_DECLARE_KERNELS(qgemm);
+XNND_DECLARE_DOT_KERNELS(qgemm);

@@ -1,39 +1,32 @@
 /*
- * qnibble.h: the product of floats and 4-bit weights that have a scale for every few terms.
- *
- * The floats are rounded to 8 bits, with a scale of their own for each chunk of terms. Weights come in panels of
- * `columns` outputs: a float bias for each, and then for each chunk a float scale for each, four bytes for each
- * column of the first half and each four terms, and a zero point byte for each. A byte holds that column's weight in
- * its low half, unsigned, and the weight of its counterpart in the second half above it.
+ * qnibble.h: the product of floats and the 4-bit weights of compact.h, on integers. The floats are rounded to 8 bits,
+ * with a scale of their own for each chunk of terms, and the weights' blocks are those chunks.
  */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
-#include "lib/kernels/isa.h"
+#include "lib/kernels/compact.h"
+#include "lib/kernels/dot.h"
 
 #define XNND_NIBBLE_CHUNK 32 /* the sums of this many products just fit two 16-bit lanes */
-#define XNND_NIBBLE_CHUNK_BYTES (sizeof(float) + XNND_NIBBLE_CHUNK / 2 + 1) /* for one column */
+#define XNND_NIBBLE_ZERO 8   /* the only zero point that all blocks may have in common */
 
 struct xnnd_rounded_chunk {
 	int8_t values[XNND_NIBBLE_CHUNK];
 	float scale, sum;
+	int32_t start; /* of the sums, which takes the common zero point off */
 };
 
 struct xnnd_qnibble {
+	const struct xnnd_compact_layout *layout;
 	const struct xnnd_rounded_chunk *chunks;
-	size_t n_rows, n_chunks; /* in each row */
-	float *out;
-	size_t out_stride;
-	float min, max;
+	size_t n_rows, out_step;
+	struct xnnd_finish finish;
 };
 
 struct xnnd_qnibble_kernels {
-	size_t columns;
 	void (*round)(struct xnnd_rounded_chunk *to, const float *from, size_t n_chunks);
 	/* Stores @n columns, or the whole panel's if there are more. */
 	void (*multiply)(const struct xnnd_qnibble *product, const uint8_t *panel, size_t n);
 };
 
-XNND_DECLARE_KERNELS(qnibble);
+XNND_DECLARE_DOT_KERNELS(qnibble);

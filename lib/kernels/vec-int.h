@@ -19,6 +19,25 @@ typedef uint8_t bvec __attribute__((vector_size(VEC_BYTES)));
 #endif
 #define VEC_X86_BINARY(name, a, b) VEC_X86(name)((VEC_X86_INT)(a), (VEC_X86_INT)(b))
 
+/* In the builds of dot.h, a table of kernels has another name. */
+#ifdef XNND_BUILD_DOT
+#undef XNND_DEFINE_KERNELS
+#if defined(XNND_BUILD_AVX512)
+#define XNND_DEFINE_KERNELS(family) const struct xnnd_##family##_kernels xnnd_##family##_dot_avx512
+#elif defined(XNND_BUILD_AVX2)
+#define XNND_DEFINE_KERNELS(family) const struct xnnd_##family##_kernels xnnd_##family##_dot_avx2
+#else
+#define XNND_DEFINE_KERNELS(family) const struct xnnd_##family##_kernels xnnd_##family##_dot_base
+#endif
+#if defined(VEC_AVX512)
+#define VEC_VNNI(name, sum, a, b) _mm512_##name##_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))
+#elif defined(VEC_AVX2)
+#define VEC_VNNI(name, sum, a, b) _mm256_##name##_avx_epi32((__m256i)(sum), (__m256i)(a), (__m256i)(b))
+#elif defined(VEC_NEON)
+#define VEC_NEON_DOT 1
+#endif
+#endif
+
 /* Has @v computed here, and held in a register. Otherwise the compiler reloads and reorders until it runs out of them.
  */
 #ifdef VEC_X86
@@ -138,7 +157,10 @@ VEC_INLINE svec svec_load_bytes(const uint8_t *from)
 /* Adds the products of two neighbouring 16-bit lanes to each lane of @sum, which wraps. */
 VEC_INLINE uvec uvec_add_products(uvec sum, svec a, svec b)
 {
-#if defined(VEC_X86)
+#if defined(VEC_VNNI)
+	sum = (uvec)VEC_VNNI(dpwssd, sum, a, b);
+	VEC_PIN(sum);
+#elif defined(VEC_X86)
 	sum += (uvec)VEC_X86_BINARY(madd_epi16, a, b);
 	VEC_PIN(sum);
 #elif defined(VEC_NEON)
@@ -163,6 +185,27 @@ VEC_INLINE svec svec_add_products(svec sum, bvec a, bvec b)
 #endif
 	VEC_PIN(sum);
 	return sum;
+}
+
+/* What uvec_add_quads() takes off each unsigned byte, since Arm multiplies only bytes of one signedness. */
+#ifdef VEC_NEON_DOT
+#define VEC_QUAD_OFFSET 128
+#else
+#define VEC_QUAD_OFFSET 0
+#endif
+
+/* Adds the products of four bytes, unsigned in @a and signed in @b, to each lane. Neighbouring two must fit 16 bits. */
+VEC_INLINE uvec uvec_add_quads(uvec sum, bvec a, bvec b)
+{
+#if defined(VEC_VNNI)
+	sum = (uvec)VEC_VNNI(dpbusd, sum, a, b);
+	VEC_PIN(sum);
+	return sum;
+#elif defined(VEC_NEON_DOT)
+	return (uvec)vdotq_s32((int32x4_t)sum, (int8x16_t)(a ^ VEC_QUAD_OFFSET), (int8x16_t)b);
+#else
+	return uvec_add_products(sum, svec_add_products((svec){ 0 }, a, b), 1 - (svec){ 0 });
+#endif
 }
 
 VEC_INLINE uint32_t uvec_sum(uvec v)

@@ -5,7 +5,7 @@
 #include "lib/passes/guards.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
-#include "lib/tuned/packed.h"
+#include "lib/tuned/compact.h"
 
 /* A copy of a packed node, to be changed. */
 struct packed {
@@ -14,10 +14,17 @@ struct packed {
 	union {
 		struct xnnd_finish_params finish;
 		struct xnnd_gemm_params gemm;
+		struct xnnd_compact_params compact;
 		struct xnnd_depthwise_params depthwise;
 		struct xnnd_winograd_params winograd;
 	} params;
 };
+
+static bool can_finish(const struct xnnd_op *op)
+{
+	return op == &xnnd_op_gemm || op == &xnnd_op_depthwise || op == &xnnd_op_winograd || op == &xnnd_op_compact ||
+	       op == &xnnd_op_qnibble;
+}
 
 /* The node behind input @i, if nothing else reads it and it activates nothing yet. */
 static bool open_packed(const struct xnnd_rewrite *rewrite, const struct xnnd_node *node, const uint32_t *in, int i,
@@ -25,9 +32,7 @@ static bool open_packed(const struct xnnd_rewrite *rewrite, const struct xnnd_no
 {
 	const struct xnnd_node *made_by = xnnd_build_value(rewrite->b, in[i])->producer;
 
-	if (!made_by ||
-	    (made_by->op != &xnnd_op_gemm && made_by->op != &xnnd_op_depthwise && made_by->op != &xnnd_op_winograd) ||
-	    rewrite->reads[node->inputs[i]] != 1)
+	if (!made_by || !can_finish(made_by->op) || rewrite->reads[node->inputs[i]] != 1)
 		return false;
 	packed->op = made_by->op;
 	memcpy(packed->in, made_by->inputs, made_by->n_inputs * sizeof(packed->in[0]));

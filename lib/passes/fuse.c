@@ -8,6 +8,7 @@
 #include "lib/passes/guards.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
+#include "lib/tuned/compact.h"
 
 #define MAX_FOLDED_SCALE 0x1p30f
 
@@ -57,8 +58,13 @@ static bool open_layer(const struct xnnd_builder *b, uint32_t value, struct laye
 
 static bool scale_layer(struct xnnd_builder *b, struct layer *layer, uint32_t scale)
 {
+	struct xnnd_compact_weights compact;
 	uint32_t per_row = scale;
 
+	/* Scaled, narrow weights would have to be kept as floats. */
+	if (layer->op == &xnnd_op_linear &&
+	    xnnd_compact_match(b, layer->in[WEIGHTS], layer->params.linear.dynamic, &compact))
+		return false;
 	/* With a huge factor, terms of either sign would overflow, and add up to NaN. */
 	if (!xnnd_match_below(b, scale, MAX_FOLDED_SCALE) ||
 	    (layer->in[WEIGHTS] && !xnnd_build_is_constant(b, layer->in[WEIGHTS])))

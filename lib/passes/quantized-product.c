@@ -11,7 +11,7 @@
 #include "lib/ops/reduce.h"
 #include "lib/passes/match.h"
 #include "lib/passes/quantized.h"
-#include "lib/tuned/qnibble.h"
+#include "lib/tuned/compact.h"
 
 #define MAX_AVERAGE_TAPS 256
 
@@ -133,10 +133,12 @@ static uint32_t fuse_conv(struct xnnd_builder *b, const struct xnnd_node *node, 
 static uint32_t fuse_linear(struct xnnd_builder *b, const struct xnnd_matmul_params *params, const uint32_t *in)
 {
 	struct product p = pointwise_product();
-	uint32_t y = params->dynamic ? xnnd_build_nibble_linear(b, params, in) : XNND_NO_VALUE;
+	struct xnnd_compact_weights compact;
 
-	if (y)
-		return y;
+	/* Tuning has a better kernel for those. */
+	if (params->dynamic && xnnd_compact_match(b, in[1], true, &compact) &&
+	    compact.layout.kind == XNND_COMPACT_NIBBLES)
+		return XNND_NO_VALUE;
 	p.params.conv.min = params->min;
 	p.params.conv.max = params->max;
 	return match_operands(b, in, params->dynamic, &p) ? build_linear(b, &p, *xnnd_build_shape(b, in[0]))

@@ -1,4 +1,7 @@
 lib_libcore_la_SOURCES += \
+	%D%/compact-pack.c \
+	%D%/compact.c \
+	%D%/compact.h \
 	%D%/conv.c \
 	%D%/depthwise.c \
 	%D%/gemm.c \
@@ -15,8 +18,6 @@ lib_libcore_la_SOURCES += \
 	%D%/qconv-winograd.c \
 	%D%/qconv.c \
 	%D%/qconv.h \
-	%D%/qnibble.c \
-	%D%/qnibble.h \
 	%D%/recurrent.c \
 	%D%/tune.c \
 	%D%/tune.h \

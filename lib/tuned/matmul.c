@@ -2,7 +2,7 @@
 #include "lib/ops/matmul.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/elementwise.h"
-#include "lib/tuned/packed.h"
+#include "lib/tuned/compact.h"
 #include "lib/tuned/tune.h"
 
 #define MAX_PIECES 256
@@ -48,6 +48,9 @@ bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, cons
 
 	if (!xnnd_shape_count(&call->in[0].shape))
 		return false;
+	*out = xnnd_build_compact_linear(b, linear, in);
+	if (*out)
+		return true;
 
 	uint32_t x = trace_rows(b, &p, in[0], 0);
 	bool saves_copy = xnnd_build_count(b, x) != xnnd_build_count(b, in[0]);

@@ -378,8 +378,9 @@ static uint32_t try_bytes(struct xnnd_builder *b, struct xnnd_qconv_packed *pack
 	size_t unit = packed->form == XNND_QGEMM_WIDE ? half : 2 * half;
 	size_t work = 2 * xnnd_panels_steps(&bytes) * XNND_ROUND_UP(columns, 2 * half);
 	size_t other = xnnd_panels_steps(packed) * XNND_ROUND_UP(columns, unit);
+	bool multiplies_bytes = xnnd_isa() >= XNND_ISA_AVX2 || xnnd_isa_has_dot();
 
-	if (packed->params.in.dtype == XNND_F32 || xnnd_isa() < XNND_ISA_AVX2 || work > other + other / 10)
+	if (packed->params.in.dtype == XNND_F32 || !multiplies_bytes || work > other + other / 10)
 		return XNND_NO_VALUE;
 
 	uint32_t count = xnnd_qconv_build_pack(b, &xnnd_op_count_extras, &bytes, in);

@@ -1,4 +1,5 @@
 c_suites += \
+	%D%/test-compact \
 	%D%/test-conv \
 	%D%/test-functions \
 	%D%/test-ops-elementwise \

@@ -35,7 +35,7 @@ static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
 	uint32_t weights = xnnd_build_dequantize(b, unpack_rows(b, c->in[1], n, k, bits),
 						 xnnd_build_reshape(b, c->in[2], &blocks), zero, &params);
 
-	return xnnd_build_linear(b, c->in[0], xnnd_build_cast(b, weights, xnnd_build_dtype(b, c->in[0])), c->in[5],
+	return xnnd_build_linear(b, c->in[0], xnnd_build_result_like(b, weights, c->in[0]), c->in[5],
 				 onnx_int(c, "accuracy_level", 0) == ACCURACY_INT8);
 }
 

@@ -49,7 +49,7 @@ static uint32_t dequantize_linear(struct xnnd_builder *b, const struct onnx_call
 	struct xnnd_quant_params params = node_params(b, c, xnnd_build_dtype(b, c->in[0]));
 	uint32_t y = xnnd_build_dequantize(b, c->in[0], c->in[1], c->in[2], &params);
 
-	return xnnd_build_cast(b, y, onnx_dtype(c, "output_dtype", xnnd_build_dtype(b, c->in[1])));
+	return xnnd_build_result_as(b, y, onnx_dtype(c, "output_dtype", xnnd_build_dtype(b, c->in[1])));
 }
 
 static uint32_t dynamic_quantize(struct xnnd_builder *b, const struct onnx_call *c)

@@ -1,0 +1,159 @@
+#include "lib/kernels/compact.h"
+
+#include "lib/base/half.h"
+#include "lib/kernels/vec-compact.h"
+
+#define COLUMNS VEC_SHORTS
+
+/* What the quads of a block share. */
+struct block {
+	const uint8_t *quads;
+	vec scales[2];
+	vec zeros[2];	      /* for bytes */
+	bvec nibble_zeros[2]; /* for nibbles: in each byte of a column's lane */
+};
+
+VEC_INLINE vec load_f16(const uint8_t *from)
+{
+#if defined(VEC_AVX512)
+	return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif defined(VEC_AVX2)
+	return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#elif defined(VEC_NEON)
+	return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+#else
+	uint16_t halves[VEC_LANES];
+	vec v = { 0 };
+
+	memcpy(halves, from, sizeof(halves));
+	for (int i = 0; i < VEC_LANES; i++)
+		v[i] = xnnd_f16_to_float(halves[i]);
+	return v;
+#endif
+}
+
+VEC_INLINE vec load_bf16(const uint8_t *from)
+{
+#if defined(VEC_AVX2) /* the compiler would widen it in two halves */
+	return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)), 16);
+#else
+	uint16_t halves __attribute__((vector_size(VEC_SHORTS)));
+
+	memcpy(&halves, from, sizeof(halves));
+	return (vec)(__builtin_convertvector(halves, uvec) << 16);
+#endif
+}
+
+VEC_INLINE struct block open_block(const struct xnnd_compact_layout *layout, const uint8_t *start,
+				   enum xnnd_compact_kind kind)
+{
+	struct block block = { .quads = start + xnnd_compact_scale_bytes(kind, COLUMNS) };
+	const uint8_t *zeros = block.quads + layout->block / XNND_QUAD * xnnd_compact_quad_bytes(kind, COLUMNS);
+
+	VEC_UNROLL
+	for (size_t half = 0; half < 2; half++) {
+		ivec zero =
+			layout->has_zeros ? ivec_load_bytes(zeros + half * VEC_LANES, true) : ivec_splat(layout->zero);
+
+		block.scales[half] =
+			kind <= XNND_COMPACT_BYTES ? (vec)ivec_load(start + half * VEC_BYTES) : vec_splat(1);
+		block.zeros[half] = vec_from_ints(zero);
+		block.nibble_zeros[half] = (bvec)((uvec)zero * 0x01010101);
+	}
+	return block;
+}
+
+/* The weights of one term for one vector of columns, less their zero points and not yet scaled. */
+VEC_INLINE vec load_term(const struct block *block, const uint8_t *quad, size_t term, size_t half,
+			 enum xnnd_compact_kind kind)
+{
+	if (kind == XNND_COMPACT_F16)
+		return load_f16(quad + (2 * term + half) * VEC_SHORTS);
+	if (kind == XNND_COMPACT_BF16)
+		return load_bf16(quad + (2 * term + half) * VEC_SHORTS);
+
+	uvec bytes = (uvec)ivec_load(kind == XNND_COMPACT_BYTES ? quad + half * VEC_BYTES : quad);
+
+	if (kind == XNND_COMPACT_NIBBLES)
+		bytes = (uvec)(((bvec)(bytes >> 4 * half) & 15) - block->nibble_zeros[half]);
+
+	vec weights = vec_from_ints((ivec)(bytes << (24 - 8 * term)) >> 24);
+
+	return kind == XNND_COMPACT_BYTES ? weights - block->zeros[half] : weights;
+}
+
+VEC_INLINE void multiply_kind(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
+			      vec totals[VEC_TILE_VECTORS], enum xnnd_compact_kind kind)
+{
+	size_t block_bytes = xnnd_compact_block_bytes(layout);
+
+	for (size_t first = 0; first < layout->terms; first += layout->block, panel += block_bytes) {
+		struct block block = open_block(layout, panel, kind);
+		size_t end = XNND_MIN(first + layout->block, layout->terms);
+		const uint8_t *quad = block.quads;
+		vec sums[2][2] = { 0 }; /* two for each vector, so that no sum waits long for its last term */
+
+		for (size_t k = first; k < end; k += XNND_QUAD, quad += xnnd_compact_quad_bytes(kind, COLUMNS)) {
+			vec_prefetch_weights(quad, xnnd_compact_quad_bytes(kind, COLUMNS));
+			VEC_UNROLL
+			for (size_t i = 0; i < 2 * XNND_QUAD; i++)
+				sums[i / 2 % 2][i % 2] += x[k + i / 2] * load_term(&block, quad, i / 2, i % 2, kind);
+		}
+		VEC_UNROLL
+		for (size_t half = 0; half < 2; half++)
+			totals[half] += (sums[0][half] + sums[1][half]) * block.scales[half];
+	}
+}
+
+VEC_INLINE void widen_kind(const struct xnnd_compact_layout *layout, const uint8_t *panel, float *to, size_t width,
+			   enum xnnd_compact_kind kind)
+{
+	size_t block_bytes = xnnd_compact_block_bytes(layout);
+
+	for (size_t first = 0; first < layout->terms; first += layout->block, panel += block_bytes) {
+		struct block block = open_block(layout, panel, kind);
+		size_t end = XNND_MIN(first + layout->block, layout->terms);
+		const uint8_t *quad = block.quads;
+
+		for (size_t k = first; k < end; k += XNND_QUAD, quad += xnnd_compact_quad_bytes(kind, COLUMNS)) {
+			vec weights[2 * XNND_QUAD];
+
+			VEC_UNROLL
+			for (size_t i = 0; i < 2 * XNND_QUAD; i++)
+				weights[i] = load_term(&block, quad, i / 2, i % 2, kind) * block.scales[i % 2];
+			VEC_UNROLL
+			for (size_t i = 0; i < 2 * XNND_QUAD; i++)
+				if (i % 2 == 0 || width == COLUMNS)
+					vec_store(to + (k + i / 2) * width + i % 2 * VEC_LANES, weights[i]);
+		}
+	}
+}
+
+/* Calls an inlined function with the layout's kind as a constant. */
+#define WITH_KIND(function, layout, ...) \
+	do { \
+		if ((layout)->kind == XNND_COMPACT_NIBBLES) \
+			function(layout, __VA_ARGS__, XNND_COMPACT_NIBBLES); \
+		else if ((layout)->kind == XNND_COMPACT_BYTES) \
+			function(layout, __VA_ARGS__, XNND_COMPACT_BYTES); \
+		else if ((layout)->kind == XNND_COMPACT_F16) \
+			function(layout, __VA_ARGS__, XNND_COMPACT_F16); \
+		else \
+			function(layout, __VA_ARGS__, XNND_COMPACT_BF16); \
+	} while (0)
+
+static void multiply_row(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
+			 const struct xnnd_finish *finish, size_t n)
+{
+	vec totals[1][VEC_TILE_VECTORS] = { 0 };
+
+	WITH_KIND(multiply_kind, layout, panel, x, totals[0]);
+	vec_finish_pairs(totals, 1, finish, 0, 0, n);
+}
+
+static void widen(const struct xnnd_compact_layout *layout, const uint8_t *panel, float *to, size_t width)
+{
+	WITH_KIND(widen_kind, layout, panel, to, width);
+}
+
+XNND_DEFINE_KERNELS(compact) = { COLUMNS, multiply_row, widen };
