@@ -15,6 +15,10 @@ EXTRA_DIST += \
 	%D%/digits/three.png \
 	%D%/digits/train.py \
 	%D%/digits/xnnd.json \
+	%D%/pipelines/dtln.json \
+	%D%/pipelines/gtcrn.json \
+	%D%/pipelines/microphone.conf \
+	%D%/pipelines/wake-word.json \
 	$(NULL)
 
 noinst_PROGRAMS += examples/overdrive/in-process examples/overdrive/via-daemon

@@ -26,6 +26,7 @@ include lib/ops/Makefile.inc
 include lib/tuned/Makefile.inc
 include lib/import/Makefile.inc
 include lib/passes/Makefile.inc
+include lib/pipeline/Makefile.inc
 include lib/runtime/Makefile.inc
 include lib/decoder/Makefile.inc
 include lib/settings/Makefile.inc

@@ -180,6 +180,8 @@ static bool find_needs(struct streamer *s)
 			continue;
 		if (node->op == &xnnd_op_delay) {
 			track->end = length_of(s, node->outputs[0]);
+			need_whole(s,
+				   node->inputs[0]); /* in a pipeline, a window may hold what an earlier one led to */
 		} else if (track->kind != TIMED || pass_needs(s, node, track) != TIMED) {
 			is_settled &= track->kind != TIMED;
 			track->is_demoted |= track->kind == TIMED;

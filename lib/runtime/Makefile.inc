@@ -21,6 +21,12 @@ lib_libcore_la_SOURCES += \
 	%D%/model.h \
 	%D%/pages.c \
 	%D%/pages.h \
+	%D%/pipeline-file.c \
+	%D%/pipeline-nodes.c \
+	%D%/pipeline-nodes.h \
+	%D%/pipeline-private.h \
+	%D%/pipeline.c \
+	%D%/pipeline.h \
 	%D%/places.c \
 	%D%/plan-private.h \
 	%D%/plan.c \

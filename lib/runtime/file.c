@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/runtime/source.h"
+
 #define MAX_FILE_BYTES (16ull << 30)
 
 static int fail_with_errno(struct xnnd_error *err)
@@ -54,6 +56,11 @@ int xnnd_file_read(int fd, struct xnnd_bytes *out, struct xnnd_error *err)
 
 int xnnd_file_read_path(const char *path, struct xnnd_bytes *out, struct xnnd_error *err)
 {
+	if (strcmp(path, XNND_NO_FILE) == 0) {
+		*out = (struct xnnd_bytes){ xnnd_tensor_alloc(0), 0 };
+		return out->data ? 0 : xnnd_error_no_memory(err);
+	}
+
 	/* Opening a FIFO must not wait for a writer. */
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 	int rc = fd < 0 ? fail_with_errno(err) : xnnd_file_read(fd, out, err);

@@ -127,7 +127,7 @@ static int complete_history(struct xnnd_model *model, int64_t length, struct xnn
 
 	if (length != XNND_DIM_OPEN)
 		needed = (uint32_t)(length - model->block);
-	else if (!model->info.audio_causal && !model->info.unsupported)
+	else if (!model->is_pipeline && !model->info.audio_causal && !model->info.unsupported)
 		needed = xnnd_model_find_history(model);
 	/* State would hear each sample several times if windows overlapped, which only its owner can want. */
 	if (needed != given && (given || (model->info.stateful && length != XNND_DIM_OPEN)))
@@ -221,6 +221,7 @@ int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_o
 	if (options->threads > MAX_THREADS)
 		return xnnd_error_set(err, -EINVAL, "threads: the limit is %d", MAX_THREADS);
 	model->n_threads = XNND_MAX(options->threads, 1);
+	model->is_pipeline = options->n_stages > 0;
 	model->has_seed = options->has_seed;
 	model->seed = options->seed;
 	model->fed_by = xnnd_region_alloc(&model->program.graph->region, model->info.n_inputs, sizeof(int));

@@ -15,6 +15,9 @@ struct xnnd_model {
 	struct xnnd_port *inputs, *outputs;
 	int *fed_by; /* for each input, the output that a stream feeds back into it, or -1 */
 	uint32_t block, history, n_threads;
+	bool is_pipeline;
+	bool has_window;	      /* a pipeline slides a window over something, as audio history does */
+	struct xnnd_model *next_part; /* a pipeline holds a reference on its first file, and each on the next */
 	bool has_seed;
 	uint64_t seed;
 };
@@ -22,6 +25,8 @@ struct xnnd_model {
 /* As xnnd_model_new(), from a graph made in memory. Takes @program's graph, even if it fails. */
 int xnnd_model_from_program(struct xnnd_source *source, const struct xnnd_program *program,
 			    const struct xnnd_model_options *options, struct xnnd_model **out, struct xnnd_error *err);
+/* True if a plan can be made without being told the shape or the value of @input. */
+bool xnnd_port_has_default_shape(const struct xnnd_port *input);
 /* Gives the ports the roles that @options name. */
 int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_options *options,
 			     struct xnnd_error *err);

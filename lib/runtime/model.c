@@ -5,6 +5,7 @@
 
 #include "lib/import/file-settings.h"
 #include "lib/runtime/model-private.h"
+#include "lib/runtime/pipeline.h"
 #include "lib/runtime/source-private.h"
 
 static struct xnnd_port *describe_ports(struct xnnd_graph *graph, const struct xnnd_id_list *ids,
@@ -54,7 +55,7 @@ static bool has_effects(const struct xnnd_graph *graph)
 	return false;
 }
 
-static bool has_default_shape(const struct xnnd_port *input)
+bool xnnd_port_has_default_shape(const struct xnnd_port *input)
 {
 	if (input->role == XNND_ROLE_CONSTANT)
 		return true;
@@ -101,7 +102,7 @@ static int describe(struct xnnd_model *model, const struct xnnd_model_options *o
 
 	info->has_default_shape = !info->unsupported;
 	for (uint32_t i = 0; i < info->n_inputs; i++)
-		info->has_default_shape &= has_default_shape(&info->inputs[i]);
+		info->has_default_shape &= xnnd_port_has_default_shape(&info->inputs[i]);
 	return rc;
 }
 
@@ -133,6 +134,8 @@ int xnnd_model_new(struct xnnd_source *source, const struct xnnd_model_options *
 	struct xnnd_import import = xnnd_source_import(source, options ? options->method : NULL);
 	struct xnnd_program program;
 
+	if (options && options->n_stages)
+		return xnnd_pipeline_new(source, options, out, err);
 	if (options && options->has_quality)
 		import.quality = options->quality;
 
@@ -155,6 +158,7 @@ void xnnd_model_unref(struct xnnd_model *model)
 	if (!model || --model->refs)
 		return;
 	xnnd_program_fini(&model->program);
+	xnnd_model_unref(model->next_part);
 	xnnd_source_unref(model->source);
 	free(model);
 }

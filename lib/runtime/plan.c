@@ -20,7 +20,7 @@ static int optimise(struct xnnd_plan *plan, struct xnnd_graph **graph, const str
 		    struct xnnd_error *err)
 {
 	const struct xnnd_model *model = plan->model;
-	bool has_window = options->stream && model->history && plan->n_ports;
+	bool has_window = options->stream && (model->history || model->has_window) && plan->n_ports;
 	struct xnnd_tensor *controls = has_window ? calloc((*graph)->inputs.n, sizeof(*controls)) : NULL;
 
 	if (has_window && !controls)
@@ -144,7 +144,7 @@ static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const st
 			  ((size_t)plan->graph->value_capacity + plan->graph->node_capacity) * sizeof(void *);
 	info->stream = request->stream;
 	info->incremental = plan->report.incremental;
-	if (request->stream && model->history && !info->incremental)
+	if (request->stream && (model->history || model->has_window) && !info->incremental)
 		info->whole_window = plan->unoptimised ? "the optional passes are off" : plan->report.whole_window;
 	return 0;
 }

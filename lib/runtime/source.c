@@ -22,8 +22,9 @@ struct xnnd_source {
 	_Atomic uint64_t hash;
 	struct xnnd_bytes file;
 	struct xnnd_pool *pool;
-	char *path;	      /* NULL unless it was opened by one */
-	size_t folder_length; /* of the path, with its last slash */
+	char *path;				 /* NULL unless it was opened by one */
+	size_t folder_length;			 /* of the path, with its last slash */
+	_Atomic(struct xnnd_source *) next_part; /* a reference; set once, under the lock of the first of the list */
 
 	pthread_mutex_t lock;
 	struct companion *companions; /* guarded by lock */
@@ -81,6 +82,27 @@ int xnnd_source_open(const char *path, struct xnnd_source **out, struct xnnd_err
 	return rc ? rc : new_source(file, path, out, err);
 }
 
+int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct xnnd_source **out,
+			  struct xnnd_error *err)
+{
+	struct xnnd_source *last = source, *part = source;
+	int rc = 0;
+
+	pthread_mutex_lock(&source->lock);
+	while (part && !(part->path && strcmp(part->path, path) == 0)) {
+		last = part;
+		part = part->next_part;
+	}
+	if (!part) {
+		rc = xnnd_source_open(path, &part, err);
+		last->next_part = part;
+	}
+	pthread_mutex_unlock(&source->lock);
+	if (!rc)
+		*out = part;
+	return rc;
+}
+
 int xnnd_source_read(int fd, const struct xnnd_companion *companions, size_t n_companions, struct xnnd_source **out,
 		     struct xnnd_error *err)
 {
@@ -131,6 +153,7 @@ void xnnd_source_unref(struct xnnd_source *source)
 		free((void *)companion->bytes.data);
 		free(companion);
 	}
+	xnnd_source_unref(source->next_part);
 	xnnd_pool_free(source->pool);
 	pthread_mutex_destroy(&source->lock);
 	free((void *)source->file.data);
@@ -140,12 +163,16 @@ void xnnd_source_unref(struct xnnd_source *source)
 
 uint64_t xnnd_source_hash(struct xnnd_source *source)
 {
-	return source->hash;
+	return source->hash + (source->next_part ? xnnd_source_hash(source->next_part) : 0);
 }
 
 size_t xnnd_source_bytes(const struct xnnd_source *source)
 {
-	return source->file_bytes + xnnd_pool_bytes(source->pool);
+	size_t bytes = 0;
+
+	for (; source; source = source->next_part)
+		bytes += source->file_bytes + xnnd_pool_bytes(source->pool);
+	return bytes;
 }
 
 struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source)
@@ -187,7 +214,7 @@ bool xnnd_source_changed(struct xnnd_source *source)
 	for (const struct companion *companion = source->companions; !changed && companion; companion = companion->next)
 		changed = differs(source, companion->name, companion->bytes);
 	pthread_mutex_unlock(&source->lock);
-	return changed;
+	return changed || (source->next_part && xnnd_source_changed(source->next_part));
 }
 
 static int open_companion(const struct xnnd_import *import, const char *name, struct xnnd_bytes *out,

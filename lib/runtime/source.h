@@ -12,6 +12,9 @@
 
 struct xnnd_source;
 
+/* The path of a model that needs no file. It reads as empty. */
+#define XNND_NO_FILE "/dev/null"
+
 /* A file that belongs with a model: a .ptd, or ONNX external data. @name is relative to the model's folder. */
 struct xnnd_companion {
 	const char *name;

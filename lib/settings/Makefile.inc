@@ -9,6 +9,7 @@ lib_libcore_la_SOURCES += \
 	%D%/model.h \
 	%D%/options.c \
 	%D%/options.h \
+	%D%/pipeline.c \
 	%D%/shapes.c \
 	%D%/sharing.c \
 	$(NULL)

@@ -12,6 +12,7 @@
 
 #define MAX_KEYS 4096 /* in one object */
 #define MAX_DEPTH 32
+#define TOO_DEEP "nested more than 32 deep"
 #define BAD_ESCAPE "\\u needs four hexadecimal digits, not all 0; a backslash is \\\\"
 
 /* In place, strings and raw numbers point to where they are in the text. Paths need not be UTF-8. */
@@ -50,10 +51,15 @@ static int fail_at(struct source *source, size_t offset, const char *fault)
 			      (int)(end - offset), source->text + offset);
 }
 
-/* Blanks the comments that start with '#', which yyjson does not know. Fails for a string that its line leaves open. */
-static int blank_hash_comments(struct source *source)
+/*
+ * Does what yyjson does not: blanks the comments that start with '#', bounds the depth, and finds a string that its
+ * line leaves open.
+ */
+static int prepare(struct source *source)
 {
-	for (char *next = source->parsed; (next = strpbrk(next, "\"#/"));) {
+	int depth = 0;
+
+	for (char *next = source->parsed; (next = strpbrk(next, "\"#/[]{}"));) {
 		char *start = next++;
 
 		if (*start == '"') {
@@ -64,6 +70,10 @@ static int blank_hash_comments(struct source *source)
 		} else if (*start == '#') {
 			next = strchrnul(start, '\n');
 			memset(start, ' ', (size_t)(next - start));
+		} else if (*start != '/') {
+			depth += *start == '[' || *start == '{' ? 1 : -1;
+			if (depth > MAX_DEPTH)
+				return fail_at(source, (size_t)(start - source->parsed), TOO_DEEP);
 		} else if (*next == '/') {
 			next = strchrnul(start, '\n');
 		} else if (*next == '*') {
@@ -127,9 +137,9 @@ static int check_key(struct source *source, const cJSON *object, yyjson_val *key
 	return result;
 }
 
-static int copy_value(struct source *source, yyjson_val *value, int line, int depth, cJSON **out);
+static int copy_value(struct source *source, yyjson_val *value, int line, cJSON **out);
 
-static int copy_elements(struct source *source, yyjson_val *array, int depth, cJSON *parent)
+static int copy_elements(struct source *source, yyjson_val *array, cJSON *parent)
 {
 	yyjson_arr_iter elements = yyjson_arr_iter_with(array);
 	int result = 0;
@@ -137,13 +147,13 @@ static int copy_elements(struct source *source, yyjson_val *array, int depth, cJ
 	for (yyjson_val *element; result == 0 && (element = yyjson_arr_iter_next(&elements));) {
 		cJSON *item = NULL;
 
-		result = copy_value(source, element, xnnd_config_line(parent), depth, &item);
+		result = copy_value(source, element, xnnd_config_line(parent), &item);
 		cJSON_AddItemToArray(parent, item);
 	}
 	return result;
 }
 
-static int copy_members(struct source *source, yyjson_val *object, int depth, cJSON *parent)
+static int copy_members(struct source *source, yyjson_val *object, cJSON *parent)
 {
 	yyjson_obj_iter members = yyjson_obj_iter_with(object);
 	int result = 0;
@@ -156,7 +166,7 @@ static int copy_members(struct source *source, yyjson_val *object, int depth, cJ
 
 		result = check_key(source, parent, key);
 		if (result == 0)
-			result = copy_value(source, yyjson_obj_iter_get_val(key), source->line, depth, &item);
+			result = copy_value(source, yyjson_obj_iter_get_val(key), source->line, &item);
 		if (item && !cJSON_AddItemToObject(parent, yyjson_get_str(key), item)) {
 			cJSON_Delete(item);
 			result = xnnd_error_no_memory(source->err);
@@ -166,13 +176,10 @@ static int copy_members(struct source *source, yyjson_val *object, int depth, cJ
 }
 
 /* The caller deletes *out, also after a failure. */
-static int copy_value(struct source *source, yyjson_val *value, int line, int depth, cJSON **out)
+static int copy_value(struct source *source, yyjson_val *value, int line, cJSON **out)
 {
 	int result = 0;
 
-	if (yyjson_is_ctn(value) && depth == MAX_DEPTH)
-		return xnnd_error_set(source->err, -EINVAL, "%s:%d: nested more than %d deep", source->path, line,
-				      MAX_DEPTH);
 	if (yyjson_is_raw(value)) {
 		result = copy_number(source, value, out);
 	} else if (yyjson_is_str(value)) {
@@ -189,8 +196,8 @@ static int copy_value(struct source *source, yyjson_val *value, int line, int de
 		return xnnd_error_no_memory(source->err);
 	(*out)->valueint = line;
 	if (yyjson_is_arr(value))
-		return copy_elements(source, value, depth + 1, *out);
-	return yyjson_is_obj(value) ? copy_members(source, value, depth + 1, *out) : 0;
+		return copy_elements(source, value, *out);
+	return yyjson_is_obj(value) ? copy_members(source, value, *out) : 0;
 }
 
 static int parse(struct source *source, cJSON **out)
@@ -207,7 +214,7 @@ static int parse(struct source *source, cJSON **out)
 		return fail_at(source, fault.pos, is_escape ? BAD_ESCAPE : "not valid JSON");
 	}
 
-	int result = copy_value(source, yyjson_doc_get_root(document), 1, 0, out);
+	int result = copy_value(source, yyjson_doc_get_root(document), 1, out);
 
 	yyjson_doc_free(document);
 	return result;
@@ -227,7 +234,7 @@ int xnnd_config_text_parse(const char *text, size_t size, const char *path, cJSO
 	if (strncmp(source.parsed, XNND_BYTE_ORDER_MARK, 3) == 0)
 		memset(source.parsed, ' ', 3);
 
-	int result = blank_hash_comments(&source);
+	int result = prepare(&source);
 
 	if (result == 0)
 		result = parse(&source, &root);

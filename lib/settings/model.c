@@ -121,6 +121,8 @@ static const struct xnnd_key image_keys[] = {
 static const struct xnnd_key model_keys[] = {
 	{ "path", xnnd_key_path, MODEL(path), 0, 0, NULL },
 	XNND_KEYS_FROM(xnnd_option_keys, MODEL(options)),
+	{ "pipeline", xnnd_key_pipeline, 0, 0, 0,
+	  "a list of stages, like [{ \"stft\": { \"size\": 512 } }, { \"path\": \"model.onnx\" }]" },
 	{ "sharing", xnnd_key_sharing, MODEL(sharing), 0, 0, NULL },
 	{ "instances", xnnd_key_unsigned, MODEL(instances), 1, XNND_MAX_WORKERS, NULL },
 	{ "threads", xnnd_key_unsigned, MODEL(options.threads), 1, XNND_MAX_WORKERS, NULL },
@@ -238,8 +240,11 @@ static int read_model(struct xnnd_config_reader *r, const cJSON *item, struct xn
 
 	if (result < 0)
 		return result;
-	if (!cJSON_HasObjectItem(item, "path"))
+	if (!cJSON_HasObjectItem(item, "path") && !config->options.n_stages)
 		return xnnd_config_fail(r, item, "\"path\" is missing");
+	if (cJSON_HasObjectItem(item, "path") && config->options.n_stages)
+		return xnnd_config_fail(r, item,
+					"\"pipeline\" stands in place of \"path\"; make the file one of its stages");
 	if (xnnd_model_config_check_realtime(config, config->sharing, &cause) < 0)
 		return xnnd_config_fail(r, cJSON_GetObjectItem(item, "realtime"), "%s", cause.message);
 

@@ -52,7 +52,7 @@ struct xnnd_access_config {
 
 struct xnnd_model_config {
 	const char *name;
-	const char *path;	 /* absolute */
+	const char *path;	 /* absolute; of a pipeline, its first file or XNND_NO_FILE */
 	const char *labels_path; /* or NULL */
 	const char *settings;	 /* its keys as text: equal text, path and policy mean an equal config */
 	enum xnnd_sharing sharing;
