@@ -6,6 +6,7 @@ client_libclient_la_SOURCES = \
 	%D%/companions.h \
 	%D%/connection.c \
 	%D%/connection.h \
+	%D%/decoder-stream.c \
 	%D%/dial.c \
 	%D%/dial.h \
 	%D%/requests.c \
@@ -28,7 +29,7 @@ client_libxnnd_la_LDFLAGS = -version-info 0:0:0 -Wl,--no-undefined -Wl,-z,now \
 EXTRA_client_libxnnd_la_DEPENDENCIES = client/libxnnd.sym
 EXTRA_DIST += client/libxnnd.sym
 pkgconfig_DATA += client/libxnnd.pc
-pkginclude_HEADERS += include/xnnd/client.h include/xnnd/stream.h
+pkginclude_HEADERS += include/xnnd/client.h include/xnnd/decoder.h include/xnnd/stream.h
 
 # The code of xnnctl, part of which xnnd-jack uses too.
 AM_CPPFLAGS += $(STB_CFLAGS:-I%=-isystem %) $(SNDFILE_CFLAGS) $(JACK_CFLAGS)

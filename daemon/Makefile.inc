@@ -73,6 +73,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/version.h \
 	%D%/serve/buffer.c \
 	%D%/serve/buffer.h \
+	%D%/serve/decoding.c \
+	%D%/serve/decoding.h \
 	%D%/serve/job-run.c \
 	%D%/serve/job-run.h \
 	%D%/serve/job.c \

@@ -2,11 +2,18 @@ noinst_PROGRAMS += examples/infer
 examples_infer_CPPFLAGS = -I$(top_srcdir)/include
 examples_infer_LDADD = client/libxnnd.la
 
+noinst_PROGRAMS += examples/decoders/greedy
+examples_decoders_greedy_CPPFLAGS = -I$(top_srcdir)/include
+examples_decoders_greedy_LDADD = client/libxnnd.la
+
 EXTRA_DIST += \
 	%D%/cluster/Containerfile \
 	%D%/cluster/haproxy.cfg \
 	%D%/cluster/serving-runtime.yaml \
 	%D%/cluster/xnnd.json \
+	%D%/decoders/chat.py \
+	%D%/decoders/transcribe.py \
+	%D%/decoders/xnnd.json \
 	%D%/denoise/denoise.py \
 	%D%/denoise/xnnd.json \
 	%D%/digits/digits.onnx \

@@ -33,6 +33,7 @@ enum xnnd_frame_type {
 	XNND_FRAME_STREAM_STEP = 11,
 	XNND_FRAME_STREAM_RESET = 12,
 	XNND_FRAME_STREAM_CLOSE = 13,
+	XNND_FRAME_STREAM_REWIND = 14,
 	XNND_N_FRAME_TYPES
 };
 
@@ -40,6 +41,7 @@ enum xnnd_frame_flag {
 	XNND_FLAG_SHARED = 1 << 0,   /* stream open: the blocks go through shared memory */
 	XNND_FLAG_STATEFUL = 1 << 1, /* replies to describe and infer: only a stream keeps this model's state */
 	XNND_FLAG_STALE = 1 << 2,    /* reply to stream step: the model has been replaced or unloaded */
+	XNND_FLAG_DECODER = 1 << 3,  /* replies to describe and stream open: the model is served as a decoder */
 };
 
 /* The strings of a load request. The descriptors are the model's file, and then one per companion. */

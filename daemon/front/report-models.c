@@ -150,6 +150,17 @@ static void add_audio(struct xnnd_json *json, const struct xnnd_version *version
 	}
 }
 
+static void add_decoder(struct xnnd_json *json, const struct xnnd_decoder_info *decoder)
+{
+	cJSON *object = xnnd_json_object(json, json->root, "decoder");
+
+	xnnd_json_number(json, object, "context", decoder->context);
+	xnnd_json_bool(json, object, "in_place", !decoder->obstacle);
+	xnnd_json_string(json, object, "obstacle", decoder->obstacle);
+	if (!decoder->obstacle)
+		xnnd_json_number(json, object, "token_bytes", (double)decoder->token_bytes);
+}
+
 static void add_realtime(struct xnnd_json *json, struct xnnd_version *version)
 {
 	const struct xnnd_realtime_config *config = &version->config->realtime;
@@ -198,6 +209,8 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 		add_image(&json, &image);
 	if (info->audio_block)
 		add_audio(&json, version);
+	if (version->decoder)
+		add_decoder(&json, xnnd_decoder_info(version->decoder));
 	if (config->realtime.enabled)
 		add_realtime(&json, version);
 	return xnnd_json_finish(&json);

@@ -107,6 +107,8 @@ static void add_stream(const struct xnnd_stream *stream, struct xnnd_json *json,
 	xnnd_json_number(json, object, "misses", read_counter(&runner->ring.shared->misses));
 	xnnd_json_number(json, object, "mean_us", mean_us);
 	xnnd_json_number(json, object, "worst_us", worst_us);
+	if (stream->decoding)
+		xnnd_json_number(json, object, "bytes", (double)stream->charged);
 	if (info->audio_rate) {
 		double deadline_us = 1e6 * info->audio_block / info->audio_rate;
 

@@ -67,17 +67,12 @@ static size_t memory_bound(const struct xnnd_resources *resources)
 	return XNND_MIN(bound + 1, limit); /* never 0, which means no bound */
 }
 
-static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request, size_t max_bytes,
-		       struct xnnd_plan **out, struct xnnd_error *err)
+static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_planning_order *order, size_t max_bytes,
+		       struct xnnd_error *err)
 {
-	struct planning planning = { { on_checkpoint }, .callers = request->checkpoint, .maker = maker };
-	struct xnnd_plan_request bounded = *request;
+	struct planning planning = { { on_checkpoint }, .callers = order->checkpoint, .maker = maker };
 	size_t plan_bytes = maker->resources->plan_bytes;
-
-	bounded.max_bytes = XNND_MIN(max_bytes, plan_bytes);
-	bounded.checkpoint = &planning.checkpoint;
-
-	int r = xnnd_plan_new(maker->model, &bounded, out, err);
+	int r = order->plan(order->context, XNND_MIN(max_bytes, plan_bytes), &planning.checkpoint, err);
 
 	if (r < 0)
 		xnnd_file_account(maker->file);
@@ -91,20 +86,43 @@ static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_pl
 	return r;
 }
 
-static int make_plan(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request,
-		     struct xnnd_plan **out, struct xnnd_error *err)
+int xnnd_plan_maker_run(const struct xnnd_plan_maker *maker, const struct xnnd_planning_order *order,
+			struct xnnd_error *err)
 {
 	struct xnnd_resources *resources = maker->resources;
 	struct xnnd_evictor *evictor = resources->budget->evictor;
 	size_t bound = memory_bound(resources);
-	int r = plan_within(maker, request, bound, out, err);
+	int r = plan_within(maker, order, bound, err);
 
 	if (r != -ENOSPC || bound >= XNND_MIN(resources->plan_bytes, resources->budget->limit))
 		return r;
 	/* The weights of idle plans may be what is in the way. */
 	while (evictor->evict(evictor))
 		;
-	return memory_bound(resources) > bound ? plan_within(maker, request, memory_bound(resources), out, err) : r;
+	return memory_bound(resources) > bound ? plan_within(maker, order, memory_bound(resources), err) : r;
+}
+
+struct one_plan {
+	struct xnnd_model *model;
+	struct xnnd_plan_request request;
+	struct xnnd_plan **out;
+};
+
+static int plan_one(void *context, size_t max_bytes, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err)
+{
+	struct one_plan *one = context;
+
+	one->request.max_bytes = max_bytes;
+	one->request.checkpoint = checkpoint;
+	return xnnd_plan_new(one->model, &one->request, one->out, err);
+}
+
+static int make_plan(const struct xnnd_plan_maker *maker, const struct xnnd_plan_request *request,
+		     struct xnnd_plan **out, struct xnnd_error *err)
+{
+	struct one_plan one = { maker->model, *request, out };
+
+	return xnnd_plan_maker_run(maker, &(struct xnnd_planning_order){ plan_one, &one, request->checkpoint }, err);
 }
 
 /* A prepared shape has scratch and XNNPACK's tables on every replica. Any other needs them only where it runs. */

@@ -22,6 +22,17 @@ struct xnnd_plan_maker {
 	size_t imported_bytes; /* the source's, before the first plan */
 };
 
+struct xnnd_planning_order {
+	/* Makes plans, with these two as in a plan's request. After -ENOSPC it may be called again, with more room. */
+	int (*plan)(void *context, size_t max_bytes, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err);
+	void *context;
+	struct xnnd_checkpoint *checkpoint; /* or NULL */
+};
+
+/* Slow. Carries @order out within the limits, and makes room for weights as they are packed. */
+int xnnd_plan_maker_run(const struct xnnd_plan_maker *maker, const struct xnnd_planning_order *order,
+			struct xnnd_error *err);
+
 struct xnnd_cached_plan {
 	/* Fixed. */
 	const struct xnnd_plan_maker *maker;

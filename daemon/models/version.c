@@ -131,8 +131,11 @@ static void dispose(struct xnnd_task *task)
 		xnnd_workspace_unref(version->replicas[i].workspace);
 		xnnd_threads_unref(version->replicas[i].threads);
 	}
+	if (version->decoder)
+		xnnd_budget_refund(version->resources->budget, xnnd_decoder_info(version->decoder)->own_bytes);
 	if (version->model) {
 		xnnd_model_unref(version->model);
+		xnnd_decoder_free(version->decoder);
 		xnnd_file_account(version->file);
 	}
 	xnnd_labels_fini(&version->labels);
@@ -279,6 +282,37 @@ static int import(struct xnnd_version *version, struct xnnd_error *err)
 	return r;
 }
 
+static int make_decoder(void *context, size_t max_bytes, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err)
+{
+	struct xnnd_version *version = context;
+	struct xnnd_decoder_limits limits = { max_bytes, checkpoint };
+
+	return xnnd_decoder_new(version->model, version->config->decoder.context, &limits, &version->decoder, err);
+}
+
+/* From here on, clients see the ports of a step, and not those of the file. */
+static int prepare_decoder(struct xnnd_version *version, struct xnnd_error *err)
+{
+	struct xnnd_budget *budget = version->resources->budget;
+	int r = xnnd_plan_maker_run(&version->plans.maker, &(struct xnnd_planning_order){ make_decoder, version, NULL },
+				    err);
+
+	if (r < 0)
+		return xnnd_error_prefix(err, r, "as a decoder");
+
+	const struct xnnd_decoder_info *info = xnnd_decoder_info(version->decoder);
+
+	xnnd_model_unref(version->model);
+	version->model = xnnd_model_ref(xnnd_decoder_interface(version->decoder));
+	version->plans.maker.model = version->model;
+	if (info->obstacle)
+		xnnd_log(LOG_WARNING, "model \"%s\": its cache is not kept in place, so it is slow: %s",
+			 version->config->name, info->obstacle);
+	xnnd_budget_charge(budget, info->own_bytes);
+	xnnd_file_account(version->file);
+	return xnnd_budget_check(budget, 0, "the decoder", err);
+}
+
 int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 {
 	const struct xnnd_model_config *config = version->config;
@@ -287,7 +321,7 @@ int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 	if (r == 0)
 		r = xnnd_labels_read(&version->labels, config->labels_path, xnnd_model_info(version->model), err);
 	if (r == 0)
-		r = prepare_shapes(version, err);
+		r = config->decoder.enabled ? prepare_decoder(version, err) : prepare_shapes(version, err);
 	if (r == 0 && (config->realtime.enabled || xnnd_model_info(version->model)->audio_block))
 		r = prepare_stream(version, err);
 	if (r == 0 && config->realtime.enabled)

@@ -3,6 +3,7 @@
 
 #include "daemon/models/plans.h"
 #include "daemon/workers/realtime.h"
+#include "lib/decoder/decoder.h"
 #include "lib/settings/labels.h"
 
 struct xnnd_version {
@@ -12,7 +13,8 @@ struct xnnd_version {
 	enum xnnd_sharing sharing; /* `load` may override the config's */
 	char *path;		   /* likewise */
 	struct xnnd_file *file;
-	struct xnnd_model *model;
+	struct xnnd_model *model;     /* of a decoder: its interface */
+	struct xnnd_decoder *decoder; /* or NULL */
 	struct xnnd_labels labels;
 	struct xnnd_stats *stats;
 	uint64_t hash, generation;

@@ -261,7 +261,8 @@ static void admit(struct xnnd_waiter *waiter)
 		return;
 	}
 	job->version = xnnd_version_ref(version);
-	r = bind_inputs(job, version->model, &err);
+	r = version->decoder ? xnnd_error_set(&err, -EINVAL, "it is a decoder, which only a stream can run")
+			     : bind_inputs(job, version->model, &err);
 	if (r == 0)
 		r = make_room(version, job, &err);
 	if (r == 0)

@@ -371,6 +371,15 @@ static void reset(struct xnnd_runner *runner)
 		memset(runner->out.ports[i].staging, 0, runner->out.ports[i].model_size);
 }
 
+void xnnd_runner_count_block(struct xnnd_runner *runner, int status, uint64_t compute_ns)
+{
+	count(&runner->stats.blocks, 1);
+	count(&runner->stats.errors, status < 0);
+	count(&runner->stats.compute_ns, compute_ns);
+	if (compute_ns > atomic_load_explicit(&runner->stats.worst_ns, memory_order_relaxed))
+		atomic_store_explicit(&runner->stats.worst_ns, compute_ns, memory_order_relaxed);
+}
+
 int xnnd_runner_run(struct xnnd_runner *runner)
 {
 	int n_waiting = xnnd_ring_waiting(&runner->ring);
@@ -388,11 +397,7 @@ int xnnd_runner_run(struct xnnd_runner *runner)
 	int status = compute(&work);
 	uint64_t compute_ns = work.compute_ns;
 
-	count(&runner->stats.blocks, 1);
-	count(&runner->stats.errors, status < 0);
-	count(&runner->stats.compute_ns, compute_ns);
-	if (compute_ns > atomic_load_explicit(&runner->stats.worst_ns, memory_order_relaxed))
-		atomic_store_explicit(&runner->stats.worst_ns, compute_ns, memory_order_relaxed);
+	xnnd_runner_count_block(runner, status, compute_ns);
 	atomic_store_explicit(&output->status, status, memory_order_relaxed);
 	atomic_store_explicit(&output->compute_ns, compute_ns, memory_order_relaxed);
 	xnnd_ring_finish(&runner->ring);

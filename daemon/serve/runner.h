@@ -65,6 +65,8 @@ size_t xnnd_runner_bytes(const struct xnnd_runner *runner, uint32_t n_slots);
 /* Adds all that a block touches, apart from the runner itself and its ring. */
 void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages *pages);
 
+/* Adds a block to the stats, which one thread at a time may do. RT-safe. */
+void xnnd_runner_count_block(struct xnnd_runner *runner, int status, uint64_t compute_ns);
 /*
  * Computes the oldest waiting block. Returns 1, 0 if none waits, or -EPROTO.
  * Thread: the serving one. RT-safe if the instance is.

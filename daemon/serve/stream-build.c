@@ -2,29 +2,28 @@
 
 #include <string.h>
 
+#include "daemon/serve/decoding.h"
 #include "lib/base/text.h"
 
-static int charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_error *err)
+int xnnd_stream_charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_error *err)
 {
 	const struct xnnd_accounts *accounts = stream->peer->accounts;
-	const struct xnnd_limits *limits = accounts->limits;
-	struct xnnd_user *user = stream->peer->user;
+	size_t limit = accounts->limits->stream_bytes_per_user;
+	size_t others_bytes = stream->peer->user->stream_bytes - stream->charged;
 
-	if (bytes > limits->request_bytes)
-		return xnnd_error_set(
-			err, -ENOSPC, "a stream of %u slots needs %s, and the limit is %s (request_bytes)",
-			stream->n_slots, xnnd_size_text(bytes).text, xnnd_size_text(limits->request_bytes).text);
-	if (user->stream_bytes + bytes > limits->stream_bytes_per_user)
+	if (bytes <= stream->charged) {
+		xnnd_budget_refund(accounts->budget, stream->charged - bytes);
+	} else if (others_bytes + bytes > limit) {
 		return xnnd_error_set(err, -ENOSPC,
 				      "this user's streams would need %s, and the limit is %s (stream_bytes_per_user)",
-				      xnnd_size_text(user->stream_bytes + bytes).text,
-				      xnnd_size_text(limits->stream_bytes_per_user).text);
+				      xnnd_size_text(others_bytes + bytes).text, xnnd_size_text(limit).text);
+	} else {
+		int r = xnnd_budget_reserve(accounts->budget, bytes - stream->charged, "the stream", err);
 
-	int r = xnnd_budget_reserve(accounts->budget, bytes, "the stream", err);
-
-	if (r < 0)
-		return r;
-	user->stream_bytes += bytes;
+		if (r < 0)
+			return r;
+	}
+	stream->peer->user->stream_bytes = others_bytes + bytes;
 	stream->charged = bytes;
 	return 0;
 }
@@ -39,7 +38,15 @@ int xnnd_stream_reserve(struct xnnd_stream *stream, struct xnnd_error *err)
 	if (r < 0)
 		return r;
 	runner->model_stats = stream->version->stats;
-	return charge(stream, xnnd_runner_bytes(runner, stream->n_slots), err);
+
+	size_t bytes = xnnd_runner_bytes(runner, stream->n_slots);
+	size_t limit = stream->peer->accounts->limits->request_bytes;
+
+	if (bytes > limit)
+		return xnnd_error_set(err, -ENOSPC,
+				      "a stream of %u slots needs %s, and the limit is %s (request_bytes)",
+				      stream->n_slots, xnnd_size_text(bytes).text, xnnd_size_text(limit).text);
+	return xnnd_stream_charge(stream, bytes, err);
 }
 
 static int make_ring(struct xnnd_stream *stream, int *fd, struct xnnd_error *err)
@@ -99,6 +106,7 @@ void xnnd_stream_free_memory(struct xnnd_task *task)
 
 	xnnd_relay_stop(&stream->relay);
 	xnnd_pages_fini(&stream->pages);
+	xnnd_decoding_free(stream->decoding);
 	xnnd_cached_plan_free_instance(stream->plan, stream->runner.instance);
 	/* Only when the daemon stops may a client still have results to read. */
 	if (stream->served.end_code != -ESHUTDOWN)

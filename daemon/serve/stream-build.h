@@ -14,6 +14,8 @@ struct xnnd_stream_build {
 	struct xnnd_error err;
 };
 
+/* Thread: loop. Makes @bytes the charge for the stream, to its user and to the budget. Lowering it cannot fail. */
+int xnnd_stream_charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_error *err);
 /* Thread: loop. Lays the blocks out, and charges the stream's memory to its user and to the budget. */
 int xnnd_stream_reserve(struct xnnd_stream *stream, struct xnnd_error *err);
 /* A task's run(). Makes the states, the ring and the instance. */

@@ -6,6 +6,7 @@
 #include "daemon/base/log.h"
 #include "daemon/models/inputs.h"
 #include "daemon/models/stream-shapes.h"
+#include "daemon/serve/decoding.h"
 #include "daemon/serve/stream-build.h"
 #include "lib/base/clock.h"
 
@@ -41,6 +42,10 @@ static void detach(struct xnnd_stream *stream)
 static void dispose(struct xnnd_stream *stream)
 {
 	detach(stream);
+	if (stream->decoding && stream->decoding->has_task) {
+		stream->decoding->task_ended = dispose;
+		return;
+	}
 	stream->disposal = (struct xnnd_task){ .run = xnnd_stream_free_memory, .done = on_freed };
 	xnnd_task_submit(stream->version->resources->disposer, &stream->disposal);
 }
@@ -94,7 +99,10 @@ static void on_stepped(struct xnnd_event *event)
 
 	if (slot->status < 0)
 		xnnd_error_set(&err, 0, "%s", fault ? fault : strerror(-slot->status));
-	stream->ops->stepped(stream, slot, slot->status, &err);
+	if (stream->decoding)
+		xnnd_decoding_piece_done(stream->decoding, slot->status, &err);
+	else
+		stream->ops->stepped(stream, slot, slot->status, &err);
 }
 
 static int run_block(struct xnnd_served_ring *served)
@@ -110,7 +118,7 @@ static int run_block(struct xnnd_served_ring *served)
 
 	*execution = (struct xnnd_execution){ served->kind, served->expected_ns, .stop_code = &served->end_code };
 	xnnd_execution_begin(execution, stream->worker, began_ns);
-	r = xnnd_runner_run(&stream->runner);
+	r = stream->decoding ? xnnd_decoding_run(stream->decoding) : xnnd_runner_run(&stream->runner);
 	xnnd_execution_end(execution);
 	served->expected_ns =
 		xnnd_execution_expect(served->expected_ns, xnnd_clock_ns() - began_ns - execution->paused_ns);
@@ -136,7 +144,9 @@ static int start(struct xnnd_stream *stream, struct xnnd_error *err)
 		.set = set,
 		.watch = stream->shared ? xnnd_ring_set_choose_watch(set) : XNND_WATCH_LOOP,
 		.kind = xnnd_version_work_kind(stream->version),
-		.expected_ns = stream->plan->expected_ns * stream->runner.n_channels,
+		.expected_ns = stream->decoding
+				       ? xnnd_decoder_info(stream->version->decoder)->token_work / XNND_WORK_PER_NS
+				       : stream->plan->expected_ns * stream->runner.n_channels,
 		.run = run_block,
 		.stepped.handle = on_stepped,
 		.removed.handle = on_removed,
@@ -215,6 +225,34 @@ static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *pla
 		fail_to_open(stream, code, &own_err);
 }
 
+/* A decoder's first step brings the shapes, so there is nothing to plan yet. */
+static void open_decoder(struct xnnd_stream *stream)
+{
+	struct xnnd_error err;
+	int r = xnnd_decoding_open(stream, &err);
+
+	if (r == 0)
+		r = start(stream, &err);
+	if (r == 0)
+		stream->ops->opened(stream, 0, NULL, -1);
+	else
+		fail_to_open(stream, r, &err);
+}
+
+static int check_inputs(struct xnnd_stream *stream, const struct xnnd_version *version, struct xnnd_error *err)
+{
+	if (version->decoder && (stream->shared || stream->rate))
+		return xnnd_error_set(err, -EINVAL,
+				      "model \"%s\" is a decoder: its stream takes tokens over the socket, not blocks",
+				      version->config->name);
+	if (version->decoder)
+		return 0;
+
+	int r = xnnd_inputs_check(version->model, stream->inputs, true, err);
+
+	return r < 0 ? r : xnnd_stream_shapes_complete(version->model, version->config, stream->inputs, err);
+}
+
 /* Chooses the worker with the fewest streams, from the last, because plain requests go to the first that is free. */
 static int place(struct xnnd_stream *stream, struct xnnd_version *version, struct xnnd_error *err)
 {
@@ -259,9 +297,7 @@ int xnnd_stream_open(struct xnnd_streams *streams, struct xnnd_stream *stream, s
 	if (r == 0)
 		r = xnnd_loop_check_open(version->resources->loop, err);
 	if (r == 0)
-		r = xnnd_inputs_check(version->model, stream->inputs, true, err);
-	if (r == 0)
-		r = xnnd_stream_shapes_complete(version->model, version->config, stream->inputs, err);
+		r = check_inputs(stream, version, err);
 	if (r == 0)
 		r = place(stream, version, err);
 	if (r < 0)
@@ -279,11 +315,14 @@ int xnnd_stream_open(struct xnnd_streams *streams, struct xnnd_stream *stream, s
 	stream->worker->n_streams++;
 	peer->user->n_streams++;
 	xnnd_loop_hold(version->resources->loop);
-	xnnd_plans_find(&version->plans, &stream->plan_wait);
+	if (version->decoder)
+		open_decoder(stream);
+	else
+		xnnd_plans_find(&version->plans, &stream->plan_wait);
 	return 0;
 }
 
-int xnnd_stream_check_step(const struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err)
+static int check_block(const struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err)
 {
 	const struct xnnd_runner_side *in = &stream->runner.in;
 
@@ -303,7 +342,7 @@ int xnnd_stream_check_step(const struct xnnd_stream *stream, const struct xnnd_t
 	return 0;
 }
 
-void xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs)
+static void push_block(struct xnnd_stream *stream, const struct xnnd_tensor *inputs)
 {
 	struct xnnd_runner *runner = &stream->runner;
 	struct xnnd_ring_slot *slot = xnnd_ring_input(&runner->ring, runner->ring.pushed);
@@ -320,7 +359,29 @@ void xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inpu
 	xnnd_sleeper_wake(&stream->worker->sleeper);
 }
 
+int xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err)
+{
+	if (stream->decoding)
+		return xnnd_decoding_step(stream->decoding, inputs, err);
+
+	int r = check_block(stream, inputs, err);
+
+	if (r == 0)
+		push_block(stream, inputs);
+	return r;
+}
+
+int xnnd_stream_rewind(struct xnnd_stream *stream, int64_t length, struct xnnd_error *err)
+{
+	if (!stream->decoding)
+		return xnnd_error_set(err, -EINVAL, "only a decoder's stream can be wound back");
+	return xnnd_sequence_rewind(stream->decoding->sequence, length, err);
+}
+
 void xnnd_stream_reset(struct xnnd_stream *stream)
 {
-	stream->wants_reset = true;
+	if (stream->decoding)
+		xnnd_decoding_reset(stream->decoding);
+	else
+		stream->wants_reset = true;
 }

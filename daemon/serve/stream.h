@@ -42,6 +42,7 @@ struct xnnd_stream {
 	enum xnnd_stream_state state;
 	struct xnnd_version *version;
 	struct xnnd_runner runner;
+	struct xnnd_decoding *decoding; /* of a decoder, whose runner has only the ports, the ring and the stats */
 	uint32_t id;
 	pid_t pid;
 	struct xnnd_dlist link; /* among the open ones */
@@ -78,10 +79,11 @@ void xnnd_stream_close(struct xnnd_stream *stream, int code);
 
 /*
  * These are for an open stream that is not shared, and has no step under way. It has a ring all the same, and the loop
- * is that ring's client. @inputs are by position, and only a control may be left out.
+ * is that ring's client. @inputs are by position, and only a control may be left out. They are borrowed until
+ * stepped(). A step that is refused changes nothing, and is not reported there.
  */
-int xnnd_stream_check_step(const struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err);
-/* Copies @inputs, which have been checked. */
-void xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs);
+int xnnd_stream_step(struct xnnd_stream *stream, const struct xnnd_tensor *inputs, struct xnnd_error *err);
+/* Only a decoder's stream can go back to an earlier length. */
+int xnnd_stream_rewind(struct xnnd_stream *stream, int64_t length, struct xnnd_error *err);
 /* The next step starts afresh. */
 void xnnd_stream_reset(struct xnnd_stream *stream);

@@ -32,8 +32,9 @@ static void print_ports(const char *title, const struct xnnd_port *ports, uint32
 
 static void print_model(const struct xnnd_study *study)
 {
-	const struct xnnd_model_info *info = xnnd_model_info(study->model);
-	const struct xnnd_plan_info *plan = study->plan ? xnnd_plan_info(study->plan) : NULL;
+	const struct xnnd_model_info *info =
+		xnnd_model_info(study->decoder ? xnnd_decoder_interface(study->decoder) : study->model);
+	const struct xnnd_plan_info *plan = study->plan && !study->decoder ? xnnd_plan_info(study->plan) : NULL;
 
 	printf("%s: %s, version %016" PRIx64, study->config->path, info->format, xnnd_source_hash(study->source));
 	if (info->method) {
@@ -68,6 +69,10 @@ static void print_plan(const struct xnnd_study *study)
 	printf("\nNodes:    %u in XNNPACK, %u in xnnd's own kernels\n", n_nodes[true], n_nodes[false]);
 	printf("Weights:  %s, with the file\n", xnnd_size_text(xnnd_source_bytes(study->source)).text);
 	printf("Scratch:  %s\n", xnnd_size_text(plan->scratch_bytes).text);
+	if (study->decoder)
+		printf("Cache:    in place, %s for each of up to %u tokens\n",
+		       xnnd_size_text(xnnd_decoder_info(study->decoder)->token_bytes).text,
+		       xnnd_decoder_info(study->decoder)->context);
 	if (plan->stream)
 		printf("State:    %s per stream\n", xnnd_size_text(plan->state_bytes).text);
 	if (plan->incremental || plan->whole_window)

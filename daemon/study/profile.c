@@ -46,7 +46,7 @@ static void fill(const struct xnnd_tensor *tensor, void *data)
 
 static bool add_tensors(struct profile *profile, const struct xnnd_study *study)
 {
-	const struct xnnd_model_info *info = xnnd_model_info(study->model);
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(study->plan));
 	const struct xnnd_plan_info *plan = xnnd_plan_info(study->plan);
 	void **inputs = xnnd_region_alloc(&profile->region, info->n_inputs + info->n_outputs, sizeof(void *));
 
@@ -136,7 +136,10 @@ static void print(struct profile *profile, const struct xnnd_study *study)
 	double sum_ns = 0, flops = 0, bytes = 0, whole_ns = median_ns(profile, profile->n_steps);
 	struct xnnd_error shapes;
 
-	xnnd_inputs_describe(study->model, xnnd_plan_info(study->plan)->inputs, &shapes);
+	if (study->decoder)
+		xnnd_error_set(&shapes, 0, "one token, at the start of a sequence");
+	else
+		xnnd_inputs_describe(study->model, xnnd_plan_info(study->plan)->inputs, &shapes);
 	printf("%s%s, with ", study->config->path, study->stream ? " as a stream" : "");
 	xnnd_study_print(shapes.message);
 	printf("\n\n%5s %10s %6s %8s %7s  %-7s  %s\n", "STEP", "US", "SHARE", "GFLOP/S", "GB/S", "RUNS IN", "WHAT");

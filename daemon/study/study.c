@@ -24,8 +24,26 @@ int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct x
 	return 0;
 }
 
+static int plan_token(struct xnnd_study *study, struct xnnd_error *err)
+{
+	int r = xnnd_decoder_new(study->model, study->config->decoder.context, &(struct xnnd_decoder_limits){ 0 },
+				 &study->decoder, err);
+
+	if (r < 0)
+		return xnnd_error_prefix(err, r == -EINVAL ? -ENOTSUP : r, "as a decoder");
+	if (!xnnd_decoder_token_plan(study->decoder))
+		return xnnd_error_set(err, -EAGAIN, "its cache is not kept in place: %s",
+				      xnnd_decoder_info(study->decoder)->obstacle);
+	study->plan = xnnd_plan_ref(xnnd_decoder_token_plan(study->decoder));
+	study->stream = false;
+	return 0;
+}
+
 int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)
 {
+	if (study->config->decoder.enabled)
+		return plan_token(study, err);
+
 	struct xnnd_tensor *inputs = calloc(xnnd_model_info(study->model)->n_inputs + 1, sizeof(*inputs));
 	struct xnnd_plan_request request = { .inputs = inputs, .stream = study->stream };
 	int r = inputs ? 0 : xnnd_error_no_memory(err);
@@ -50,6 +68,7 @@ int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)
 void xnnd_study_fini(struct xnnd_study *study)
 {
 	xnnd_plan_unref(study->plan);
+	xnnd_decoder_free(study->decoder);
 	xnnd_model_unref(study->model);
 	xnnd_source_unref(study->source);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/config/config.h"
+#include "lib/decoder/decoder.h"
 #include "lib/runtime/instance.h"
 
 struct xnnd_study {
@@ -11,6 +12,7 @@ struct xnnd_study {
 
 	struct xnnd_source *source;
 	struct xnnd_model *model;
+	struct xnnd_decoder *decoder; /* if the config says so. The plan is then that of one token. */
 	struct xnnd_plan *plan;
 };
 
@@ -20,7 +22,7 @@ int xnnd_inspect(struct xnnd_study *study, struct xnnd_error *err);
 int xnnd_profile(struct xnnd_study *study, struct xnnd_error *err);
 
 int xnnd_study_import(struct xnnd_study *study, bool allow_unsupported, struct xnnd_error *err);
-/* -EAGAIN if the plan depends on the value of an input that has none. */
+/* -EAGAIN if the plan depends on the value of an input that has none, or a decoder has no static plan. */
 int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err);
 void xnnd_study_fini(struct xnnd_study *study);
 /* Prints @text, which comes from a file, without its control characters. */

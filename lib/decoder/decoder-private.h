@@ -44,6 +44,7 @@ struct xnnd_decoder {
 	struct xnnd_decoder_info info;
 	/* For a sequence's first step, and for the others. They have one model, unless there is a pair of files. */
 	struct xnnd_decoder_file first, later;
+	struct xnnd_model *interface;
 	struct xnnd_past *pasts;
 	uint32_t n_pasts;
 	uint32_t n_extras; /* the ports of info.inputs after the first */

@@ -5,6 +5,7 @@
 #include "lib/decoder/plans.h"
 #include "lib/decoder/recognise.h"
 #include "lib/decoder/sequence-private.h"
+#include "lib/runtime/model-private.h"
 
 /* Samples need room for a past that differs. */
 #define MIN_CAPACITY 8
@@ -66,6 +67,7 @@ static int describe_in_place(struct xnnd_decoder *decoder, struct xnnd_error *er
 
 	for (uint32_t slot = xnnd_slot_of_cache(decoder, 0); slot < n_slots; slot++)
 		decoder->info.token_bytes += xnnd_tensor_bytes(XNND_F32, &info->inputs[slot].shape) / decoder->capacity;
+	decoder->info.token_work = info->work;
 	decoder->info.own_bytes = xnnd_decoder_plans_bytes(decoder->plans);
 	if (has_open_extras(decoder))
 		decoder->info.own_bytes *= 1 + XNND_RECENT_PLANS;
@@ -87,6 +89,7 @@ static int settle_for_general(struct xnnd_decoder *decoder, const struct xnnd_te
 
 	const struct xnnd_plan_info *info = xnnd_plan_info(decoder->general_plan);
 
+	decoder->info.token_work = info->work;
 	decoder->info.own_bytes = info->own_bytes;
 	return describe_logits(decoder, &info->outputs[decoder->first.logits], err);
 }
@@ -120,6 +123,35 @@ static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnn
 	return rc ? rc : describe_in_place(decoder, err);
 }
 
+static int make_interface(struct xnnd_decoder *decoder, const struct xnnd_model *model, struct xnnd_error *err)
+{
+	const struct xnnd_decoder_info *info = &decoder->info;
+	struct xnnd_program program = { .format = model->info.format, .method = model->info.method };
+	struct xnnd_graph *graph = program.graph = xnnd_graph_new(NULL);
+
+	if (!graph)
+		return xnnd_error_no_memory(err);
+	program.inputs = xnnd_region_alloc(&graph->region, info->n_inputs + 1, sizeof(*program.inputs));
+	for (uint32_t i = 0; i < info->n_inputs; i++)
+		xnnd_graph_add_input(graph, xnnd_graph_add_value(graph, info->inputs[i].dtype, &info->inputs[i].shape));
+	xnnd_graph_add_output(graph, xnnd_graph_add_value(graph, info->logits.dtype, &info->logits.shape));
+	if (!program.inputs || graph->status) {
+		xnnd_graph_free(graph);
+		return xnnd_error_no_memory(err);
+	}
+	program.outputs = program.inputs + info->n_inputs;
+	program.outputs[0].name = info->logits.name;
+	for (uint32_t i = 0; i < info->n_inputs; i++)
+		program.inputs[i].name = info->inputs[i].name;
+	program.operators = model->program.operators;
+
+	int rc = xnnd_model_from_program(model->source, &program, NULL, &decoder->interface, err);
+
+	if (!rc)
+		decoder->interface->info.stateful = true;
+	return rc;
+}
+
 int xnnd_decoder_new(struct xnnd_model *model, uint32_t context, const struct xnnd_decoder_limits *limits,
 		     struct xnnd_decoder **out, struct xnnd_error *err)
 {
@@ -136,6 +168,8 @@ int xnnd_decoder_new(struct xnnd_model *model, uint32_t context, const struct xn
 
 	if (!rc)
 		rc = load(decoder, context ? context : XNND_DEFAULT_CONTEXT, limits, err);
+	if (!rc)
+		rc = make_interface(decoder, model, err);
 	if (rc)
 		xnnd_decoder_free(decoder);
 	else
@@ -155,6 +189,7 @@ void xnnd_decoder_free(struct xnnd_decoder *decoder)
 	}
 	xnnd_decoder_plans_unref(decoder->plans);
 	xnnd_plan_unref(decoder->general_plan);
+	xnnd_model_unref(decoder->interface);
 	xnnd_model_unref(decoder->first.model);
 	xnnd_model_unref(decoder->later.model);
 	pthread_mutex_destroy(&decoder->lock);
@@ -165,6 +200,11 @@ void xnnd_decoder_free(struct xnnd_decoder *decoder)
 const struct xnnd_decoder_info *xnnd_decoder_info(const struct xnnd_decoder *decoder)
 {
 	return &decoder->info;
+}
+
+struct xnnd_model *xnnd_decoder_interface(const struct xnnd_decoder *decoder)
+{
+	return decoder->interface;
 }
 
 struct xnnd_plan *xnnd_decoder_token_plan(const struct xnnd_decoder *decoder)

@@ -25,6 +25,7 @@ struct xnnd_decoder_info {
 	uint32_t context;	 /* the most tokens in a sequence */
 	const char *obstacle;	 /* why the cache is not kept in place; NULL if it is */
 	size_t token_bytes;	 /* of cache for each token, if it is kept in place */
+	uint64_t token_work;	 /* as in a plan */
 	size_t own_bytes;	 /* the most that its plans take; their weights count in xnnd_source_bytes() */
 };
 
@@ -40,5 +41,7 @@ void xnnd_decoder_free(struct xnnd_decoder *decoder);
 
 /* These live as long as @decoder. */
 const struct xnnd_decoder_info *xnnd_decoder_info(const struct xnnd_decoder *decoder);
+/* A model with the ports of a step, which describes the decoder and finds its inputs, but cannot be planned. */
+struct xnnd_model *xnnd_decoder_interface(const struct xnnd_decoder *decoder);
 /* The plan of one token, for inspection; NULL unless the cache is kept in place. */
 struct xnnd_plan *xnnd_decoder_token_plan(const struct xnnd_decoder *decoder);

@@ -249,6 +249,7 @@ static int prepare(struct xnnd_sequence *sequence, const struct xnnd_decoder_lim
 		return rc;
 	}
 	piece_fini(&m->last);
+	sequence->n_plans_made++;
 	m->last = piece;
 	m->last.is_ready = true;
 	return 0;
@@ -298,11 +299,6 @@ static void rewind_to(struct xnnd_sequence *sequence, uint32_t length)
 		sequence->n_computed = 0;
 }
 
-/* What it holds is freed when the next piece is prepared. */
-static void shrink(struct xnnd_sequence *sequence XNND_UNUSED)
-{
-}
-
 static size_t bytes_at(const struct xnnd_sequence *sequence, uint32_t length XNND_UNUSED)
 {
 	const struct general *m = sequence->memory;
@@ -322,7 +318,6 @@ static void free_memory(struct xnnd_sequence *sequence)
 
 const struct xnnd_sequence_way xnnd_general_way = {
 	.rewind = rewind_to,
-	.shrink = shrink,
 	.is_ready = is_ready,
 	.prepare = prepare,
 	.advance = advance,

@@ -116,10 +116,12 @@ static int add_instance(struct xnnd_sequence *sequence, struct xnnd_plan *plan, 
 static int make_memory(struct xnnd_sequence *sequence, const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
 {
 	struct in_place *m = sequence->memory;
-	int rc = xnnd_decoder_plans_find(sequence->decoder, sequence->extras, limits, &m->plans, err);
+	int n_made = xnnd_decoder_plans_find(sequence->decoder, sequence->extras, limits, &m->plans, err);
+	int rc = 0;
 
-	if (rc)
-		return rc;
+	if (n_made < 0)
+		return n_made;
+	sequence->n_plans_made += (size_t)n_made;
 	if (!fill_slots(m, sequence->decoder))
 		return xnnd_error_no_memory(err);
 	/* The decoder may let go of such plans while this sequence still has them. */

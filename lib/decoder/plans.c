@@ -229,7 +229,7 @@ static struct xnnd_decoder_plans *take_recent(struct xnnd_decoder *decoder, cons
 	return NULL;
 }
 
-/* Takes a reference, and puts @plans first. Returns the set that this pushes out. The caller holds the lock. */
+/* Puts @plans first, with the list's reference. Returns the set that this pushes out. The caller holds the lock. */
 static struct xnnd_decoder_plans *keep_recent(struct xnnd_decoder *decoder, struct xnnd_decoder_plans *plans)
 {
 	struct xnnd_decoder_plans *last = plans;
@@ -263,21 +263,24 @@ int xnnd_decoder_plans_find(struct xnnd_decoder *decoder, const struct xnnd_tens
 		keep_recent(decoder, plans);
 	}
 	pthread_mutex_unlock(&decoder->lock);
-	if (!plans) {
-		int rc = xnnd_decoder_plans_new(decoder, extras, limits, &plans, err);
-
-		if (rc)
-			return rc;
-		plans->refs++;
-		pthread_mutex_lock(&decoder->lock);
-
-		struct xnnd_decoder_plans *oldest = keep_recent(decoder, plans);
-
-		pthread_mutex_unlock(&decoder->lock);
-		xnnd_decoder_plans_unref(oldest);
+	if (plans) {
+		*out = plans;
+		return 0;
 	}
+
+	int rc = xnnd_decoder_plans_new(decoder, extras, limits, &plans, err);
+
+	if (rc)
+		return rc;
+	plans->refs++;
+	pthread_mutex_lock(&decoder->lock);
+
+	struct xnnd_decoder_plans *oldest = keep_recent(decoder, plans);
+
+	pthread_mutex_unlock(&decoder->lock);
+	xnnd_decoder_plans_unref(oldest);
 	*out = plans;
-	return 0;
+	return (int)plans->n_chunks + (plans->cross != NULL);
 }
 
 /* 0 if the model has a position for the last of @length tokens. */

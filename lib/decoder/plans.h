@@ -24,7 +24,7 @@ struct xnnd_decoder_plans {
 int xnnd_decoder_plans_new(const struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
 			   const struct xnnd_decoder_limits *limits, struct xnnd_decoder_plans **out,
 			   struct xnnd_error *err);
-/* The same, but a set that the decoder has kept is shared, and a new one is kept. */
+/* The same, but a set that the decoder has kept is shared, and a new one is kept. Returns how many plans it made. */
 int xnnd_decoder_plans_find(struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
 			    const struct xnnd_decoder_limits *limits, struct xnnd_decoder_plans **out,
 			    struct xnnd_error *err);

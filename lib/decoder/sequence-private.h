@@ -11,6 +11,8 @@ struct xnnd_sequence {
 	const struct xnnd_sequence_way *way;
 	void *memory; /* the way's own; NULL until it has been prepared */
 
+	size_t n_plans_made;
+
 	int64_t *tokens;
 	uint32_t length;     /* of the steps that have succeeded */
 	uint32_t end;	     /* the length after the step that has begun */
@@ -23,7 +25,7 @@ struct xnnd_sequence {
 struct xnnd_sequence_way {
 	/* Lowers n_computed to at most @length. */
 	void (*rewind)(struct xnnd_sequence *sequence, uint32_t length);
-	/* After a rewind to 0: lets go of what memory it quickly can. */
+	/* Optional: as xnnd_sequence_shrink(). */
 	void (*shrink)(struct xnnd_sequence *sequence);
 	bool (*is_ready)(const struct xnnd_sequence *sequence);
 	int (*prepare)(struct xnnd_sequence *sequence, const struct xnnd_decoder_limits *limits,

@@ -74,15 +74,36 @@ void xnnd_sequence_reset(struct xnnd_sequence *sequence)
 {
 	cut_to(sequence, 0);
 	sequence->has_extras = false;
-	if (sequence->memory)
+}
+
+void xnnd_sequence_shrink(struct xnnd_sequence *sequence)
+{
+	if (sequence->memory && sequence->way->shrink)
 		sequence->way->shrink(sequence);
+}
+
+void xnnd_sequence_release(struct xnnd_sequence *sequence)
+{
+	cut_to(sequence, sequence->length);
+	if (sequence->memory)
+		sequence->way->free(sequence);
+	sequence->n_computed = 0;
+	for (uint32_t i = 0; !sequence->has_extras && i < sequence->decoder->n_extras; i++) {
+		free((void *)sequence->extras[i].data);
+		sequence->extras[i].data = NULL;
+	}
+}
+
+size_t xnnd_sequence_n_plans_made(const struct xnnd_sequence *sequence)
+{
+	return sequence->n_plans_made;
 }
 
 static int check_tokens(const struct xnnd_sequence *sequence, const struct xnnd_tensor *ids, struct xnnd_error *err)
 {
 	uint32_t context = sequence->decoder->info.context;
 
-	if (!ids->dtype)
+	if (!ids->dtype || (!ids->data && xnnd_shape_count(&ids->shape)))
 		return xnnd_error_set(err, -EINVAL, "input \"input_ids\" is missing");
 	if ((ids->dtype != XNND_I64 && ids->dtype != XNND_I32) || ids->shape.rank != 2 || ids->shape.dims[0] != 1 ||
 	    ids->shape.dims[1] < 1)
@@ -106,16 +127,6 @@ static int check_tokens(const struct xnnd_sequence *sequence, const struct xnnd_
 	return 0;
 }
 
-static bool fits_port(const struct xnnd_tensor *tensor, const struct xnnd_port *port)
-{
-	if (tensor->dtype != port->dtype || (port->shape.rank >= 0 && port->shape.rank != tensor->shape.rank))
-		return false;
-	for (int axis = 0; axis < port->shape.rank; axis++)
-		if (port->shape.dims[axis] != XNND_DIM_OPEN && port->shape.dims[axis] != tensor->shape.dims[axis])
-			return false;
-	return true;
-}
-
 static bool are_equal(const struct xnnd_tensor *a, const struct xnnd_tensor *b)
 {
 	return a->dtype == b->dtype && xnnd_shape_equal(&a->shape, &b->shape) &&
@@ -128,13 +139,11 @@ static int check_first_extras(const struct xnnd_sequence *sequence, const struct
 	for (uint32_t i = 0; i < sequence->decoder->n_extras; i++) {
 		const struct xnnd_port *port = &sequence->decoder->info.inputs[1 + i];
 
-		if (!extras[i].dtype)
+		if (!extras[i].data)
 			return xnnd_error_set(err, -EINVAL, "input \"%s\" is missing: it comes with the first step",
 					      port->name);
-		if (!fits_port(&extras[i], port))
-			return xnnd_error_set(err, -EINVAL, "input \"%s\" must be %s%s, not %s%s", port->name,
-					      xnnd_dtype_name(port->dtype), xnnd_shape_text(&port->shape).text,
-					      xnnd_dtype_name(extras[i].dtype), xnnd_shape_text(&extras[i].shape).text);
+		if (xnnd_model_check_input(sequence->decoder->interface, 1 + i, &extras[i], false, err))
+			return -EINVAL;
 	}
 	return 0;
 }
@@ -144,7 +153,7 @@ static int check_later_extras(const struct xnnd_sequence *sequence, const struct
 			      struct xnnd_error *err)
 {
 	for (uint32_t i = 0; i < sequence->decoder->n_extras; i++)
-		if (extras[i].dtype && !are_equal(&extras[i], &sequence->extras[i]))
+		if (extras[i].data && !are_equal(&extras[i], &sequence->extras[i]))
 			return xnnd_error_set(
 				err, -EINVAL,
 				"input \"%s\" came with the first step, and stays until the stream is reset",

@@ -21,8 +21,15 @@ void xnnd_sequence_free(struct xnnd_sequence *sequence);
 uint32_t xnnd_sequence_length(const struct xnnd_sequence *sequence);
 /* Forgets all but the first @length tokens. -EINVAL if there are fewer. RT-safe. */
 int xnnd_sequence_rewind(struct xnnd_sequence *sequence, int64_t length, struct xnnd_error *err);
-/* Forgets the tokens and the first step's inputs, and gives the cache's memory back to the system. */
+/* Forgets the tokens and the first step's inputs. RT-safe. */
 void xnnd_sequence_reset(struct xnnd_sequence *sequence);
+/*
+ * After a reset, gives the cache's pages back to the system. Slow. Meanwhile, another thread may reset or rewind the
+ * sequence, or begin a step.
+ */
+void xnnd_sequence_shrink(struct xnnd_sequence *sequence);
+/* Gives up the step and all that was prepared. It keeps its tokens, so the next step computes them again. Slow. */
+void xnnd_sequence_release(struct xnnd_sequence *sequence);
 
 /*
  * Checks a step. @inputs has an entry for each of the decoder's, with XNND_DTYPE_NONE for one that is not given; their
@@ -41,6 +48,8 @@ int xnnd_sequence_prepare(struct xnnd_sequence *sequence, const struct xnnd_deco
 int xnnd_sequence_advance(struct xnnd_sequence *sequence, float *logits, struct xnnd_run *run);
 bool xnnd_sequence_is_done(const struct xnnd_sequence *sequence);
 
+/* How many plans have been made for it. */
+size_t xnnd_sequence_n_plans_made(const struct xnnd_sequence *sequence);
 /* The memory that it holds, apart from the workspace. */
 size_t xnnd_sequence_bytes(const struct xnnd_sequence *sequence);
 /* The same, once the step that has begun and is ready has been computed. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/base/text.h"
+#include "lib/decoder/decoder.h"
 #include "lib/import/file-settings.h"
 #include "lib/settings/options.h"
 
@@ -107,6 +108,11 @@ static const struct xnnd_key realtime_keys[] = {
 	{ 0 },
 };
 
+static const struct xnnd_key decoder_keys[] = {
+	{ "context", xnnd_key_unsigned, offsetof(struct xnnd_decoder_config, context), 1, XNND_MAX_CONTEXT, NULL },
+	{ 0 },
+};
+
 static const char *const channel_orders[] = { "rgb", "bgr", "gray", NULL };
 static const char *const resize_modes[] = { "stretch", "crop", "pad", NULL };
 
@@ -132,6 +138,7 @@ static const struct xnnd_key model_keys[] = {
 	{ "strict_shapes", xnnd_key_bool, MODEL(strict_shapes), 0, 0, NULL },
 	{ "audio", read_audio, 0, 0, 0, audio_keys },
 	{ "realtime", xnnd_key_section, MODEL(realtime), 0, 0, realtime_keys },
+	{ "decoder", xnnd_key_section, MODEL(decoder), 0, 0, decoder_keys },
 	{ "image", read_image, MODEL(image), 0, 0, image_keys },
 	{ "labels", xnnd_key_path, MODEL(labels_path), 0, 0, NULL },
 	{ "users", read_users, MODEL(access), 0, 0, NULL },
@@ -229,6 +236,18 @@ struct xnnd_image_config xnnd_model_config_image(const struct xnnd_model_config 
 	return image;
 }
 
+/* A decoder's stream has its own state and shapes, and its memory grows. */
+static int check_decoder(struct xnnd_config_reader *r, const cJSON *item)
+{
+	static const char *const others[] = { "audio", "controls", "pipeline", "realtime", "shapes", "state" };
+
+	for (size_t i = 0; i < XNND_COUNT(others); i++)
+		if (cJSON_HasObjectItem(item, others[i]))
+			return xnnd_config_fail(r, cJSON_GetObjectItem(item, others[i]),
+						"\"%s\" cannot go with \"decoder\"", others[i]);
+	return 0;
+}
+
 static int read_model(struct xnnd_config_reader *r, const cJSON *item, struct xnnd_model_config *config)
 {
 	struct xnnd_error cause;
@@ -238,6 +257,8 @@ static int read_model(struct xnnd_config_reader *r, const cJSON *item, struct xn
 
 	int result = xnnd_config_read_keys(r, item, model_keys, config);
 
+	if (result == 0 && config->decoder.enabled)
+		result = check_decoder(r, item);
 	if (result < 0)
 		return result;
 	if (!cJSON_HasObjectItem(item, "path") && !config->options.n_stages)

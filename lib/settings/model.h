@@ -35,6 +35,11 @@ struct xnnd_realtime_config {
 	unsigned poll_us;
 };
 
+struct xnnd_decoder_config {
+	bool enabled;
+	unsigned context; /* 0: the default */
+};
+
 struct xnnd_image_config {
 	bool enabled;
 	bool is_normalised; /* the mean or the scale is given */
@@ -64,6 +69,7 @@ struct xnnd_model_config {
 	struct xnnd_model_options options;
 	unsigned audio_channels;
 	struct xnnd_realtime_config realtime;
+	struct xnnd_decoder_config decoder;
 	struct xnnd_image_config image;
 	struct xnnd_access_config access;
 

@@ -3,6 +3,7 @@
  * headers, and compares the functions with what the libraries export. Add to it, but never change a line.
  */
 #include <stddef.h>
+#include <xnnd/decoder.h>
 #include <xnnd/engine.h>
 #include <xnnd/stream.h>
 
@@ -136,6 +137,16 @@ void xnnd_stream_commit(struct xnnd_stream *);
 int xnnd_stream_peek(struct xnnd_stream *, const void **, uint64_t *);
 void xnnd_stream_release(struct xnnd_stream *);
 int xnnd_stream_process(struct xnnd_stream *, const float *const *, float *const *, uint32_t, uint32_t);
+
+/* LIBXNND_2 */
+int xnnd_decoder_stream_open(struct xnnd_client *, const char *, struct xnnd_decoder_stream **);
+void xnnd_decoder_stream_close(struct xnnd_decoder_stream *);
+const char *xnnd_decoder_stream_error(const struct xnnd_decoder_stream *);
+int xnnd_decoder_stream_step(struct xnnd_decoder_stream *, const int64_t *, size_t, const struct xnnd_input *, size_t,
+			     struct xnnd_result **);
+size_t xnnd_decoder_stream_length(const struct xnnd_decoder_stream *);
+int xnnd_decoder_stream_rewind(struct xnnd_decoder_stream *, size_t);
+int xnnd_decoder_stream_reset(struct xnnd_decoder_stream *);
 
 /* LIBXNND_ENGINE_1 */
 const char *xnnd_engine_error(void);

@@ -23,7 +23,7 @@ void xnnd_handle_describe(struct xnnd_request *request)
 
 	struct xnnd_message message = {
 		.header = {
-			.flags = info->stateful ? XNND_FLAG_STATEFUL : 0,
+			.flags = (info->stateful ? XNND_FLAG_STATEFUL : 0) | (version->decoder ? XNND_FLAG_DECODER : 0),
 			.n_numbers = XNND_N_AUDIO_NUMBERS,
 			.n_inputs = (uint16_t)info->n_inputs,
 			.n_outputs = (uint16_t)info->n_outputs,

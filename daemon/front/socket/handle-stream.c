@@ -1,4 +1,4 @@
-/* The requests that open, step, reset and close a stream. */
+/* The requests that open, step, reset, rewind and close a stream. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -69,11 +69,25 @@ static void step(struct socket_stream *owner, struct xnnd_request *request)
 	int r = xnnd_frame_stream_inputs(&request->frame, stream->version->model, owner->inputs, &err);
 
 	if (r == 0)
-		r = xnnd_stream_check_step(stream, owner->inputs, &err);
-	if (r == 0)
 		r = xnnd_request_encode(request, &reply, &owner->reply, &err);
 	if (r == 0)
-		xnnd_stream_step(stream, owner->inputs);
+		r = xnnd_stream_step(stream, owner->inputs, &err);
+	if (r == 0)
+		return;
+	xnnd_buffer_free(owner->reply);
+	owner->reply = NULL;
+	xnnd_request_fail(request, r, &err);
+}
+
+static void rewind_stream(struct xnnd_stream *stream, struct xnnd_request *request)
+{
+	struct xnnd_list numbers = request->frame.numbers;
+	struct xnnd_error err;
+	int r = numbers.n_left ? xnnd_stream_rewind(stream, xnnd_list_number(&numbers), &err)
+			       : xnnd_error_set(&err, -EINVAL, "stream rewind: the length is missing");
+
+	if (r == 0)
+		xnnd_request_reply(request, NULL, -1);
 	else
 		xnnd_request_fail(request, r, &err);
 }
@@ -95,6 +109,8 @@ static void advance(struct socket_stream *owner)
 		} else if (request->frame.header.type == XNND_FRAME_STREAM_RESET) {
 			xnnd_stream_reset(stream);
 			xnnd_request_reply(request, NULL, -1);
+		} else if (request->frame.header.type == XNND_FRAME_STREAM_REWIND) {
+			rewind_stream(stream, request);
 		} else {
 			step(owner, request);
 		}
@@ -169,7 +185,7 @@ static void on_opened(struct xnnd_stream *stream, int code, const struct xnnd_er
 	struct xnnd_message message = {
 		.header = {
 			.stream = stream->id,
-			.flags = stream->shared ? XNND_FLAG_SHARED : 0,
+			.flags = (stream->shared ? XNND_FLAG_SHARED : 0) | (stream->decoding ? XNND_FLAG_DECODER : 0),
 			.n_numbers = XNND_N_AUDIO_NUMBERS,
 			.n_inputs = (uint16_t)runner->in.n_ports,
 			.n_outputs = (uint16_t)runner->out.n_ports,

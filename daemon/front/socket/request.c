@@ -23,6 +23,7 @@ static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
 	[XNND_FRAME_STREAM_STEP] = { "stream step", xnnd_handle_stream_request, .min_strings = 0 },
 	[XNND_FRAME_STREAM_RESET] = { "stream reset", xnnd_handle_stream_request, .min_strings = 0 },
 	[XNND_FRAME_STREAM_CLOSE] = { "stream close", xnnd_handle_stream_request, .min_strings = 0 },
+	[XNND_FRAME_STREAM_REWIND] = { "stream rewind", xnnd_handle_stream_request, .min_strings = 0 },
 };
 
 static int check(const struct xnnd_connection *connection, const struct xnnd_header *header, struct xnnd_error *err)
