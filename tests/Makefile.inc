@@ -49,6 +49,7 @@ EXTRA_DIST += \
 	tests/support/amp_models.py \
 	tests/support/daemon.py \
 	tests/support/examples.py \
+	tests/support/long_work.py \
 	tests/support/onnx_writer.py \
 	tests/support/probe.py \
 	tests/support/pte_cases.py \

@@ -38,39 +38,43 @@ static void add_model(struct xnnd_json *json, cJSON *models, const struct xnnd_e
 	xnnd_json_array(json, object, "streams");
 }
 
-/* The version that @entry serves to @peer, if that runs on @workspace when it is on @worker. */
-static const struct xnnd_version *version_on(const struct xnnd_peer *peer, const struct xnnd_entry *entry,
-					     unsigned worker, const struct xnnd_workspace *workspace)
-{
-	const struct xnnd_replica *replica = entry->version ? xnnd_version_replica(entry->version, worker) : NULL;
+/* A workspace that several models may share, and has been listed. */
+struct listed_workspace {
+	const struct xnnd_workspace *workspace;
+	cJSON *names;
+};
 
-	return replica && replica->workspace == workspace && xnnd_peer_may_use(peer, entry->config) ? entry->version
-												    : NULL;
-}
+struct workspace_list {
+	cJSON *array;
+	struct listed_workspace shared[XNND_MAX_WORKERS + XNND_MAX_MODELS + 1];
+	size_t n_shared;
+};
 
 /* A workspace is listed where the first model on it is met. */
-static void add_workspace(struct xnnd_json *json, cJSON *array, const struct xnnd_peer *peer,
-			  const struct xnnd_version *version, unsigned replica)
+static void add_workspace(struct xnnd_json *json, struct workspace_list *list, const struct xnnd_version *version,
+			  unsigned replica)
 {
 	const struct xnnd_workspace *workspace = version->replicas[replica].workspace;
-	unsigned worker = (version->first_worker + replica) % version->resources->workers->count;
-	cJSON *object = NULL, *names = NULL;
+	bool is_shared = version->sharing != XNND_SHARING_DISABLED;
 
-	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &peer->accounts->registry->entries, link) {
-		const struct xnnd_version *other = version_on(peer, entry, worker, workspace);
-
-		if (other && !object && other != version)
+	for (size_t i = 0; is_shared && i < list->n_shared; i++) {
+		if (list->shared[i].workspace == workspace) {
+			xnnd_json_string(json, list->shared[i].names, NULL, version->config->name);
 			return;
-		if (other == version) {
-			object = xnnd_json_object(json, array, NULL);
-			names = xnnd_json_array(json, object, "models");
 		}
-		xnnd_json_string(json, names, NULL, other ? other->config->name : NULL);
 	}
+
+	cJSON *object = xnnd_json_object(json, list->array, NULL);
+	cJSON *names = xnnd_json_array(json, object, "models");
+
+	if (is_shared)
+		list->shared[list->n_shared++] = (struct listed_workspace){ workspace, names };
+	xnnd_json_string(json, names, NULL, version->config->name);
 	xnnd_json_string(json, object, "sharing", xnnd_sharing_name(version->sharing));
 	xnnd_json_number(json, object, "bytes", (double)xnnd_workspace_bytes(workspace));
 	if (!xnnd_sharing_locks(version->sharing))
-		xnnd_json_number(json, object, "worker", worker);
+		xnnd_json_number(json, object, "worker",
+				 (version->first_worker + replica) % version->resources->workers->count);
 }
 
 static void add_workers(struct xnnd_json *json, const struct xnnd_workers *workers)
@@ -150,7 +154,7 @@ cJSON *xnnd_report_stats(const struct xnnd_service *service, const struct xnnd_p
 	xnnd_json_number(&json, json.root, "memory_limit", (double)service->models->config->memory_limit);
 	add_workers(&json, resources->workers);
 
-	cJSON *workspaces = xnnd_json_array(&json, json.root, "workspaces");
+	struct workspace_list workspaces = { .array = xnnd_json_array(&json, json.root, "workspaces") };
 	cJSON *models = xnnd_json_object(&json, json.root, "models");
 
 	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link) {
@@ -158,9 +162,9 @@ cJSON *xnnd_report_stats(const struct xnnd_service *service, const struct xnnd_p
 			continue;
 		add_model(&json, models, entry);
 		for (unsigned replica = 0; entry->version && replica < entry->version->n_replicas; replica++)
-			add_workspace(&json, workspaces, peer, entry->version, replica);
+			add_workspace(&json, &workspaces, entry->version, replica);
 		if (entry->version && entry->version->realtime)
-			add_realtime_workspace(&json, workspaces, entry->version);
+			add_realtime_workspace(&json, workspaces.array, entry->version);
 	}
 	add_streams(&json, models, &service->streams);
 	return xnnd_json_finish(&json);

@@ -41,22 +41,22 @@ uint64_t xnnd_histogram_percentile(const struct xnnd_histogram *histogram, doubl
 {
 	uint64_t wanted = (uint64_t)ceil(fraction * (double)histogram->count), seen = 0, max_ns = histogram->max_ns;
 
-	for (unsigned bucket = 0; bucket < XNND_HISTOGRAM_BUCKETS; bucket++) {
+	for (unsigned bucket = 0; bucket < bucket_of(max_ns); bucket++) {
 		seen += atomic_load_explicit(&histogram->buckets[bucket], memory_order_relaxed);
 		if (seen >= XNND_MAX(wanted, 1))
 			return XNND_MIN(middle_of(bucket), max_ns);
 	}
-	return max_ns;
+	return XNND_MIN(middle_of(bucket_of(max_ns)), max_ns);
 }
 
 void xnnd_histogram_cumulate(const struct xnnd_histogram *histogram, const uint64_t *bounds_ns, size_t n_bounds,
 			     uint64_t *counts)
 {
 	uint64_t seen = 0;
-	unsigned bucket = 0;
+	unsigned bucket = 0, last = bucket_of(histogram->max_ns);
 
 	for (size_t i = 0; i < n_bounds; i++) {
-		for (; bucket < XNND_HISTOGRAM_BUCKETS && middle_of(bucket) <= bounds_ns[i]; bucket++)
+		for (; bucket <= last && middle_of(bucket) <= bounds_ns[i]; bucket++)
 			seen += atomic_load_explicit(&histogram->buckets[bucket], memory_order_relaxed);
 		counts[i] = seen;
 	}

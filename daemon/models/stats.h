@@ -17,7 +17,10 @@ struct xnnd_histogram {
 struct xnnd_stats {
 	_Atomic uint64_t requests, errors, busy, timeouts, lock_acquisitions, plans_made;
 	struct xnnd_histogram queue, lock_wait, compute;
-	unsigned refs; /* loop thread */
+
+	/* loop thread */
+	unsigned n_streams; /* open ones */
+	unsigned refs;
 };
 
 static inline void xnnd_count(_Atomic uint64_t *counter, uint64_t amount)

@@ -32,6 +32,8 @@ static void detach(struct xnnd_stream *stream)
 		stream->peer->user->n_streams--;
 		stream->peer->user->stream_bytes -= stream->charged;
 	}
+	if (stream->state == XNND_STREAM_OPEN)
+		stream->version->stats->n_streams--;
 	stream->peer = NULL;
 	stream->state = XNND_STREAM_CLOSING;
 	xnnd_dlist_remove(&stream->version_retired.link);
@@ -162,6 +164,7 @@ static int start(struct xnnd_stream *stream, struct xnnd_error *err)
 		stream->id = ++streams->last_id;
 	while (is_taken(streams, stream->id));
 	stream->state = XNND_STREAM_OPEN;
+	stream->version->stats->n_streams++;
 	xnnd_dlist_append(&streams->open, &stream->link);
 	if (stream->version->retired)
 		on_version_retired(&stream->version_retired);

@@ -7,6 +7,7 @@ python_suites += \
 	%D%/test_daemon_changes.py \
 	%D%/test_daemon_faults.py \
 	%D%/test_daemon_limits.py \
+	%D%/test_daemon_long_work.py \
 	%D%/test_daemon_queues.py \
 	%D%/test_daemon_service.py \
 	%D%/test_daemon_serving.py \

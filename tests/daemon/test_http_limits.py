@@ -1,6 +1,7 @@
 """Who may use HTTP, what bounds a client, and how the daemon leaves."""
 
 import os
+import select
 import signal
 import socket
 import struct
@@ -11,6 +12,7 @@ from support.daemon import Daemon, wait_until
 from support.onnx_writer import affine, identity
 from support.probe import Probe, stalled
 from support.web import Connection, WebDaemon, ask, binary_request, in_chunks, json_request, need_http, request
+from support.wire import Wire
 
 setUpModule = need_http
 X = np.ones((1, 4), "float32")
@@ -165,6 +167,17 @@ class Bounds(Case):
             gone.close()
             self.wait_for_queue(1)
         self.assertEqual(patient.receive().status, 200)
+
+    def test_a_thousand_models_are_each_found_and_their_metrics_are_written_off_the_loop(self):
+        models = {f"m{i}": {"path": "m", "controls": {"x": i}} for i in range(1000)}
+        with WebDaemon({"workers": 1, "models": models}, {"m": affine()}) as daemon, Wire(daemon.socket) as client:
+            with Connection(daemon.port) as scraper:
+                with stalled(daemon, "xnnd-json-0"):
+                    scraper.send(request("/metrics"))
+                    for i in range(1000):
+                        self.assertEqual(client.infer(f"m{i}")[0, 0], 2 * i + 1)
+                    self.assertEqual(select.select([scraper.socket], [], [], 0)[0], [])
+                self.assertEqual(scraper.receive().body.count(b"\nxnnd_model_ready{"), 1000)
 
     def test_workers_take_no_lock_and_no_failed_allocation_is_fatal(self):
         probe = self.enterContext(Probe())

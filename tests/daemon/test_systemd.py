@@ -8,12 +8,13 @@ import socket
 import subprocess
 import tempfile
 import unittest
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from support import wire
 from support.daemon import BUILD, SOURCE, TIMEOUT, Daemon, run, wait_until
+from support.long_work import long_run, rows
 from support.onnx_writer import affine
 from support.probe import stalled
 from support.wire import Wire
@@ -115,6 +116,21 @@ class Watchdog(unittest.TestCase):
             self.assertEqual(client.receive().status, "ok")
             manager.expect("STATUS", "Models: 1 ready")
             manager.expect("WATCHDOG")
+
+    def test_it_is_fed_during_a_run_that_outlasts_its_period(self):
+        with activated(watchdog_ms=400) as (daemon, manager), Wire(daemon.socket) as client:
+            manager.expect("READY")
+            daemon.ctl("load", "long", daemon.write("long", long_run()))
+            client.send(wire.infer_frame("long", rows(8000)))
+            wait_until(lambda: (stats := client.stats("long"))["plans"] == 2 and not stats["queued"], "the run")
+            manager.socket.setblocking(False)
+            with suppress(BlockingIOError):
+                while manager.receive():  # what was sent before
+                    pass
+            manager.socket.settimeout(TIMEOUT)
+            for _ in range(7):  # four make a period
+                manager.expect("WATCHDOG")
+            self.assertEqual(client.stats("long")["requests"], 0)
 
     def test_it_is_fed_while_clients_hold_every_descriptor(self):
         with activated(watchdog_ms=200) as (daemon, manager), Wire(daemon.socket):

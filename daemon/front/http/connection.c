@@ -28,6 +28,7 @@ struct connection {
 	struct xnnd_buffer *ahead; /* what has been read of later requests, or NULL */
 	size_t n_parsed;	   /* of that */
 	bool has_unread;	   /* the socket became readable during this request's handling */
+	size_t n_sent_early;	   /* of the reply's head */
 	bool keep_alive, continued, broken;
 	struct xnnd_http_exchange exchange;
 };
@@ -140,8 +141,12 @@ static void on_answered(struct xnnd_http_exchange *exchange)
 	connection->http->n_replies[reply->status]++;
 	connection->keep_alive &= exchange->message.complete && exchange->message.keep_alive &&
 				  connection->endpoint.service->loop->phase < XNND_LEAVING;
-	reply->parts[0].iov_base = exchange->head;
-	reply->parts[0].iov_len = xnnd_http_write_head(exchange->head, reply, connection->keep_alive, exchange->allow);
+
+	size_t head_size = xnnd_http_write_head(exchange->head, reply, connection->keep_alive, exchange->allow);
+
+	reply->parts[0] =
+		(struct iovec){ exchange->head + connection->n_sent_early, head_size - connection->n_sent_early };
+	connection->n_sent_early = 0;
 	if (exchange->message.method == HTTP_HEAD)
 		reply->n_parts = 1;
 	enter(connection, WRITING);
@@ -227,12 +232,31 @@ static void read_on(struct connection *connection)
 		parse(connection, input, (size_t)size);
 }
 
-/* The end of the input cancels nothing: a client may shut its sending side, and still wait for the reply. */
+/*
+ * Over TCP, a client that has closed looks like one that has only shut its sending side and still waits. So we send
+ * the letters with which every reply begins: the first answers them with a reset, and the second never notices.
+ */
+static void probe_if_ended(struct connection *connection)
+{
+	static const char start[] = "HTTP/";
+	int fd = connection->endpoint.fd;
+	char byte;
+
+	if (recv(fd, &byte, 1, MSG_PEEK) != 0)
+		return;
+
+	ssize_t n_sent = send(fd, start, strlen(start), MSG_NOSIGNAL);
+
+	connection->n_sent_early = n_sent > 0 ? (size_t)n_sent : 0;
+}
+
 static void on_ready(struct xnnd_endpoint *endpoint, int events XNND_UNUSED, bool broken)
 {
 	struct connection *connection = connection_of(endpoint);
 
 	if (connection->phase == HANDLING) {
+		if (!broken && !connection->has_unread)
+			probe_if_ended(connection);
 		connection->has_unread = true;
 		connection->broken = broken;
 		if (broken && connection->exchange.cancel)
