@@ -27,7 +27,7 @@ from support.daemon import Daemon  # noqa: E402
 MIB = 2**20
 N_REPEATED = 20  # of the sizes, which are also timed as repeats
 INTERRUPTIONS_PER_SECOND = 30
-MEMORY_LIMIT_MIB = 256
+N_RANDOM = 1000
 TOLERANCE = 1e-2  # of an output's largest value. This only shows that the timed answers are answers.
 
 
@@ -139,29 +139,32 @@ def status_mib(key: str, pid: int | str = "self") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:")) / 1024
 
 
-def small_workloads(folder: Path) -> list[Workload]:
-    return [work for work in workloads(folder) if work.name != "wav2vec2"]
+def sharing_memory(args: argparse.Namespace) -> list[Workload]:
+    """Unless it is asked for, wav2vec2 is left out: its weights would hide all else."""
+    return [work for work in chosen(args) if args.model or work.name != "wav2vec2"]
 
 
-def peer_growth_mib(folder: Path, count: int) -> float:
+def peer_growth_mib(args: argparse.Namespace) -> float:
     """Runs in a fresh process."""
     import onnxruntime  # noqa: F401
 
-    works, idle = small_workloads(folder), status_mib("VmRSS")
+    works, idle = sharing_memory(args), status_mib("VmRSS")
     peers = {work.name: Peer(work.path) for work in works}
-    for name, inputs in random_requests(works, count, 0):
+    for name, inputs in random_requests(works, args.count or N_RANDOM, 0):
         peers[name].infer(inputs)
     return status_mib("VmHWM") - idle
 
 
-def our_peak_mib(folder: Path, count: int, n_clients: int, **settings: Any) -> tuple[float, int]:
-    """Also returns how many requests were refused."""
-    works = small_workloads(folder)
+def our_peak_mib(args: argparse.Namespace, n_clients: int, **settings: Any) -> tuple[float, int]:
+    """Also returns how many requests were refused, or told to try again."""
+    works = sharing_memory(args)
 
     def ask(seed: int) -> int:
         with wire.Wire(daemon.socket) as client:
-            requests = random_requests(works, count // n_clients, seed)
-            return sum(client.ask(name, *inputs).status != "ok" for name, inputs in requests)
+            requests = random_requests(works, (args.count or N_RANDOM) // n_clients, seed)
+            statuses = [client.ask(name, *inputs).status for name, inputs in requests]
+        assert set(statuses) <= {"ok", "busy", "limit"}, set(statuses)
+        return len(statuses) - statuses.count("ok")
 
     with serving({work.name: work.path for work in works}, 4, **settings) as daemon, ThreadPoolExecutor() as pool:
         n_refused = sum(pool.map(ask, range(n_clients)))
@@ -169,22 +172,19 @@ def our_peak_mib(folder: Path, count: int, n_clients: int, **settings: Any) -> t
 
 
 def memory(args: argparse.Namespace) -> str:
-    count = args.count or 1000
     with serving({}, 4) as daemon:
         idle = status_mib("VmRSS", daemon.pid)
-    limited, n_refused = our_peak_mib(args.folder, count, 4, memory_limit=MEMORY_LIMIT_MIB * MIB)
-    free, n_failed = our_peak_mib(args.folder, count, 1)
+    limited, n_refused = our_peak_mib(args, 4, memory_limit=args.limit * MIB)
+    free, n_failed = our_peak_mib(args, 1)
     assert n_failed == 0
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        peer = pool.apply(peer_growth_mib, (args.folder, count))
+        peer = pool.apply(peer_growth_mib, (args,))
     results = [
-        (f"Four clients; {n_refused} refused", limited - idle, "`memory_limit`", MEMORY_LIMIT_MIB),
+        (f"Four clients, {n_refused} requests refused", limited - idle, "`memory_limit`", args.limit),
         ("One client, no limit", free - idle, "ONNX Runtime's growth", peer),
     ]
-    rows = [
-        [name, round(ours), other, round(theirs), f"**{ours / theirs:.2f}**"] for name, ours, other, theirs in results
-    ]
-    return table([f"{count:,} requests", f"Peak over the idle {idle:.0f} MiB", "Against", "MiB", "Ratio"], rows)
+    rows = [[name, round(ours), other, round(theirs), f"**{ours / theirs:.2f}**"] for name, ours, other, theirs in results]
+    return table(["Load", f"Peak over the idle {idle:.0f} MiB", "Against", "MiB", "Ratio"], rows)
 
 
 def voice_models(folder: Path) -> dict[str, Path]:
@@ -290,8 +290,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/shapes", description=__doc__)
     parser.add_argument("folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--model", action="append", help="only this model, in the first two parts; may be repeated")
+    parser.add_argument("--model", action="append", help="only this model, in the first three parts; may be repeated")
     parser.add_argument("--count", type=int, help="how many sizes, requests or rounds, in place of each part's default")
+    parser.add_argument("--limit", type=int, default=200, help="memory_limit in MiB; the weights alone take about 150")
     args = parser.parse_intermixed_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

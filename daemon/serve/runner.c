@@ -247,7 +247,7 @@ static void list_side_pages(const struct xnnd_runner_side *side, uint32_t n_posi
 	xnnd_pages_add(pages, side->ports, side->n_ports * sizeof(*side->ports));
 	xnnd_pages_add(pages, side->pointers, n_positions * sizeof(*side->pointers));
 	for (uint32_t i = 0; i < side->n_ports; i++)
-		xnnd_pages_add(pages, side->ports[i].staging, side->ports[i].size);
+		xnnd_pages_add(pages, side->ports[i].staging, side->ports[i].model_size);
 }
 
 void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages *pages)
@@ -261,6 +261,12 @@ void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages 
 	for (uint32_t i = 0; i < runner->n_channels; i++)
 		xnnd_state_list_pages(runner->states[i], pages);
 	xnnd_instance_list_pages(runner->instance, pages);
+	if (runner->converter) {
+		size_t bytes;
+		const void *memory = xnnd_converter_memory(runner->converter, &bytes);
+
+		xnnd_pages_add(pages, memory, bytes);
+	}
 }
 
 static void point_at(const struct xnnd_runner_side *side, struct xnnd_ring_slot *slot, uint32_t channel)
