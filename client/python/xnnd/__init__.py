@@ -1,7 +1,7 @@
 """Client for the xnnd inference daemon: `Client().infer("faces", input=x)`."""
 
 from ._client import Audio, Client, Description, Outputs, StatefulWarning, Stream
-from ._errors import Busy, Denied, Error, Invalid, ModelFailed, NotFound, Timeout, Unavailable
+from ._errors import Busy, Denied, Error, Invalid, Limit, ModelFailed, NotFound, Timeout, Unavailable
 from ._wire import Port
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Description",
     "Error",
     "Invalid",
+    "Limit",
     "ModelFailed",
     "NotFound",
     "Outputs",

@@ -1,6 +1,7 @@
 """Clients, streams and their results."""
 
 import json
+import operator
 import os
 import time
 import warnings
@@ -197,6 +198,7 @@ class Stream:
         self.inputs, self.outputs, self.audio = opened.lists.inputs, opened.lists.outputs, description(opened).audio
         self._wide_inputs = {(port.name, dtype) for port in self.inputs for dtype in WIDE if WIDE[dtype] == port.dtype}
         self.stale = False  # the model has been replaced or unloaded, and this stream is on the old version
+        self.length = 0  # for a decoder, the tokens so far
 
     def __enter__(self) -> "Stream":
         return self
@@ -205,14 +207,23 @@ class Stream:
         self.close()
 
     def step(self, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
-        """Runs one block. A control that is left out keeps its value."""
+        """Runs one block. A control that is left out keeps its value. For a decoder, it adds `input_ids`."""
         inputs = self._as_they_are(unnamed, named) or gather(unnamed, named, lambda: self.inputs)
         reply = self._connection.call(STEP, self.timeout, (), inputs, self._number)
         self.stale = bool(reply.flags & STALE)
+        if reply.lists.numbers:
+            self.length = reply.lists.numbers[0]
         return Outputs(reply)
 
     def reset(self) -> None:
         self._call(Type.STREAM_RESET)
+        self.length = 0
+
+    def rewind(self, length: int) -> None:
+        """Has a decoder forget all but its first `length` tokens. The inputs of the first step stay."""
+        number = max(-(2**63), min(operator.index(length), 2**63 - 1))
+        self._connection.call(Type.STREAM_REWIND, self.timeout, stream=self._number, numbers=(number,))
+        self.length = number
 
     def close(self) -> None:
         with suppress(Unavailable, Timeout):

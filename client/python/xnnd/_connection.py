@@ -112,6 +112,7 @@ class Connection:
         strings: tuple[str, ...] = (),
         inputs: Iterable[tuple[str, _wire.Array]] = (),
         stream: int = 0,
+        numbers: tuple[int, ...] = (),
     ) -> _wire.Reply:
         """Streams end with their socket, so a request that names one is never sent on a new one."""
         if self._pid != os.getpid():
@@ -120,7 +121,7 @@ class Connection:
         with self._lock:
             self._last_id += 1
             timeout_ns = 0 if timeout is None else max(int(timeout * 1e9), 1)
-            request = _wire.encode(kind, self._last_id, timeout_ns, stream, strings, inputs)
+            request = _wire.encode(kind, self._last_id, timeout_ns, stream, strings, inputs, numbers)
             if stream and not self._socket:
                 raise Unavailable("the stream has ended")
             if self._socket and not stream:

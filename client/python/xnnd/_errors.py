@@ -29,6 +29,10 @@ class ModelFailed(Error):
     """The model could not be loaded."""
 
 
+class Limit(Error):
+    """Past a limit on size, count or memory, or past a decoder's context."""
+
+
 class Unavailable(Error, ConnectionError):
     """There is no daemon, it is stopping, or it closed the connection."""
 
@@ -40,5 +44,6 @@ BY_STATUS: dict[int, type[Error]] = {
     4: Timeout,
     5: Denied,
     6: ModelFailed,
+    9: Limit,
     10: Unavailable,
 }

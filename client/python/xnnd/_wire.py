@@ -44,6 +44,7 @@ class Type(IntEnum):
     STREAM_STEP = 11
     STREAM_RESET = 12
     STREAM_CLOSE = 13
+    STREAM_REWIND = 14
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,11 @@ def little_endian(array: Array) -> Array:
 
 
 @lru_cache(maxsize=256)
-def lay_out(strings: tuple[str, ...], inputs: tuple[Signature, ...]) -> tuple[int, bytes, tuple[bytes, ...]]:
+def lay_out(
+    numbers: tuple[int, ...], strings: tuple[str, ...], inputs: tuple[Signature, ...]
+) -> tuple[int, bytes, tuple[bytes, ...]]:
     """A request's size, its bytes from the counts to the first tensor's data, and the padding after each tensor."""
-    lists = [pack_string(text) for text in strings]
+    lists = [struct.pack(f"<{len(numbers)}q", *numbers), *map(pack_string, strings)]
     tails = [struct.pack(f"<{len(shape)}q", *shape) + pack_string(name) + pack_string("") for name, _, shape in inputs]
     size = HEADER_SIZE + sum(map(len, lists + tails)) + RECORD.size * len(tails)
     paddings = [padding(size)]
@@ -94,11 +97,18 @@ def lay_out(strings: tuple[str, ...], inputs: tuple[Signature, ...]) -> tuple[in
         size += len(paddings[-1])
         if size > MAX_SIZE or len(inputs) > MAX_ITEMS:
             raise Invalid(f"a request holds at most 2 GiB and {MAX_ITEMS} tensors")
-    return size, b"".join([COUNTS.pack(0, len(strings), len(inputs), 0), *lists, paddings[0]]), tuple(paddings[1:])
+    counts = COUNTS.pack(len(numbers), len(strings), len(inputs), 0)
+    return size, b"".join([counts, *lists, paddings[0]]), tuple(paddings[1:])
 
 
 def encode(
-    kind: Type, id: int, timeout_ns: int, stream: int, strings: tuple[str, ...], inputs: Iterable[tuple[str, Array]]
+    kind: Type,
+    id: int,
+    timeout_ns: int,
+    stream: int,
+    strings: tuple[str, ...],
+    inputs: Iterable[tuple[str, Array]],
+    numbers: tuple[int, ...] = (),
 ) -> bytes:
     """An input with an empty name is the next free one."""
     parts: list[Any] = [b"", b""]
@@ -107,7 +117,7 @@ def encode(
         data = array.ravel() if array.dtype in CODES else little_endian(array).ravel()
         parts += (data, b"")
         signatures += ((name, data.dtype, array.shape),)
-    size, parts[1], parts[3::2] = lay_out(strings, signatures)
+    size, parts[1], parts[3::2] = lay_out(numbers, strings, signatures)
     parts[0] = START.pack(MAGIC, VERSION, 0, kind, size, 0, id, timeout_ns, stream, 0)
     return b"".join(parts)
 

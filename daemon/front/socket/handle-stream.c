@@ -4,6 +4,7 @@
 
 #include "daemon/front/socket/handlers.h"
 #include "daemon/front/socket/tensors.h"
+#include "daemon/serve/decoding.h"
 
 #define DEFAULT_SLOTS 4
 
@@ -37,10 +38,11 @@ static void fail_as_unknown(struct xnnd_request *request)
 	xnnd_request_fail(request, -ENOENT, &err);
 }
 
-/* With a NULL @slot, the data is left out. */
+/* With a NULL @slot, the data is left out. A decoder's reply has its length as a number, which the caller sets. */
 static struct xnnd_message step_reply(struct xnnd_stream *stream, const struct xnnd_request *request,
 				      struct xnnd_ring_slot *slot)
 {
+	static const int64_t no_length;
 	const struct xnnd_runner_side *out = &stream->runner.out;
 
 	for (uint32_t i = 0; i < out->n_ports; i++) {
@@ -54,8 +56,10 @@ static struct xnnd_message step_reply(struct xnnd_stream *stream, const struct x
 			.time_ns = slot ? slot->compute_ns : 0,
 			.stream = stream->id,
 			.flags = stream->version->retired ? XNND_FLAG_STALE : 0,
+			.n_numbers = stream->decoding != NULL,
 			.n_outputs = (uint16_t)out->n_ports,
 		},
+		.numbers = &no_length,
 		.outputs = out->described,
 	};
 }
@@ -126,7 +130,9 @@ static void on_stepped(struct xnnd_stream *stream, struct xnnd_ring_slot *slot, 
 	owner->reply = NULL;
 	if (code == 0) {
 		struct xnnd_message message = step_reply(stream, request, slot);
+		int64_t length = stream->decoding ? xnnd_sequence_length(stream->decoding->sequence) : 0;
 
+		message.numbers = &length;
 		xnnd_message_measure(&message);
 		xnnd_message_write(&message, reply->data);
 		xnnd_connection_send(request->connection, reply, message.header.size, -1);
