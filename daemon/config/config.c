@@ -14,7 +14,7 @@
 static const struct xnnd_config defaults = {
 	.socket_mode = 0660,
 	.socket_group = (gid_t)-1,
-	.http = { .idle_ms = 60000 },
+	.http = { .idle_ms = 60000, .sequence_idle_ms = 60000 },
 	.limits = {
 		.connections = 4096,
 		.connections_per_user = 1024,
@@ -122,6 +122,7 @@ static const struct xnnd_key http_keys[] = {
 	{ "listen", read_listen, TOP(http.listen), 0, 0, NULL },
 	{ "hosts", read_hosts, TOP(http), 0, 0, NULL },
 	{ "idle_ms", xnnd_key_unsigned, TOP(http.idle_ms), 10, 86400000, NULL },
+	{ "sequence_idle_ms", xnnd_key_unsigned, TOP(http.sequence_idle_ms), 10, 86400000, NULL },
 	{ 0 },
 };
 

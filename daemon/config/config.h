@@ -17,7 +17,7 @@ struct xnnd_http_config {
 	const char *listen; /* "HOST:PORT", an absolute path, or NULL */
 	const char **hosts; /* further names that a Host header may have */
 	size_t n_hosts;
-	unsigned idle_ms;
+	unsigned idle_ms, sequence_idle_ms;
 };
 
 struct xnnd_config {

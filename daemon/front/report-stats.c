@@ -14,13 +14,13 @@ static void add_times(struct xnnd_json *json, cJSON *parent, const char *key, co
 	xnnd_json_number(json, object, "max", (double)histogram->max_ns / 1e3);
 }
 
-static void add_model(struct xnnd_json *json, cJSON *models, const struct xnnd_entry *entry)
+static void add_model(struct xnnd_json *json, cJSON *models, const struct xnnd_entry *entry, const char *state)
 {
 	const struct xnnd_version *version = entry->version;
 	const struct xnnd_stats *stats = entry->stats;
 	cJSON *object = xnnd_json_object(json, models, entry->config->name);
 
-	xnnd_json_string(json, object, "state", xnnd_entry_state(entry));
+	xnnd_json_string(json, object, "state", state);
 	xnnd_json_string(json, object, "sharing", xnnd_sharing_name(xnnd_entry_sharing(entry)));
 	xnnd_json_number(json, object, "requests", (double)stats->requests);
 	xnnd_json_number(json, object, "errors", (double)stats->errors);
@@ -122,10 +122,20 @@ static void add_stream(const struct xnnd_stream *stream, struct xnnd_json *json,
 	}
 }
 
-static void add_streams(struct xnnd_json *json, const cJSON *models, const struct xnnd_streams *streams)
+/* A model that has been unloaded is listed for as long as streams go on with it. */
+static void add_streams(struct xnnd_json *json, cJSON *models, const struct xnnd_streams *streams,
+			const struct xnnd_peer *peer)
 {
 	XNND_DLIST_FOR_EACH(struct xnnd_stream, stream, &streams->open, link) {
-		const cJSON *model = cJSON_GetObjectItemCaseSensitive(models, stream->version->config->name);
+		struct xnnd_version *version = stream->version;
+		const char *name = version->config->name;
+		struct xnnd_entry gone = { .config = version->config, .version = version, .stats = version->stats };
+
+		if (!xnnd_registry_find(peer->accounts->registry, name) && xnnd_peer_may_use(peer, version->config) &&
+		    !cJSON_GetObjectItemCaseSensitive(models, name))
+			add_model(json, models, &gone, "unloaded");
+
+		const cJSON *model = cJSON_GetObjectItemCaseSensitive(models, name);
 		cJSON *array = cJSON_GetObjectItemCaseSensitive(model, "streams");
 
 		if (array)
@@ -160,12 +170,12 @@ cJSON *xnnd_report_stats(const struct xnnd_service *service, const struct xnnd_p
 	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link) {
 		if (!xnnd_peer_may_use(peer, entry->config))
 			continue;
-		add_model(&json, models, entry);
+		add_model(&json, models, entry, xnnd_entry_state(entry));
 		for (unsigned replica = 0; entry->version && replica < entry->version->n_replicas; replica++)
 			add_workspace(&json, &workspaces, entry->version, replica);
 		if (entry->version && entry->version->realtime)
 			add_realtime_workspace(&json, workspaces.array, entry->version);
 	}
-	add_streams(&json, models, &service->streams);
+	add_streams(&json, models, &service->streams, peer);
 	return xnnd_json_finish(&json);
 }

@@ -73,8 +73,11 @@ static int add_replicas(struct xnnd_version *version)
 		replica->workspace = choose_workspace(version, (version->first_worker + i) % n_workers);
 		if (!replica->workspace)
 			return -ENOMEM;
-		if (n_threads > 1 && xnnd_threads_new(n_threads, &replica->threads) < 0)
-			return -ENOMEM;
+
+		int r = n_threads > 1 ? xnnd_threads_new(n_threads, &replica->threads) : 0;
+
+		if (r < 0)
+			return r;
 	}
 	return 0;
 }
@@ -100,11 +103,19 @@ int xnnd_version_new(struct xnnd_model_config *config, enum xnnd_sharing sharing
 	};
 	xnnd_dlist_init(&version->retiring);
 	xnnd_plans_init(&version->plans, resources->plan_cache, config);
-	if (version->path && add_replicas(version) == 0)
+
+	int r = version->path ? add_replicas(version) : -ENOMEM;
+
+	if (r == 0)
 		run_queue = add_run_queue(version);
 	if (!run_queue) {
 		xnnd_version_unref(version);
-		return xnnd_error_no_memory(err);
+		if (r != -EAGAIN)
+			return xnnd_error_no_memory(err);
+		return xnnd_error_set(err, -ENOSPC,
+				      "cannot start %u threads for each of its instances: lower \"threads\" or "
+				      "\"instances\", or raise the limit on tasks (TasksMax, RLIMIT_NPROC)",
+				      config->options.threads);
 	}
 	run_queue->group = xnnd_version_work_kind(version).group;
 	xnnd_queue_init(&version->queue, &resources->workers->dispatcher, &resources->loop->inbox, run_queue);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -84,19 +85,43 @@ int xnnd_peer_init(struct xnnd_peer *peer, struct xnnd_accounts *accounts, int f
 		peer->user->uid = credentials.uid;
 		xnnd_dlist_append(&accounts->users, &peer->user->link);
 	}
+	peer->user->n_peers++;
 	peer->user->n_connections++;
 	accounts->n_peers++;
 	return 0;
 }
 
+int xnnd_peer_copy(struct xnnd_peer *copy, const struct xnnd_peer *peer)
+{
+	gid_t *groups = calloc(peer->n_groups + 1, sizeof(*groups));
+
+	if (!groups)
+		return -ENOMEM;
+	if (peer->n_groups)
+		memcpy(groups, peer->groups, peer->n_groups * sizeof(*groups));
+	*copy = (struct xnnd_peer){ peer->accounts, peer->user, peer->pid, groups, peer->n_groups, .is_copy = true };
+	copy->user->n_peers++;
+	return 0;
+}
+
 void xnnd_peer_fini(struct xnnd_peer *peer)
 {
-	peer->accounts->n_peers--;
-	if (--peer->user->n_connections == 0) {
+	if (!peer->is_copy) {
+		peer->accounts->n_peers--;
+		peer->user->n_connections--;
+	}
+	if (--peer->user->n_peers == 0) {
 		xnnd_dlist_remove(&peer->user->link);
 		free(peer->user);
 	}
 	free(peer->groups);
+}
+
+const struct xnnd_user *xnnd_accounts_find_full_user(struct xnnd_accounts *accounts, int fd)
+{
+	const struct xnnd_user *user = find_user(accounts, read_credentials(fd).uid);
+
+	return user && user->n_connections >= accounts->limits->connections_per_user ? user : NULL;
 }
 
 bool xnnd_peer_is_admin(const struct xnnd_peer *peer)

@@ -10,7 +10,7 @@
 struct xnnd_user {
 	struct xnnd_dlist link;
 	uid_t uid;
-	unsigned n_connections, n_streams;
+	unsigned n_peers, n_connections, n_streams;
 	size_t queued_bytes, stream_bytes;
 };
 
@@ -34,6 +34,7 @@ struct xnnd_peer {
 	size_t n_groups;
 	size_t queued_bytes;
 	unsigned n_jobs;
+	bool is_copy;
 };
 
 /*
@@ -41,7 +42,11 @@ struct xnnd_peer {
  * connections; @err names the limit) or -ENOMEM. After a failure there is nothing to finish.
  */
 int xnnd_peer_init(struct xnnd_peer *peer, struct xnnd_accounts *accounts, int fd, struct xnnd_error *err);
+/* The same credentials, for what outlasts a connection. It does not count as one. Returns 0 or -ENOMEM. */
+int xnnd_peer_copy(struct xnnd_peer *copy, const struct xnnd_peer *peer);
 void xnnd_peer_fini(struct xnnd_peer *peer);
+/* The user at the other end of @fd, if they have all the connections that one user may; else NULL. */
+const struct xnnd_user *xnnd_accounts_find_full_user(struct xnnd_accounts *accounts, int fd);
 
 /* Root, or the daemon's own user. */
 bool xnnd_peer_is_admin(const struct xnnd_peer *peer);

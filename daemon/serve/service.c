@@ -3,9 +3,8 @@
 #include "daemon/base/log.h"
 
 /* So that a denied priority is in the log from the start, and not only when the first stream opens. */
-static void start_realtime_threads(struct xnnd_waiter *observer)
+static void start_realtime_threads(struct xnnd_service *service)
 {
-	struct xnnd_service *service = XNND_CONTAINER(observer, struct xnnd_service, models_changed);
 	struct xnnd_error err;
 
 	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &service->models->registry.entries, link) {
@@ -14,6 +13,14 @@ static void start_realtime_threads(struct xnnd_waiter *observer)
 		if (xnnd_version_start_realtime(entry->version, &err) < 0)
 			xnnd_log(LOG_ERR, "model \"%s\": %s", entry->config->name, err.message);
 	}
+}
+
+static void on_models_changed(struct xnnd_waiter *observer)
+{
+	struct xnnd_service *service = XNND_CONTAINER(observer, struct xnnd_service, models_changed);
+
+	xnnd_streams_close_denied(&service->streams);
+	start_realtime_threads(service);
 }
 
 void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
@@ -31,5 +38,5 @@ void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
 	xnnd_dlist_init(&service->accounts.users);
 	xnnd_dlist_init(&service->streams.open);
 	xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
-	xnnd_waiters_add(&models->changed, &service->models_changed, start_realtime_threads);
+	xnnd_waiters_add(&models->changed, &service->models_changed, on_models_changed);
 }

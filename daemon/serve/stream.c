@@ -73,6 +73,22 @@ void xnnd_stream_close(struct xnnd_stream *stream, int code)
 	}
 }
 
+/* A stream may outlast its version, so the config that counts is the one in force. */
+static bool is_denied(const struct xnnd_stream *stream)
+{
+	const struct xnnd_entry *entry =
+		xnnd_registry_find(stream->peer->accounts->registry, stream->version->config->name);
+
+	return entry && !xnnd_peer_may_use(stream->peer, entry->config);
+}
+
+void xnnd_streams_close_denied(struct xnnd_streams *streams)
+{
+	XNND_DLIST_FOR_EACH(struct xnnd_stream, stream, &streams->open, link)
+		if (is_denied(stream))
+			xnnd_stream_close(stream, -EACCES);
+}
+
 static void on_removed(struct xnnd_event *event)
 {
 	struct xnnd_stream *stream = XNND_CONTAINER(event, struct xnnd_stream, served.removed);
@@ -182,6 +198,8 @@ static void on_built(struct xnnd_task *task)
 
 	if (build->cancelled)
 		r = xnnd_error_set(&build->err, -ECANCELED, "the client has gone");
+	if (r == 0 && is_denied(stream))
+		r = xnnd_error_set(&build->err, -EACCES, "permission denied: this user may no longer use the model");
 	if (r == 0)
 		r = start(stream, &build->err);
 	if (build->fd >= 0 && (r < 0 || !stream->shared)) {

@@ -76,6 +76,8 @@ int xnnd_stream_open(struct xnnd_streams *streams, struct xnnd_stream *stream, s
 		     struct xnnd_error *err);
 /* @code is what the client of a shared stream is told, such as -EPIPE. It may be called again. */
 void xnnd_stream_close(struct xnnd_stream *stream, int code);
+/* Closes those whose users the config no longer allows to use their models. */
+void xnnd_streams_close_denied(struct xnnd_streams *streams);
 
 /*
  * These are for an open stream that is not shared, and has no step under way. It has a ring all the same, and the loop

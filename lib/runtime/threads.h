@@ -3,7 +3,7 @@
 
 struct xnnd_threads;
 
-/* @n_threads counts the caller. Returns 0 or -ENOMEM. */
+/* @n_threads counts the caller. Returns 0, -ENOMEM or -EAGAIN (the process may not have that many more). */
 int xnnd_threads_new(unsigned n_threads, struct xnnd_threads **out);
 /* Instances leave a pool alone if their plan is too small to gain from it. For tests: this pool, they use anyway. */
 void xnnd_threads_use_always(struct xnnd_threads *threads);

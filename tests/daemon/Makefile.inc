@@ -14,6 +14,7 @@ python_suites += \
 	%D%/test_daemon_sharing.py \
 	%D%/test_http.py \
 	%D%/test_http_limits.py \
+	%D%/test_http_sequences.py \
 	%D%/test_systemd.py \
 	$(NULL)
 

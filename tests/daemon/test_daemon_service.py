@@ -1,6 +1,7 @@
 """The command line, the socket, the log, and who may do what."""
 
 import fcntl
+import errno
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ import numpy as np
 from support import wire
 from support.daemon import BUILD, POLICIES, Daemon, comma_locale, run, wait_until
 from support.onnx_writer import Layers, affine, model, node
+from support.stream_wire import Shared, Stepped
 from support.wire import Wire
 
 X = np.ones((1, 4), "float32")
@@ -241,6 +243,34 @@ class Access(unittest.TestCase):
         for frame in [wire.frame(wire.MODELS), wire.frame(wire.STATS), wire.infer_frame("privat0", X)]:
             self.assertNotIn("private", outsider.call(frame).text)
         self.assertEqual(self.daemon.json("stats")["models"]["private"]["errors"], 1)
+
+    def test_losing_access_ends_a_stream_and_every_other_is_listed(self):
+        self.start(socket_mode="0666")
+        streams = []
+        for user, group, kind in (5001, 6999, Stepped), (5001, 6999, Shared), (5002, 6001, Stepped):
+            with acting_as(user, group):
+                streams.append(self.enterContext(kind(self.daemon.socket, "private")))
+        stepped, shared, other = streams
+        self.daemon.configure({"workers": 1, "socket_mode": "0666", "models": {"private": {"path": "m", "groups": [6001]}}})
+        self.daemon.ctl("reload")
+        self.assertNotEqual(stepped.step(X).status, "ok")
+        self.assertEqual(wait_until(shared.ended, "the stream's end"), errno.EACCES)
+        self.daemon.ctl("unload", "private")
+        self.assertEqual(other.step(X).status, "ok")
+        listed = self.daemon.json("stats")["models"]["private"]
+        self.assertEqual((listed["state"], [stream["id"] for stream in listed["streams"]]), ("unloaded", [other.number]))
+        self.assertIn("private (old version)", self.daemon.ctl("stats"))
+        self.assertNotIn("private", self.connect(5003).call(wire.frame(wire.STATS)).text)
+
+    def test_a_model_whose_threads_cannot_be_made_fails_alone(self):
+        """The limit on tasks binds no root, and counts all of a user's, so the daemon gets a user of its own."""
+        user = 70000 + os.getpid()
+        keep = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+        prefix = ["setpriv", f"--reuid={user}", *keep, "prlimit", "--nproc=20"]
+        models = {name: {"path": "m", "threads": count} for name, count in {"many": 32, "few": 2}.items()}
+        with Daemon({"workers": 1, "models": models}, FILES, prefix=prefix) as daemon:
+            self.assertIn("cannot start 32 threads", daemon.refusal("wait", "many"))
+            self.assertEqual(daemon.infer("few", X)[0][0, 0], 3)
 
     def test_one_user_cannot_take_all_connections_or_queued_bytes(self):
         self.start(

@@ -117,6 +117,19 @@ class Bounds(Case):
         self.assertEqual(self.connect(INFER).receive().status, 200)
         self.assert_error(self.connect().receive(), 503, "connections_per_user")
 
+    def test_idle_connections_make_way(self):
+        for limit in "connections_per_user", "connections":
+            self.start(limits={limit: 6})
+            wait_until(lambda: b"\nxnnd_connections 1\n" in self.daemon.ask(request("/metrics")).body, "an empty daemon")
+            head = request("/v2/models/m/infer", b"", {"Content-Length": 2, "Expect": "100-continue"})
+            busy, idle = self.connect(head), []
+            self.assertEqual(busy.receive().status, 100)
+            for _ in range(12):
+                idle.append(self.connect(LIVE))
+                self.assertEqual(idle[-1].receive().status, 200)
+            self.assertTrue(idle[0].is_closed())
+            self.assertEqual((idle[-1].ask(INFER).status, busy.ask(b"{}").status), (200, 400))
+
     def test_the_tree_of_parsed_json_counts_against_the_user(self):
         daemon = self.start(limits={"queued_bytes_per_user": "512 KiB"})
         self.assert_error(daemon.ask(json_request("echo", {"x0": 0 * LARGE})), 413, "queued_bytes_per_user")

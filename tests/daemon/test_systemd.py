@@ -1,5 +1,7 @@
 """What a service manager sees of the daemon, and the files that are installed beside it."""
 
+import ctypes
+import errno
 import os
 import re
 import shutil
@@ -171,6 +173,38 @@ class Units(unittest.TestCase):
     def test_they_verify_cleanly(self):
         self.assertNotIn("xnnd", self.analyze("systemd", "verify"))
         self.assertNotIn("xnnd", self.analyze("systemd/user", "--user", "verify"))
+
+    def test_every_setting_starts_under_the_filter_on_system_calls(self):
+        def expand(name):
+            if not name.startswith("@"):
+                return {name}
+            listing = subprocess.check_output(["systemd-analyze", "syscall-filter", name], text=True)
+            return {call for word in re.findall(r"(?m)^ +([@\w-]+)$", listing) for call in expand(word)}
+
+        allowed = set()
+        for deny, words in re.findall(r"(?m)^SystemCallFilter=(~?)(.*)", (BUILD / "systemd/xnnd.service").read_text()):
+            calls = {call for word in words.split() for call in expand(word)}
+            allowed = allowed - calls if deny else allowed | calls
+        seccomp, fail, allow = ctypes.CDLL("libseccomp.so.2"), 0x50000 | errno.EPERM, 0x7FFF0000
+        seccomp.seccomp_init.restype = ctypes.c_void_p
+        rules = ctypes.c_void_p(seccomp.seccomp_init(fail))
+        for call in allowed:
+            seccomp.seccomp_rule_add(rules, allow, seccomp.seccomp_syscall_resolve_name(call.encode()), 0)
+
+        def confine():
+            if seccomp.seccomp_load(rules):
+                raise OSError("seccomp is not available")
+
+        realtime = {"priority": 10, "cpu": min(os.sched_getaffinity(0)), "poll_us": 10}
+        models = {"m": {"path": "m", "threads": 2, "users": ["root"]}, "rt": {"path": "m", "realtime": realtime}}
+        config = {"socket_group": os.getgid(), "socket_mode": "0660", "memory_limit": "1G", "models": models}
+        if "#define HAVE_LLHTTP" in (BUILD / "config.h").read_text():
+            config["http"] = {"listen": "http.sock"}
+        if Daemon.is_sanitized():
+            self.skipTest("a sanitizer makes system calls of its own")
+        with Daemon(config, FILES, preexec_fn=confine) as daemon:
+            np.testing.assert_array_equal(daemon.infer("m", X)[0], 3 * X)
+            np.testing.assert_array_equal(daemon.infer("rt", X[None], command="stream")[0], 3 * X[None])
 
     def test_the_sandbox_is_tight(self):
         report = self.analyze("systemd", "security", "--offline=true")

@@ -19,6 +19,8 @@ daemon_libdaemon_la_SOURCES += \
 	%D%/metrics.c \
 	%D%/routes.c \
 	%D%/routes.h \
+	%D%/sequence.c \
+	%D%/sequence.h \
 	%D%/server.c \
 	%D%/server.h \
 	$(NULL)

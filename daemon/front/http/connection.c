@@ -9,6 +9,8 @@
 #include "daemon/front/http/routes.h"
 
 #define PARTS_PER_SEND 64
+/* Time for a client that has just connected, or been answered, to send its request over a slow network. */
+#define GRACE_MS 5000
 
 enum phase {
 	IDLE,
@@ -29,7 +31,7 @@ struct connection {
 	size_t n_parsed;	   /* of that */
 	bool has_unread;	   /* the socket became readable during this request's handling */
 	size_t n_sent_early;	   /* of the reply's head */
-	bool keep_alive, continued, broken;
+	bool keep_alive, continued, broken, evicted;
 	struct xnnd_http_exchange exchange;
 };
 
@@ -50,7 +52,8 @@ static void on_closed(struct xnnd_endpoint *endpoint)
 
 	xnnd_http_exchange_fini(&connection->exchange);
 	xnnd_buffer_free(connection->ahead);
-	xnnd_peer_fini(&endpoint->peer);
+	if (!connection->evicted)
+		xnnd_peer_fini(&endpoint->peer);
 	free(connection);
 }
 
@@ -298,6 +301,38 @@ void xnnd_http_connection_refuse(struct xnnd_listener *listener, int fd, const s
 	free(text);
 }
 
+static bool has_input(const struct connection *connection)
+{
+	char byte;
+
+	return recv(connection->endpoint.fd, &byte, 1, MSG_PEEK) > 0;
+}
+
+/*
+ * Closes the connection that has been idle longest, of @user if that is not NULL. If just one is idle, it gets some
+ * grace: otherwise, at a full daemon, each newcomer would push out the one before it.
+ */
+static bool evict_idle(struct xnnd_http *http, const struct xnnd_user *user)
+{
+	struct connection *oldest = NULL;
+	unsigned n_idle = 0;
+
+	XNND_DLIST_FOR_EACH(struct connection, connection, &http->connections, link) {
+		if (connection->phase != IDLE || connection->ahead || (user && connection->endpoint.peer.user != user))
+			continue;
+		n_idle++;
+		if ((!oldest || connection->since_ms < oldest->since_ms) && !has_input(connection))
+			oldest = connection;
+	}
+	if (!oldest || (n_idle == 1 && uv_now(&http->service->loop->uv) - oldest->since_ms < GRACE_MS))
+		return false;
+	hang_up(oldest);
+	/* Nothing is charged to an idle peer, so its place is free before its handles have closed. */
+	xnnd_peer_fini(&oldest->endpoint.peer);
+	oldest->evicted = true;
+	return true;
+}
+
 int xnnd_http_connection_accept(struct xnnd_listener *listener, int fd, struct xnnd_error *err)
 {
 	static const struct xnnd_endpoint_ops ops = { on_ready, on_timeout, on_closed };
@@ -309,6 +344,8 @@ int xnnd_http_connection_accept(struct xnnd_listener *listener, int fd, struct x
 
 	int r = xnnd_endpoint_open(&connection->endpoint, &ops, http->service, fd, err);
 
+	if (r == -EBUSY && evict_idle(http, xnnd_accounts_find_full_user(&http->service->accounts, fd)))
+		r = xnnd_endpoint_open(&connection->endpoint, &ops, http->service, fd, err);
 	if (r < 0) {
 		free(connection);
 		return r;

@@ -209,8 +209,8 @@ static void read_request(struct decoder *d, yyjson_val *root, struct xnnd_oip_re
 	request->sequence_id = read_sequence_id(d, parameters);
 	request->sequence_start = read_bool(d, parameters, "sequence_start", false);
 	request->sequence_end = read_bool(d, parameters, "sequence_end", false);
-	if (request->sequence_id)
-		fail(d, "sequence_id is not supported: HTTP keeps no state, so send it as an input");
+	if (!request->sequence_id && (request->sequence_start || request->sequence_end))
+		fail(d, "sequence_start and sequence_end need a sequence_id, other than 0");
 	if (inputs.max > XNND_MAX_PORTS || outputs.max > XNND_MAX_PORTS) {
 		fail(d, "more than %d inputs or outputs", XNND_MAX_PORTS);
 		return;

@@ -25,6 +25,7 @@ struct inference {
 	struct xnnd_http_exchange *exchange;
 	struct xnnd_oip_request request;
 	struct xnnd_job job;
+	struct xnnd_sequence_step sequence_step;
 	struct xnnd_buffer *joined; /* a body that came in pieces */
 	char *body;
 	size_t tree_bytes, charged_tree_bytes;
@@ -141,7 +142,8 @@ static void on_job_done(struct xnnd_job *job, int code, const struct xnnd_error 
 }
 
 /* The names are copied, since the model may be unloaded while the reply is written. */
-static int ask_for_all(struct inference *inference, const struct xnnd_model_info *info, struct xnnd_error *err)
+static int ask_for_all(struct inference *inference, const struct xnnd_model_info *info,
+		       const struct xnnd_tensor *outputs, int *positions, struct xnnd_error *err)
 {
 	struct xnnd_oip_request *request = &inference->request;
 	struct xnnd_region *region = &inference->exchange->region;
@@ -149,14 +151,17 @@ static int ask_for_all(struct inference *inference, const struct xnnd_model_info
 	request->outputs = xnnd_region_alloc(region, info->n_outputs, sizeof(*request->outputs));
 	if (!request->outputs)
 		return xnnd_error_no_memory(err);
-	for (; request->n_outputs < info->n_outputs; request->n_outputs++) {
-		struct xnnd_oip_output *output = &request->outputs[request->n_outputs];
-		const char *name = info->outputs[request->n_outputs].name;
+	for (uint32_t k = 0; k < info->n_outputs; k++) {
+		if (outputs[k].dtype == XNND_DTYPE_NONE) /* a sequence's state */
+			continue;
 
-		output->binary = request->binary_outputs;
-		output->name = xnnd_region_copy(region, name, strlen(name) + 1, 1);
-		if (!output->name)
+		const char *name = xnnd_region_printf(region, "%s", info->outputs[k].name);
+
+		if (!name)
 			return xnnd_error_no_memory(err);
+		positions[request->n_outputs] = (int)k;
+		request->outputs[request->n_outputs++] =
+			(struct xnnd_oip_output){ name, request->binary_outputs, outputs[k] };
 	}
 	return 0;
 }
@@ -167,19 +172,23 @@ static int choose_outputs(struct inference *inference, const struct xnnd_tensor 
 {
 	const struct xnnd_model *model = inference->job.version->model;
 	struct xnnd_oip_request *request = &inference->request;
-	bool all = request->n_outputs == 0, taken[XNND_MAX_PORTS] = { false };
+	bool taken[XNND_MAX_PORTS] = { false };
 
-	if (all && ask_for_all(inference, xnnd_model_info(model), err) < 0)
-		return -ENOMEM;
+	if (request->n_outputs == 0)
+		return ask_for_all(inference, xnnd_model_info(model), outputs, positions, err);
 	for (size_t i = 0; i < request->n_outputs; i++) {
-		positions[i] = all ? (int)i : xnnd_model_find_output(model, request->outputs[i].name, err);
+		struct xnnd_oip_output *output = &request->outputs[i];
+
+		positions[i] = xnnd_model_find_output(model, output->name, err);
 		if (positions[i] < 0)
 			return -EINVAL;
 		if (taken[positions[i]])
-			return xnnd_error_set(err, -EINVAL, "output \"%s\" is asked for twice",
-					      request->outputs[i].name);
+			return xnnd_error_set(err, -EINVAL, "output \"%s\" is asked for twice", output->name);
 		taken[positions[i]] = true;
-		request->outputs[i].tensor = outputs[positions[i]];
+		output->tensor = outputs[positions[i]];
+		if (output->tensor.dtype == XNND_DTYPE_NONE)
+			return xnnd_error_set(err, -EINVAL, "output \"%s\" is state, which a sequence keeps",
+					      output->name);
 	}
 	return 0;
 }
@@ -224,6 +233,16 @@ static void submit(struct inference *inference)
 		.timeout_ns = XNND_MIN(request->timeout_us, UINT64_MAX / NS_PER_US) * NS_PER_US,
 		.accepted = true,
 	};
+	if (request->sequence_id) {
+		/* A step is never cancelled, since the steps behind it count on it. */
+		inference->sequence_step = (struct xnnd_sequence_step){
+			.sequences = &inference->exchange->http->sequences,
+			.job = &inference->job,
+			.request = request,
+		};
+		xnnd_sequence_submit(&inference->sequence_step);
+		return;
+	}
 	inference->submitted = true;
 	xnnd_job_submit(&inference->exchange->http->service->jobs, &inference->job);
 }

@@ -26,7 +26,7 @@ void xnnd_http_handle_ready(struct xnnd_http_exchange *exchange)
 
 void xnnd_http_handle_server(struct xnnd_http_exchange *exchange)
 {
-	static const char *const extensions[] = { "binary_tensor_data", "model_configuration" };
+	static const char *const extensions[] = { "binary_tensor_data", "model_configuration", "sequence" };
 	struct xnnd_json json = xnnd_json_begin();
 
 	xnnd_json_string(&json, json.root, "name", PACKAGE_NAME);

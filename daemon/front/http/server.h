@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/base/json.h"
+#include "daemon/front/http/sequence.h"
 #include "daemon/front/listener.h"
-#include "daemon/serve/service.h"
 
 #define XNND_HTTP_READ_BYTES 65536
 #define XNND_HTTP_N_STATUSES 600
@@ -15,6 +15,7 @@ struct xnnd_http {
 	struct xnnd_listener listener;
 	bool is_tcp;
 	struct xnnd_dlist connections;
+	struct xnnd_sequences sequences;
 	/* They convert large bodies. The very largest have the second to themselves, so that they delay no others. */
 	struct xnnd_task_pool *converters[2];
 	uint64_t n_replies[XNND_HTTP_N_STATUSES];
