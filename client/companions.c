@@ -68,17 +68,22 @@ static int add_companion(struct search *search, const char *name, const char *li
 	return rc == -ENOENT ? 0 : rc;
 }
 
+/* The spare ones are for a model whose config names them in "weights". */
 static int add_ptd_files(struct search *search, const char *program)
 {
+	struct xnnd_ptd_name chosen = xnnd_ptd_choose(program);
 	struct dirent **entries = NULL;
-	int n_entries = scandir(*search->folder ? search->folder : ".", &entries, NULL, alphasort), rc = 0;
+	int n_entries = scandir(*search->folder ? search->folder : ".", &entries, NULL, alphasort);
+	int rc = add_companion(search, chosen.text, chosen.text);
 
 	for (int i = 0; i < n_entries; i++) {
 		const char *name = entries[i]->d_name;
-		enum xnnd_ptd_kind kind = xnnd_ptd_kind(program, name);
+		char spare[sizeof(XNND_SPARE_PTD) + NAME_MAX];
 
-		if (rc == 0 && kind != XNND_PTD_UNRELATED && entries[i]->d_type != DT_DIR)
-			rc = add_companion(search, name, kind == XNND_PTD_OWN ? XNND_OWN_PTD : name);
+		snprintf(spare, sizeof(spare), XNND_SPARE_PTD "%s", name);
+		if (rc == 0 && entries[i]->d_type != DT_DIR && strcmp(name, chosen.text) != 0 &&
+		    xnnd_ptd_is_unclaimed(program, name))
+			rc = add_companion(search, name, spare);
 		free(entries[i]);
 	}
 	free(entries);

@@ -129,7 +129,7 @@ static int check_normalised(const cJSON *settings, const struct xnnd_tensor_info
 	enum xnnd_dtype dtype = input->tensor.dtype;
 	bool takes_reals = xnnd_dtype_is_float(dtype) || (input->scale != 0 && xnnd_dtype_size(dtype) > 1);
 
-	if (!takes_reals || cJSON_IsTrue(json_item(settings, "normalised")))
+	if (!takes_reals || (settings && !json_item(settings, "unscaled")))
 		return 0;
 	return xnnd_error_set(
 		err, -EINVAL,

@@ -122,7 +122,8 @@ static void add_image(struct xnnd_json *json, const struct xnnd_image_config *im
 
 	xnnd_json_add(json, object, "mean", cJSON_CreateDoubleArray(image->mean, XNND_COUNT(image->mean)));
 	xnnd_json_add(json, object, "scale", cJSON_CreateDoubleArray(image->scale, XNND_COUNT(image->scale)));
-	xnnd_json_bool(json, object, "normalised", image->is_normalised);
+	if (!image->is_normalised)
+		xnnd_json_bool(json, object, "unscaled", true);
 	xnnd_json_string(json, object, "channels", image->channels);
 	xnnd_json_string(json, object, "resize", image->resize);
 }

@@ -1,5 +1,6 @@
 #include "daemon/models/version.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -327,10 +328,12 @@ static int prepare_decoder(struct xnnd_version *version, struct xnnd_error *err)
 int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 {
 	const struct xnnd_model_config *config = version->config;
+	char buffer[PATH_MAX];
+	const char *labels_path = xnnd_source_locate(version->file->source, config->labels_path, buffer);
 	int r = import(version, err);
 
 	if (r == 0)
-		r = xnnd_labels_read(&version->labels, config->labels_path, xnnd_model_info(version->model), err);
+		r = xnnd_labels_read(&version->labels, labels_path, xnnd_model_info(version->model), err);
 	if (r == 0)
 		r = config->decoder.enabled ? prepare_decoder(version, err) : prepare_shapes(version, err);
 	if (r == 0 && (config->realtime.enabled || xnnd_model_info(version->model)->audio_block))

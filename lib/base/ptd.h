@@ -1,15 +1,22 @@
-/* ptd.h: which of the files beside an ExecuTorch program may hold its weights. The program itself does not say. */
+/* ptd.h: which of the files beside an ExecuTorch program holds its weights. The program itself does not say. */
 #pragma once
 
-/* The name that a program's own .ptd file has when both are passed as descriptors. */
-#define XNND_OWN_PTD ".ptd"
+#include <limits.h>
+#include <stdbool.h>
 
-/* In the order that they are searched. */
-enum xnnd_ptd_kind {
-	XNND_PTD_OWN,	 /* it has the program's stem, or that of a .pte which is the same file */
-	XNND_PTD_SHARED, /* no program has its stem */
-	XNND_PTD_UNRELATED,
+/* Among files that are passed as descriptors: a name for the program's own, and the prefix of those that are not. */
+#define XNND_OWN_PTD ".ptd"
+#define XNND_SPARE_PTD "spare/"
+
+struct xnnd_ptd_name {
+	char text[NAME_MAX + 1]; /* empty for none */
 };
 
-/* Of the file @name in the folder of @program, which is a path, or NULL if the program has none. */
-enum xnnd_ptd_kind xnnd_ptd_kind(const char *program, const char *name);
+bool xnnd_ptd_has_ending(const char *name);
+/*
+ * The file that @program, a path, uses unless a setting names others: the one that is named after it, or else the only
+ * one in a folder that has no other program, as the exporter leaves them.
+ */
+struct xnnd_ptd_name xnnd_ptd_choose(const char *program);
+/* True if the file @name, beside @program, is a .ptd that no program is named after. */
+bool xnnd_ptd_is_unclaimed(const char *program, const char *name);

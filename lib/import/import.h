@@ -14,7 +14,6 @@ struct xnnd_bytes {
 struct xnnd_weight_file {
 	struct xnnd_bytes bytes;
 	char name[256];
-	bool is_own; /* it has the program's stem */
 };
 
 /* A model's file, and the way to the files beside it. */
@@ -24,12 +23,14 @@ struct xnnd_import {
 	/* The file at the relative path @name, which may not leave the model's folder. Returns 0 or -errno. */
 	int (*open)(const struct xnnd_import *import, const char *name, struct xnnd_bytes *out, struct xnnd_error *err);
 	/*
-	 * The @index-th .ptd file that may hold the program's weights: the one with its own stem first, then the rest
-	 * by name, except those with another program's stem. Returns 0, -ENOENT after the last one, or another -errno.
+	 * The @index-th .ptd file that holds the program's weights: those in @weights, or else the one that
+	 * lib/base/ptd.h chooses. Returns 0, -ENOENT after the last one, or another -errno.
 	 */
 	int (*open_weights)(const struct xnnd_import *import, size_t index, struct xnnd_weight_file *out,
 			    struct xnnd_error *err);
 	void *context;
+	const char *const *weights; /* the .ptd files that the settings name */
+	size_t n_weights;
 	double quality; /* from 0 to 1: chooses within a file that holds several sizes of its model */
 };
 

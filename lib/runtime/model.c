@@ -136,6 +136,10 @@ int xnnd_model_new(struct xnnd_source *source, const struct xnnd_model_options *
 
 	if (options && options->n_stages)
 		return xnnd_pipeline_new(source, options, out, err);
+	if (options) {
+		import.weights = options->weights;
+		import.n_weights = options->n_weights;
+	}
 	if (options && options->has_quality)
 		import.quality = options->quality;
 

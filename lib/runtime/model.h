@@ -35,6 +35,8 @@ struct xnnd_audio_options {
 /* Zero is the default for every field. Nothing is kept after xnnd_model_new(). */
 struct xnnd_model_options {
 	const char *method;
+	const char *const *weights; /* .ptd files, relative to the program's folder */
+	size_t n_weights;
 	const struct xnnd_input_value *constants, *controls;
 	size_t n_constants, n_controls;
 	const struct xnnd_state_pair *state;

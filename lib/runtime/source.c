@@ -1,9 +1,9 @@
-#include <dirent.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "lib/base/hash.h"
 #include "lib/base/ptd.h"
@@ -14,6 +14,16 @@ struct companion {
 	struct companion *next;
 	struct xnnd_bytes bytes;
 	char name[];
+};
+
+/*
+ * Where the file was when it was read. Links to its folder are resolved, since an update may point them at another
+ * version before the companions are read. A link to the file itself stays: a hub's cache has them beside that link.
+ */
+struct origin {
+	char path[2 * PATH_MAX];
+	size_t folder_length; /* with its last slash */
+	struct stat status;
 };
 
 struct xnnd_source {
@@ -27,7 +37,11 @@ struct xnnd_source {
 	_Atomic(struct xnnd_source *) next_part; /* a reference; set once, under the lock of the first of the list */
 
 	pthread_mutex_t lock;
-	struct companion *companions; /* guarded by lock */
+	/* guarded by lock */
+	struct companion *companions;
+	struct origin origin; /* if it has a path */
+	bool has_chosen_ptd;
+	struct xnnd_ptd_name ptd;
 };
 
 /* Takes @file. */
@@ -74,12 +88,35 @@ static int add_companion(struct xnnd_source *source, const char *name, struct xn
 	return 0;
 }
 
+static void find_origin(const char *path, struct origin *origin)
+{
+	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	char folder[PATH_MAX];
+
+	*origin = (struct origin){ 0 };
+	snprintf(origin->path, sizeof(origin->path), "%.*s.", (int)(name - path), path);
+	if (realpath(origin->path, folder))
+		snprintf(origin->path, sizeof(origin->path), "%s/%s", folder, name);
+	if (stat(origin->path, &origin->status) < 0 || !S_ISREG(origin->status.st_mode))
+		snprintf(origin->path, sizeof(origin->path), "%s", path); /* reading it says why, in the user's words */
+	origin->folder_length =
+		strrchr(origin->path, '/') ? (size_t)(strrchr(origin->path, '/') + 1 - origin->path) : 0;
+}
+
 int xnnd_source_open(const char *path, struct xnnd_source **out, struct xnnd_error *err)
 {
 	struct xnnd_bytes file;
-	int rc = xnnd_file_read_path(path, &file, err);
+	struct origin origin;
 
-	return rc ? rc : new_source(file, path, out, err);
+	find_origin(path, &origin);
+
+	int rc = xnnd_file_read_path(origin.path, &file, err);
+
+	if (!rc)
+		rc = new_source(file, path, out, err);
+	if (!rc)
+		(*out)->origin = origin;
+	return rc;
 }
 
 int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct xnnd_source **out,
@@ -180,15 +217,14 @@ struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source)
 	return source->pool;
 }
 
-static int read_beside(const struct xnnd_source *source, const char *name, struct xnnd_bytes *out,
-		       struct xnnd_error *err)
+static int read_beside(const struct origin *origin, const char *name, struct xnnd_bytes *out, struct xnnd_error *err)
 {
 	char *path;
 
-	if (asprintf(&path, "%.*s%s", (int)source->folder_length, source->path, name) < 0)
+	if (asprintf(&path, "%.*s%s", (int)origin->folder_length, origin->path, name) < 0)
 		return xnnd_error_no_memory(err);
 
-	int rc = xnnd_file_escapes(path, source->path)
+	int rc = xnnd_file_escapes(path, origin->path)
 			 ? xnnd_error_set(err, -EBADMSG, "\"%s\" links to a file that is not beside the model's", name)
 			 : xnnd_file_read_path(path, out, err);
 
@@ -196,10 +232,10 @@ static int read_beside(const struct xnnd_source *source, const char *name, struc
 	return rc;
 }
 
-static bool differs(const struct xnnd_source *source, const char *name, struct xnnd_bytes known)
+static bool differs(const struct origin *origin, const char *name, struct xnnd_bytes known)
 {
 	struct xnnd_bytes now = { 0 };
-	bool different = read_beside(source, name, &now, NULL) || now.size != known.size ||
+	bool different = read_beside(origin, name, &now, NULL) || now.size != known.size ||
 			 memcmp(now.data, known.data, now.size) != 0;
 
 	free((void *)now.data);
@@ -208,13 +244,73 @@ static bool differs(const struct xnnd_source *source, const char *name, struct x
 
 bool xnnd_source_changed(struct xnnd_source *source)
 {
-	bool changed = !source->path || differs(source, source->path + source->folder_length, source->file);
+	struct origin now;
+
+	if (!source->path)
+		return true;
+	find_origin(source->path, &now);
+
+	bool changed = differs(&now, now.path + now.folder_length, source->file);
 
 	pthread_mutex_lock(&source->lock);
 	for (const struct companion *companion = source->companions; !changed && companion; companion = companion->next)
-		changed = differs(source, companion->name, companion->bytes);
+		changed = differs(&now, companion->name, companion->bytes);
+	if (!changed && source->has_chosen_ptd)
+		changed = strcmp(xnnd_ptd_choose(now.path).text, source->ptd.text) != 0;
+	if (!changed)
+		source->origin = now; /* the old folder may go, and another method may need further companions */
 	pthread_mutex_unlock(&source->lock);
 	return changed || (source->next_part && xnnd_source_changed(source->next_part));
+}
+
+const char *xnnd_source_locate(struct xnnd_source *source, const char *path, char *out)
+{
+	if (!path || !source->folder_length || strncmp(path, source->path, source->folder_length) != 0)
+		return path;
+	pthread_mutex_lock(&source->lock);
+
+	int length = snprintf(out, PATH_MAX, "%.*s%s", (int)source->origin.folder_length, source->origin.path,
+			      path + source->folder_length);
+
+	pthread_mutex_unlock(&source->lock);
+	return length < PATH_MAX ? out : path;
+}
+
+/* True if the model's file is no longer the one that was read, as when a new folder has been moved into place. */
+static bool is_replaced(const struct origin *origin)
+{
+	const struct stat *then = &origin->status;
+	struct stat now;
+
+	return stat(origin->path, &now) < 0 || now.st_dev != then->st_dev || now.st_ino != then->st_ino ||
+	       now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+}
+
+/* The lock is held. */
+static int read_companion(struct xnnd_source *source, const char *name, struct xnnd_bytes *out, struct xnnd_error *err)
+{
+	int rc = read_beside(&source->origin, name, out, err);
+
+	if (rc)
+		return rc;
+	if (!is_replaced(&source->origin))
+		return add_companion(source, name, *out, err);
+	free((void *)out->data);
+	return xnnd_error_set(err, -EBADMSG, "the model's file was replaced before \"%s\" had been read; load it again",
+			      name);
+}
+
+/* The lock is held. */
+static const struct companion *find_companion(const struct xnnd_source *source, const char *name)
+{
+	for (const struct companion *known = source->companions; known; known = known->next) {
+		bool is_spare = !source->path && strncmp(known->name, XNND_SPARE_PTD, strlen(XNND_SPARE_PTD)) == 0;
+
+		if (strcmp(known->name, name) == 0 ||
+		    (is_spare && strcmp(known->name + strlen(XNND_SPARE_PTD), name) == 0))
+			return known;
+	}
+	return NULL;
 }
 
 static int open_companion(const struct xnnd_import *import, const char *name, struct xnnd_bytes *out,
@@ -229,75 +325,63 @@ static int open_companion(const struct xnnd_import *import, const char *name, st
 		name += 1 + strspn(name + 1, "/");
 	pthread_mutex_lock(&source->lock);
 
-	const struct companion *known = source->companions;
+	const struct companion *known = find_companion(source, name);
 
-	while (known && strcmp(known->name, name) != 0)
-		known = known->next;
 	if (known)
 		*out = known->bytes;
 	else if (!source->path)
 		rc = xnnd_error_set(err, -ENOENT, "the file \"%s\" did not come with the model", name);
-	else if (!(rc = read_beside(source, name, out, err)))
-		rc = add_companion(source, name, *out, err);
+	else
+		rc = read_companion(source, name, out, err);
 	pthread_mutex_unlock(&source->lock);
 	return rc;
 }
 
-/* Looks for the .ptd file that comes next after `after`: the program's own first, then by the alphabet. */
-struct search {
-	const char *program;
-	struct xnnd_weight_file after, best;
-};
-
-static bool comes_before(const struct xnnd_weight_file *a, const struct xnnd_weight_file *b)
+/* Among files that came as descriptors: the one that is marked as the program's own, or else the only one. */
+static struct xnnd_ptd_name choose_passed_ptd(const struct xnnd_source *source)
 {
-	return a->is_own != b->is_own ? a->is_own : strcmp(a->name, b->name) < 0;
+	struct xnnd_ptd_name chosen = { "" };
+	size_t count = 0;
+
+	if (find_companion(source, XNND_OWN_PTD))
+		return (struct xnnd_ptd_name){ XNND_OWN_PTD };
+	for (const struct companion *companion = source->companions; companion; companion = companion->next) {
+		if (xnnd_ptd_has_ending(companion->name) && !strchr(companion->name, '/')) {
+			snprintf(chosen.text, sizeof(chosen.text), "%s", companion->name);
+			count++;
+		}
+	}
+	return count == 1 ? chosen : (struct xnnd_ptd_name){ "" };
 }
 
-static void consider(struct search *search, const char *name)
+/* The choice is kept, so that all methods agree, and so that a reload can tell whether a restart would choose another.
+ */
+static const char *choose_ptd(struct xnnd_source *source)
 {
-	enum xnnd_ptd_kind kind = xnnd_ptd_kind(search->program, name);
-	struct xnnd_weight_file file = { .is_own = kind == XNND_PTD_OWN };
-
-	if (kind == XNND_PTD_UNRELATED || strlen(name) >= sizeof(file.name))
-		return;
-	memcpy(file.name, name, strlen(name));
-	if ((!search->after.name[0] || comes_before(&search->after, &file)) &&
-	    (!search->best.name[0] || comes_before(&file, &search->best)))
-		search->best = file;
-}
-
-static void consider_all(struct xnnd_source *source, struct search *search)
-{
-	char *path = source->path ? strndup(source->path, source->folder_length) : NULL;
-	DIR *folder = path ? opendir(path[0] ? path : ".") : NULL;
-
-	for (const struct dirent *entry; folder && (entry = readdir(folder));)
-		consider(search, entry->d_name);
-	if (folder)
-		closedir(folder);
-	free(path);
 	pthread_mutex_lock(&source->lock);
-	for (const struct companion *companion = source->companions; companion; companion = companion->next)
-		consider(search, companion->name);
+	if (!source->has_chosen_ptd)
+		source->ptd = source->path ? xnnd_ptd_choose(source->origin.path) : choose_passed_ptd(source);
+	source->has_chosen_ptd = true;
 	pthread_mutex_unlock(&source->lock);
+	return source->ptd.text;
 }
 
 static int open_weights(const struct xnnd_import *import, size_t index, struct xnnd_weight_file *out,
 			struct xnnd_error *err)
 {
-	struct xnnd_source *source = import->context;
-	struct search search = { .program = source->path };
+	const char *name = "";
 
-	for (size_t i = 0; i <= index; i++) {
-		search.after = search.best;
-		search.best.name[0] = '\0';
-		consider_all(source, &search);
-		if (!search.best.name[0])
-			return xnnd_error_set(err, -ENOENT, "there is no further .ptd file beside the model");
-	}
-	*out = search.best;
-	return open_companion(import, out->name, &out->bytes, err);
+	if (index < import->n_weights)
+		name = import->weights[index];
+	else if (index == 0)
+		name = choose_ptd(import->context);
+	if (!*name)
+		return xnnd_error_set(err, -ENOENT, "there is no further .ptd file");
+	snprintf(out->name, sizeof(out->name), "%s", name);
+
+	int rc = open_companion(import, name, &out->bytes, err);
+
+	return rc == -ENOENT ? -EINVAL : rc; /* a missing file is a failure, and not the end of the list */
 }
 
 const char *xnnd_source_name(const struct xnnd_source *source)

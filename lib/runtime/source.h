@@ -31,6 +31,10 @@ int xnnd_source_copy(const void *data, size_t size, struct xnnd_source **out, st
 struct xnnd_source *xnnd_source_ref(struct xnnd_source *source);
 void xnnd_source_unref(struct xnnd_source *source);
 
+/* @path or, if it lies in the model's folder, that file in the folder that was read, whatever links say now. @out has
+ * PATH_MAX bytes. */
+const char *xnnd_source_locate(struct xnnd_source *source, const char *path, char *out);
+
 /* A hash of the file and of the companions read so far, which names a version. */
 uint64_t xnnd_source_hash(struct xnnd_source *source);
 /* True if the file or a companion now has other contents, or is gone. Always true unless it was opened by path. */

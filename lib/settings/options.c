@@ -82,6 +82,14 @@ static int read_seed(struct xnnd_config_reader *r, const cJSON *item, const stru
 	return 0;
 }
 
+static int read_weights(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	struct xnnd_model_options *o = field;
+
+	return xnnd_config_read_each(r, item, key, xnnd_key_string, sizeof(*o->weights), (const void **)&o->weights,
+				     &o->n_weights);
+}
+
 #define AUDIO(member) offsetof(struct xnnd_audio_options, member)
 #define OPTION(member) offsetof(struct xnnd_model_options, member)
 
@@ -100,6 +108,7 @@ const struct xnnd_key xnnd_option_keys[] = {
 	{ "quality", read_quality, 0, 0, 1, NULL },
 	{ "seed", read_seed, 0, 0, 0x1p53, NULL },
 	{ "method", xnnd_key_string, OPTION(method), 0, 0, NULL },
+	{ "weights", read_weights, 0, 0, 0, NULL },
 	{ "constants", read_constants, 0, 0, 0, "an object from inputs to numbers, or arrays of them" },
 	{ "controls", read_controls, 0, 0, 0, "an object from inputs to numbers, or arrays of them" },
 	{ "state", read_state, 0, 0, 0, "an object from outputs to inputs" },

@@ -3,13 +3,14 @@
 import os
 import signal
 import socket
+import threading
 import unittest
 from pathlib import Path
 
 import numpy as np
 from support import wire
 from support.daemon import POLICIES, Daemon, is_sanitized, wait_until
-from support.onnx_writer import Layers, affine, model, node, scratch_hungry
+from support.onnx_writer import Layers, affine, field, model, node, port, scratch_hungry, tensor
 from support.probe import stalled
 from support.traffic import checking, is_close, noise, traffic
 from support.wire import Wire, infer_frame
@@ -22,6 +23,42 @@ def load(client, name, path, sharing=""):
     with open(path, "rb") as file:
         socket.send_fds(client.socket, [wire.frame(wire.LOAD, [name, str(path), sharing], n_fds=1)], [file.fileno()])
     return client.receive()
+
+
+def with_offset_beside(gain):
+    """y = x * gain + the numbers in the file "offset". Padding makes it slow enough to read for a swap to fall within."""
+    entry = field(1, "location") + field(2, "offset")
+    offset = field(1, 4) + field(2, 1) + field(8, "offset") + field(13, entry) + field(14, 1)
+    graph = field(1, [node("Mul", ["x", "gain"], ["t"]), node("Add", ["t", "offset"], ["y"])])
+    graph += field(5, [offset, tensor("gain", np.array(gain, "f4"))]) + field(10, bytes(4 * MIB))
+    graph += field(11, port("x", "float32", [1, 4])) + field(12, port("y", "float32", [1, 4]))
+    return field(1, 8) + field(7, graph) + field(8, field(2, 17))
+
+
+class Swaps(unittest.TestCase):
+    def test_a_link_that_is_swapped_during_loads_never_mixes_two_versions(self):
+        files = {}
+        for n in 1, 2:
+            files |= {f"{n}/m": with_offset_beside(n), f"{n}/offset": (10 * n * X).tobytes(), f"{n}/labels": b"%d" % n}
+        daemon = self.enterContext(Daemon({"workers": 1, "models": {}}, files))
+        (daemon.dir / "now").symlink_to("1")
+        daemon.configure({"workers": 1, "models": {"m": {"path": "now/m", "labels": "now/labels"}}})
+        done, random, seen = threading.Event(), np.random.default_rng(0), set()
+
+        def swap():
+            while not done.wait(random.uniform(0, 0.002)):
+                (daemon.dir / "next").symlink_to(str(random.integers(1, 3)))
+                (daemon.dir / "next").replace(daemon.dir / "now")
+
+        swapper = threading.Thread(target=swap)
+        swapper.start()
+        self.addCleanup(swapper.join)
+        self.addCleanup(done.set)
+        client = self.enterContext(Wire(daemon.socket))
+        for _ in range(60):
+            client.json(wire.RELOAD)
+            seen.add((client.infer("m", X)[0, 0], *client.json(wire.INFO, "m")["labels"]))
+        self.assertEqual(seen, {(11, "1"), (22, "2")})
 
 
 class Changes(unittest.TestCase):

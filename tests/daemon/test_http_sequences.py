@@ -115,7 +115,7 @@ class Sequences(unittest.TestCase):
                 reply = connection.ask(message)
                 if not probe.disarm():
                     break
-            self.assertTrue(reply.body == right or reply.status >= 500 and b"memory" in reply.body, reply)
+            self.assertTrue(reply.body == right or reply.status in (413, 503) and b"memory" in reply.body, reply)
         self.assertEqual(reply.body, right)
 
 

@@ -81,13 +81,16 @@ class WeightFiles(unittest.TestCase):
     case, right = fixture("external-weights"), (DATA / "external-weights.ptd").read_bytes()
     wrong = right[:-4] + np.float32(1000).tobytes()
 
-    def check(self, files, refusal=None, link=None):
+    def check(self, files, refusal=None, link=None, **settings):
         with Daemon({"workers": 1, "models": {}}, files) as daemon:
             path = daemon.write(link or "m.pte", program("external-weights")).with_name("m.pte")
             if link:
                 path.symlink_to(link)
-            daemon.configure({"workers": 1, "models": {"named.forward": {"path": "m.pte"}}})
-            for name, command in ("named", ["reload"]), ("passed", ["load", "passed.forward", path]):
+            daemon.configure({"workers": 1, "models": {"named.forward": {"path": "m.pte", **settings}}})
+            passed = "named" if settings else "passed"
+            for name, command in ("named", ["reload"]), (passed, ["load", f"{passed}.forward", path]):
+                if settings and refusal and command[0] == "load":
+                    break  # the failed reload left no settings for it
                 if refusal:
                     self.assertRegex(daemon.refusal(*command), refusal)
                 else:
@@ -96,17 +99,30 @@ class WeightFiles(unittest.TestCase):
 
     def test_the_programs_own_file_comes_first(self):
         self.check({"a.ptd": self.wrong, "m.ptd": self.right, "z.ptd": b"not even read"})
-        self.check({"a.ptd": self.wrong, "v2.ptd": self.right}, link="v2.pte")
+        self.check({"a.ptd": self.wrong, "m.ptd": self.wrong, "v2.ptd": self.right}, link="v2.pte")
         with self.assertRaisesRegex(AssertionError, "is off by"):
             self.check({"m.ptd": self.wrong})
 
-    def test_files_that_no_program_is_named_after_must_agree(self):
-        self.check({"a.ptd": self.right, "b.ptd": self.right})
-        self.check({"a.ptd": self.wrong, "b.ptd": self.right}, "a.ptd and b.ptd both have weights named")
-
-    def test_another_programs_file_is_never_used(self):
-        self.check({"a.ptd": self.wrong, "a.pte": b"", "weights.ptd": self.right})
+    def test_a_file_of_another_name_is_used_only_if_it_is_alone_with_the_program(self):
+        self.check({"weights.ptd": self.right})
+        self.check({"a.ptd": self.right, "b.ptd": self.right}, '"weights" setting')
+        self.check({"weights.ptd": self.right, "other.pte": b""}, '"weights" setting')
         self.check({"a.ptd": self.wrong, "a.pte": b""}, "in no .ptd file beside the program")
+
+    def test_the_setting_names_files_that_must_agree(self):
+        files = {"a.ptd": self.wrong, "b.ptd": self.right, "c.ptd": self.right, "m.ptd": self.wrong}
+        self.check(files, weights="b.ptd")
+        self.check(files, weights=["b.ptd", "c.ptd"])
+        self.check(files, "a.ptd and b.ptd both have weights named", weights=["a.ptd", "b.ptd"])
+        self.check(files, "d.ptd: No such file", weights="d.ptd")
+
+    def test_a_reload_chooses_the_file_that_a_restart_would(self):
+        files = {"m.pte": program("external-weights"), "weights.ptd": self.wrong}
+        with Daemon({"workers": 1, "models": {"m.forward": {"path": "m.pte"}}}, files) as daemon:
+            self.assertEqual(daemon.json("reload")["loaded"], [])
+            daemon.write("m.ptd", self.right)
+            self.assertEqual(daemon.json("reload")["loaded"], ["m.forward"])
+            self.case.check(daemon, "m")
 
 
 class Refusals(unittest.TestCase):

@@ -53,7 +53,6 @@ static void fit_picture(const uint8_t choices[8])
 	memset(bmp + HEADER, 100, sizeof(bmp) - HEADER - 1);
 	for (int i = 0; i < 4; i++)
 		input.tensor.shape.dims[i] = choices[4 + i] % SIDE - 1;
-	cJSON_AddTrueToObject(settings, "normalised");
 	cJSON_AddStringToObject(settings, "resize", fits[choices[3] % 3]);
 	if (picture_parse(&(struct file){ "", bmp, sizeof(bmp) - 1 }, settings, &input, &array, NULL) == 0) {
 		for (size_t i = 0; i < xnnd_shape_count(&array.shape); i++) {

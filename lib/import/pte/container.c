@@ -231,10 +231,7 @@ static struct xnnd_pte_store *open_weight_file(struct xnnd_pte *pte, size_t inde
 	return store;
 }
 
-/*
- * Names such as "fc.weight" recur in unrelated models. So unless the program or its own file has the weights, all
- * the other files are searched, and must agree.
- */
+/* Names such as "fc.weight" recur in unrelated models. So all the .ptd files are searched, and must agree. */
 static const struct xnnd_pte_store *find_named_data(struct xnnd_pte *pte, const char *key, struct xnnd_bytes *out)
 {
 	const struct xnnd_pte_store *found = NULL;
@@ -251,12 +248,12 @@ static const struct xnnd_pte_store *find_named_data(struct xnnd_pte *pte, const 
 			if (found &&
 			    (bytes.size != out->size || (bytes.size && memcmp(bytes.data, out->data, bytes.size) != 0)))
 				xnnd_pte_fail(pte, -EINVAL,
-					      "%s and %s both have weights named \"%.100s\"; give the right one the "
-					      "program's name, with .ptd",
+					      "%s and %s both have weights named \"%.100s\"; list only the right one "
+					      "in \"weights\"",
 					      found->file.name, store->file.name, key);
 			found = store;
 			*out = bytes;
-			if (store == pte->stores || store->file.is_own)
+			if (store == pte->stores)
 				break;
 		}
 		if (!store->next && !store->is_last && xnnd_pte_ok(pte))
@@ -274,7 +271,8 @@ struct xnnd_bytes xnnd_pte_named_data(struct xnnd_pte *pte, const char *key, uin
 	else if (!find_named_data(pte, key, &bytes))
 		xnnd_pte_fail(
 			pte, -EINVAL,
-			"the weights \"%.100s\" are in no .ptd file beside the program that is not another program's",
+			"the weights \"%.100s\" are in no .ptd file beside the program that is surely its own. Give "
+			"that file the program's name, with .ptd, or name it in the model's \"weights\" setting",
 			key);
 	else if (bytes.size != size)
 		xnnd_pte_fail(pte, -EINVAL, "the weights \"%.100s\" have %zu bytes, and the program needs %" PRIu64,
