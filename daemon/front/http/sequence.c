@@ -49,8 +49,6 @@ static int run_step(struct sequence *sequence, struct xnnd_job *job, struct xnnd
 	const struct xnnd_runner_side *out = &stream->runner.out;
 	int r = place_inputs(sequence, stream->version->model, job, err);
 
-	if (r == 0)
-		r = xnnd_stream_check_step(stream, sequence->inputs, err);
 	if (r < 0)
 		return r;
 	for (uint32_t i = 0; i < out->n_ports; i++) {
@@ -60,9 +58,7 @@ static int run_step(struct sequence *sequence, struct xnnd_job *job, struct xnnd
 	job->version = stream->version;
 	job->outputs = sequence->output_data;
 	r = job->ops->prepare(job, sequence->outputs, err);
-	if (r == 0)
-		xnnd_stream_step(stream, sequence->inputs);
-	return r;
+	return r < 0 ? r : xnnd_stream_step(stream, sequence->inputs, err);
 }
 
 static void on_idle_timer(uv_timer_t *timer);
