@@ -66,9 +66,12 @@ EXTRA_DIST += \
 	tests/conformance/check-http \
 	tests/conformance/check-pictures \
 	tests/conformance/check-python-package \
+	tests/conformance/check-pytorch \
 	tests/conformance/http_tools.py \
 	tests/conformance/pictures.py \
 	tests/conformance/promise.py \
+	tests/conformance/pytorch/differential.py \
+	tests/conformance/pytorch/pieces.py \
 	$(NULL)
 
 include tests/conformance/onnx/Makefile.inc

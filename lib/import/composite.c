@@ -134,16 +134,6 @@ uint32_t xnnd_build_nearest(struct xnnd_builder *b, uint32_t x, int axis, int64_
 	return xnnd_build_gather(b, x, xnnd_build_constant(b, XNND_I32, &XNND_SHAPE(size), positions), axis, 0);
 }
 
-uint32_t xnnd_build_either(struct xnnd_builder *b, uint32_t condition, uint32_t if_true, uint32_t if_false)
-{
-	if (xnnd_build_is_constant(b, condition))
-		return xnnd_build_read_int(b, condition) ? if_true : if_false;
-	if (!xnnd_shape_equal(xnnd_build_shape(b, if_true), xnnd_build_shape(b, if_false)))
-		return xnnd_build_fail(b, -ENOTSUP,
-				       "its condition depends on the data, and its branches differ in shape");
-	return xnnd_build_select(b, xnnd_build_reshape(b, condition, &(struct xnnd_shape){ 0 }), if_true, if_false);
-}
-
 uint32_t xnnd_build_along(struct xnnd_builder *b, uint32_t x, int axis, int rank)
 {
 	struct xnnd_shape shape = { .rank = rank };

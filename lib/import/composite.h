@@ -27,8 +27,6 @@ uint32_t xnnd_build_reverse_sequence(struct xnnd_builder *b, uint32_t x, uint32_
 /* Gives @axis the length @size: element i comes from (i + @offset) * @step, in float32, rounded or else floored. */
 uint32_t xnnd_build_nearest(struct xnnd_builder *b, uint32_t x, int axis, int64_t size, float offset, float step,
 			    bool rounds);
-/* One of two branches' results, by the single element of @condition. Unless that is constant, both are computed. */
-uint32_t xnnd_build_either(struct xnnd_builder *b, uint32_t condition, uint32_t if_true, uint32_t if_false);
 
 /* Positions, as int64. */
 

@@ -147,6 +147,16 @@ static uint32_t simplify_power(struct xnnd_builder *b, uint32_t x, double expone
 	return exponent == -1 ? xnnd_build_unary(b, XNND_RECIPROCAL, x) : XNND_NO_VALUE;
 }
 
+/* Formats without log2 and log10 divide the natural logarithm, and that quotient misses some exact powers. */
+static uint32_t simplify_logarithm(struct xnnd_builder *b, uint32_t dividend, enum xnnd_unary_fn fn)
+{
+	const struct xnnd_node *before = xnnd_build_producer(b, dividend, &xnnd_op_unary);
+
+	if (!before || ((const struct xnnd_unary_params *)before->params)->fn != XNND_LOG)
+		return XNND_NO_VALUE;
+	return xnnd_build_unary(b, fn, before->inputs[0]);
+}
+
 /* A float operation with a constant scalar may be nothing, or a cheaper function. */
 static uint32_t simplify_binary(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in)
 {
@@ -170,6 +180,8 @@ static uint32_t simplify_binary(struct xnnd_builder *b, const struct xnnd_call *
 	if (fn == XNND_MAXIMUM || fn == XNND_MINIMUM)
 		return xnnd_build_unary_with(b, XNND_CLAMP, in[0], fn == XNND_MAXIMUM ? (float)y : -INFINITY,
 					     fn == XNND_MINIMUM ? (float)y : INFINITY);
+	if (fn == XNND_DIV && (y == (float)M_LN2 || y == (float)M_LN10))
+		return simplify_logarithm(b, in[0], y == (float)M_LN2 ? XNND_LOG2 : XNND_LOG10);
 	if (fn == XNND_PRELU)
 		return xnnd_build_unary_with(b, XNND_LEAKY_RELU, in[0], (float)y, 0);
 	return fn == XNND_POW ? simplify_power(b, in[0], y) : XNND_NO_VALUE;

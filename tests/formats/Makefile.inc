@@ -10,4 +10,5 @@ python_suites += \
 	%D%/test_onnx_files.py \
 	%D%/test_operators.py \
 	%D%/test_pte.py \
+	%D%/test_random.py \
 	$(NULL)

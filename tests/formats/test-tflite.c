@@ -268,7 +268,7 @@ START_TEST(tflite_lists_all_that_is_unsupported)
 
 	read_fixture("unsupported");
 	ck_assert_int_eq(load(fixture.size, NULL, &model), -ENOTSUP);
-	assert_says("operator WHERE");
+	assert_says("operator LSH_PROJECTION");
 	assert_says("operator CUSTOM:FlexErf");
 	assert_says("string tensors");
 	assert_says("ADD with activation 5");

@@ -8,7 +8,7 @@ from support.probe import Probe
 from support.pte_cases import Case
 
 DATA = SOURCE / "tests/data/pte"
-REFUSED = ("loop", "unsupported")
+WITHOUT_ANSWERS = ("loop-stray-view", "random", "unsupported")
 
 
 def fixture(name):
@@ -27,7 +27,8 @@ def failure(files, **settings):
 
 class Answers(unittest.TestCase):
     def check_all(self, env):
-        cases = {path.stem: fixture(path.stem) for path in sorted(DATA.glob("*.pte")) if path.stem not in REFUSED}
+        names = sorted({path.stem for path in DATA.glob("*.pte")}.difference(WITHOUT_ANSWERS))
+        cases = {name: fixture(name) for name in names}
         self.assertGreater(len(cases), 30)
         models = {key: entry for name, case in cases.items() for key, entry in case.models(name).items()}
         with Daemon({"workers": 1, "models": models}, env=env) as daemon:
@@ -127,8 +128,18 @@ class WeightFiles(unittest.TestCase):
 
 class Refusals(unittest.TestCase):
     def test_all_unsupported_operators_are_in_one_message(self):
-        self.assertIn("not supported: aten::rand.out; aten::nonzero.out", failure({"m.pte": program("unsupported")}))
-        self.assertIn("loops (map, scan and while_loop)", failure({"m.pte": program("loop")}))
+        self.assertIn("not supported: aten::lgamma.out; aten::erfinv.out", failure({"m.pte": program("unsupported")}))
+        unknown_loop = program("loop").replace(b"executorch_prim::eq", b"executorch_prim::ge")
+        self.assertIn("jumps other than those of cond, map and scan", failure({"m.pte": unknown_loop}))
+
+    def test_a_loop_that_the_exporter_broke_is_refused_with_the_way_out(self):
+        self.assertIn("remove_view_copy=False", failure({"m.pte": program("loop-stray-view")}))
+
+    def test_an_index_counts_from_the_end_only_where_it_does_in_pytorch(self):
+        x, _ = fixture("guards").side(0, "in")
+        with Daemon({"models": fixture("guards").models("m")}) as daemon:
+            with self.assertRaisesRegex(AssertionError, "an index is out of range"):
+                daemon.infer("m.forward", x, np.int64([-1]))
 
     def test_inspection_lists_the_operators_inside_and_outside_delegates(self):
         printed = run("xnnd", "--inspect", DATA / "several-delegates.pte").stdout

@@ -1,6 +1,7 @@
 lib_libcore_la_SOURCES += \
 	%D%/aten-attention.c \
 	%D%/aten-complex.c \
+	%D%/aten-counted.c \
 	%D%/aten-elementwise.c \
 	%D%/aten-index.c \
 	%D%/aten-layers.c \
@@ -8,16 +9,21 @@ lib_libcore_la_SOURCES += \
 	%D%/aten-quantized.c \
 	%D%/aten-random.c \
 	%D%/aten-reduce.c \
+	%D%/aten-subscript.c \
 	%D%/aten-symbols.c \
 	%D%/aten-windows.c \
 	%D%/aten.c \
 	%D%/aten.h \
+	%D%/chain.h \
 	%D%/container.c \
 	%D%/container.h \
 	%D%/instructions.c \
 	%D%/instructions.h \
+	%D%/jumps.c \
 	%D%/kernel-call.c \
 	%D%/kernel-call.h \
+	%D%/outline.c \
+	%D%/outline.h \
 	%D%/payload.c \
 	%D%/payload.h \
 	%D%/pte.c \

@@ -86,16 +86,6 @@ static uint32_t batch_norm_without_statistics(const struct xnnd_aten *c)
 	return xnnd_build_move_axis(c->b, xnnd_build_squeeze(c->b, y, 0), 0, 1);
 }
 
-static uint32_t dropout(const struct xnnd_aten *c)
-{
-	uint32_t x = xnnd_aten_tensor(c, 0);
-
-	xnnd_aten_need(c, !xnnd_aten_int(c, 2, 1) || xnnd_aten_double(c, 1, 0) == 0,
-		       "evaluation mode: call eval() before the export");
-	xnnd_aten_set(c, 1, xnnd_build_full(c->b, XNND_BOOL, xnnd_build_shape(c->b, x), 1));
-	return x;
-}
-
 const struct xnnd_aten_op xnnd_aten_layers[] = {
 	{ "aten::_log_softmax.out", "Tn_", softmax, true },
 	{ "aten::_native_batch_norm_legit.no_stats_out", "Ttt__n", batch_norm_without_statistics, 0 },
@@ -107,7 +97,6 @@ const struct xnnd_aten_op xnnd_aten_layers[] = {
 	{ "aten::bmm.out", "TT", matmul, 0 },
 	{ "aten::linear.out", "TTt", linear, 0 },
 	{ "aten::mm.out", "TT", matmul, 0 },
-	{ "aten::native_dropout.out", "Tnn", dropout, 0 },
 	{ "aten::native_group_norm.out", "Ttt___nn", group_norm, 0 },
 	{ "aten::native_layer_norm.out", "TNttn", layer_norm, 0 },
 	{ 0 },

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lib/import/pte/aten.h"
+#include "lib/ops/counted.h"
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/pad.h"
@@ -29,17 +30,6 @@ static uint32_t full(const struct xnnd_aten *c)
 static uint32_t fill(const struct xnnd_aten *c)
 {
 	return xnnd_build_broadcast(c->b, xnnd_aten_operand(c, 1, c->results->dtype), self_shape(c));
-}
-
-static uint32_t arange(const struct xnnd_aten *c)
-{
-	bool has_start = c->n_args > 1;
-	double start = has_start ? xnnd_aten_double(c, 0, 0) : 0, step = xnnd_aten_double(c, 2, 1);
-	double count = ceil((xnnd_aten_double(c, has_start, 0) - start) / step);
-
-	if (!xnnd_aten_need(c, count >= 0 && count <= XNND_MAX_ELEMENTS, "a step that leads from start to end"))
-		return XNND_NO_VALUE;
-	return xnnd_build_iota(c->b, c->results->dtype, (int64_t)count, start, step);
 }
 
 static uint32_t view(const struct xnnd_aten *c)
@@ -96,22 +86,35 @@ static uint32_t transpose(const struct xnnd_aten *c)
 	return xnnd_build_transpose(c->b, self(c), perm);
 }
 
+static uint32_t bound_of(const struct xnnd_aten *c, uint32_t index, double fallback)
+{
+	if (xnnd_aten_has(c, index))
+		return xnnd_aten_operand(c, index, XNND_I64);
+	return xnnd_build_scalar(c->b, XNND_I64, fallback);
+}
+
 static uint32_t slice(const struct xnnd_aten *c)
 {
 	int axis = xnnd_aten_axis(c, 1, self(c));
+	int64_t step = xnnd_aten_int(c, 4, 1);
 
-	return xnnd_build_range_of(c->b, self(c), axis, xnnd_aten_int(c, 2, 0), xnnd_aten_int(c, 3, INT32_MAX),
-				   xnnd_aten_int(c, 4, 1));
+	if (xnnd_aten_is_computed(c, 2) || xnnd_aten_is_computed(c, 3))
+		return xnnd_build_computed_range(c->b, self(c), axis, self_shape(c)->dims[axis], bound_of(c, 2, 0),
+						 bound_of(c, 3, INT32_MAX), step);
+	return xnnd_build_range_of(c->b, self(c), axis, xnnd_aten_int(c, 2, 0), xnnd_aten_int(c, 3, INT32_MAX), step);
 }
 
 static uint32_t narrow(const struct xnnd_aten *c)
 {
 	int axis = xnnd_aten_axis(c, 1, self(c));
+	int64_t length = self_shape(c)->dims[axis], count = xnnd_aten_int(c, 3, 1);
+
+	if (xnnd_aten_is_computed(c, 2))
+		return xnnd_build_gather(c->b, self(c), xnnd_aten_positions_from(c, 2, length, count, 1), axis, 0);
+
 	int64_t start = xnnd_aten_int(c, 2, 0);
 
-	if (start < 0)
-		start += self_shape(c)->dims[axis];
-	return xnnd_build_narrow(c->b, self(c), axis, start, xnnd_aten_int(c, 3, 1));
+	return xnnd_build_narrow(c->b, self(c), axis, start < 0 ? start + length : start, count);
 }
 
 static uint32_t select_one(const struct xnnd_aten *c)
@@ -259,8 +262,6 @@ static uint32_t triangle(const struct xnnd_aten *c)
 const struct xnnd_aten_op xnnd_aten_movement[] = {
 	{ "aten::_to_copy.out", "T__", self, 0 },
 	{ "aten::alias_copy.out", "T", self, 0 },
-	{ "aten::arange.out", "n", arange, 0 },
-	{ "aten::arange.start_out", "nnn", arange, 0 },
 	{ "aten::cat.out", "Ln", join, CAT },
 	{ "aten::clone.out", "T_", self, 0 },
 	{ "aten::constant_pad_nd.out", "TNx", pad, XNND_PAD_CONSTANT },
@@ -275,7 +276,7 @@ const struct xnnd_aten_op xnnd_aten_movement[] = {
 	{ "aten::full.out", "Nx", full, 0 },
 	{ "aten::full_like.out", "Sx_", fill, 0 },
 	{ "aten::lift_fresh_copy.out", "T", self, 0 },
-	{ "aten::narrow_copy.out", "Tnnn", narrow, 0 },
+	{ "aten::narrow_copy.out", "Tnxn", narrow, 0 },
 	{ "aten::ones.out", "N", full, 1 },
 	{ "aten::permute_copy.out", "TN", permute, 0 },
 	{ "aten::pixel_shuffle.out", "Tn", pixel_shuffle, TO_SPACE },
@@ -288,8 +289,8 @@ const struct xnnd_aten_op xnnd_aten_movement[] = {
 	{ "aten::replication_pad2d.out", "TN", pad, XNND_PAD_EDGE },
 	{ "aten::replication_pad3d.out", "TN", pad, XNND_PAD_EDGE },
 	{ "aten::roll.out", "TNN", roll, 0 },
-	{ "aten::select_copy.int_out", "Tnn", select_one, 0 },
-	{ "aten::slice_copy.Tensor_out", "Tnnnn", slice, 0 },
+	{ "aten::select_copy.int_out", "Tnx", select_one, 0 },
+	{ "aten::slice_copy.Tensor_out", "Tnccn", slice, 0 },
 	{ "aten::split_copy.Tensor_out", "Tnn", split, 0 },
 	{ "aten::split_with_sizes_copy.out", "TNn", split, 0 },
 	{ "aten::squeeze_copy.dim_out", "Tn", squeeze, 0 },

@@ -108,7 +108,7 @@ static uint32_t dropout(const struct xnnd_aten *c)
 	uint32_t x = xnnd_aten_tensor(c, 0);
 	uint32_t out[2] = { x, xnnd_build_full(c->b, XNND_BOOL, xnnd_build_shape(c->b, x), 1) };
 
-	if (xnnd_aten_int(c, 2, 1))
+	if (xnnd_aten_int(c, 2, 1) && xnnd_aten_double(c, 1, 0) != 0)
 		xnnd_build_dropout(c->b, x, xnnd_aten_double(c, 1, 0), no_seed, out);
 	xnnd_aten_set(c, 1, out[1]);
 	return out[0];

@@ -139,9 +139,18 @@ static uint32_t upsample_antialiased(const struct xnnd_aten *c)
 		.antialias = true,
 	};
 
-	if (xnnd_aten_int(c, 2, 0))
-		return xnnd_build_fail(c->b, -ENOTSUP, "antialiasing with align_corners is not supported");
-	return resize(c, &options, (double[]){ xnnd_aten_double(c, 3, 0), xnnd_aten_double(c, 4, 0) });
+	const int64_t *dims = xnnd_build_shape(c->b, xnnd_aten_tensor(c, 0))->dims;
+	double factors[] = { xnnd_aten_double(c, 3, 0), xnnd_aten_double(c, 4, 0) };
+
+	/* Here align_corners changes only the factor, and pixels stay centred. One output pixel lies at the very start.
+	 */
+	for (int i = 0; xnnd_aten_int(c, 2, 0) && i < 2; i++) {
+		int64_t n_gaps = xnnd_aten_per_axis(c, 1, i, 0) - 1;
+
+		factors[i] =
+			n_gaps > 0 && dims[2 + i] > 1 ? (double)n_gaps / (double)(dims[2 + i] - 1) : XNND_MAX_ELEMENTS;
+	}
+	return resize(c, &options, factors);
 }
 
 static uint32_t grid_sample(const struct xnnd_aten *c)

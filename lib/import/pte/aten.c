@@ -1,9 +1,11 @@
 #include "lib/import/pte/aten.h"
 
 #include "lib/ops/elementwise.h"
+#include "lib/ops/index.h"
 
 const struct xnnd_aten_op *const xnnd_aten_families[] = {
 	xnnd_aten_attention,
+	xnnd_aten_counted,
 	xnnd_aten_elementwise,
 	xnnd_aten_index,
 	xnnd_aten_layers,
@@ -11,6 +13,7 @@ const struct xnnd_aten_op *const xnnd_aten_families[] = {
 	xnnd_aten_quantized,
 	xnnd_aten_random,
 	xnnd_aten_reduce,
+	xnnd_aten_subscript,
 	xnnd_aten_symbols,
 	xnnd_aten_windows,
 	NULL,
@@ -86,6 +89,25 @@ int64_t xnnd_aten_int(const struct xnnd_aten *c, uint32_t index, int64_t fallbac
 	double value = xnnd_aten_double(c, index, (double)fallback);
 
 	return value > INT32_MIN ? (int64_t)XNND_MIN(value, INT32_MAX) : INT32_MIN;
+}
+
+bool xnnd_aten_is_computed(const struct xnnd_aten *c, uint32_t index)
+{
+	uint32_t value = xnnd_aten_tensor(c, index);
+
+	return value && !xnnd_build_is_constant(c->b, value);
+}
+
+uint32_t xnnd_aten_positions_from(const struct xnnd_aten *c, uint32_t index, int64_t length, int64_t count,
+				  int64_t step)
+{
+	struct xnnd_builder *b = c->b;
+	uint32_t start = xnnd_aten_operand(c, index, XNND_I64);
+	uint32_t from_end = xnnd_build_binary_scalar(b, XNND_ADD, start, (double)length);
+
+	start = xnnd_build_select(b, xnnd_build_binary_scalar(b, XNND_LESS, start, 0), from_end, start);
+	return xnnd_build_forward_indices(
+		b, xnnd_build_plus(b, xnnd_build_iota(b, XNND_I64, count, 0, (double)step), start));
 }
 
 bool xnnd_aten_is_text(const struct xnnd_aten *c, uint32_t index, const char *text)

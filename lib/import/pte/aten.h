@@ -44,21 +44,22 @@ struct xnnd_aten_op {
 	/*
 	 * A letter for each argument before the out arguments:
 	 *   T a tensor              t or None                   S of which only the shape matters
-	 *   M in its memory order   W that is also overwritten  L a list of tensors   I of integer ones
+	 *   M in its memory order   W that is also overwritten  L a list of tensors   I of indices or masks
 	 *   n a number or None, which expand reads              N a list of those, or None
 	 *   x a tensor, a number or None, as an operand         s a string or None    _ of no consequence
+	 *   c an operand from which expand works out a size in a later stage
 	 *   C a tensor that the call changes. Its new value is one more result, after those that the call returns.
 	 */
 	const char *signature;
-	/* Returns the first result, unless it sets all. Each is then cast to the type that the file declares. */
+	/* Returns the first result, unless it sets all. Each, pending or not, is cast to its declared type. */
 	uint32_t (*expand)(const struct xnnd_aten *c);
 	int variant;
 };
 
 /* Each family ends with a zeroed entry, and their list with NULL. */
-extern const struct xnnd_aten_op xnnd_aten_attention[], xnnd_aten_elementwise[], xnnd_aten_index[], xnnd_aten_layers[],
-	xnnd_aten_movement[], xnnd_aten_quantized[], xnnd_aten_random[], xnnd_aten_reduce[], xnnd_aten_symbols[],
-	xnnd_aten_windows[];
+extern const struct xnnd_aten_op xnnd_aten_attention[], xnnd_aten_counted[], xnnd_aten_elementwise[], xnnd_aten_index[],
+	xnnd_aten_layers[], xnnd_aten_movement[], xnnd_aten_quantized[], xnnd_aten_random[], xnnd_aten_reduce[],
+	xnnd_aten_subscript[], xnnd_aten_symbols[], xnnd_aten_windows[];
 extern const struct xnnd_aten_op *const xnnd_aten_families[];
 /* For calls that have a complex argument or result. */
 extern const struct xnnd_aten_op xnnd_aten_complex[];
@@ -83,6 +84,11 @@ uint32_t xnnd_aten_operand(const struct xnnd_aten *c, uint32_t index, enum xnnd_
 /* Saturates to 32 bits, which no size exceeds, so that the product of two cannot overflow. */
 int64_t xnnd_aten_int(const struct xnnd_aten *c, uint32_t index, int64_t fallback);
 double xnnd_aten_double(const struct xnnd_aten *c, uint32_t index, double fallback);
+/* True for a number that follows from the data. The two functions above cannot read it. */
+bool xnnd_aten_is_computed(const struct xnnd_aten *c, uint32_t index);
+/* @count positions along an axis of @length, @step apart, from such a number on. It may count from the end. */
+uint32_t xnnd_aten_positions_from(const struct xnnd_aten *c, uint32_t index, int64_t length, int64_t count,
+				  int64_t step);
 bool xnnd_aten_is_text(const struct xnnd_aten *c, uint32_t index, const char *text);
 /* An axis of @x. As in PyTorch, a scalar has the axes 0 and -1. */
 int xnnd_aten_axis(const struct xnnd_aten *c, uint32_t index, uint32_t x);

@@ -69,16 +69,30 @@ static uint32_t count_values(const struct xnnd_pte_slot *slot)
 static bool fits(char letter, const struct xnnd_pte_slot *slot)
 {
 	if (slot->kind == PTE_NULL)
-		return slot->value ? strchr("xn", letter) : strchr("txnNs", letter);
+		return slot->value ? strchr("xcn", letter) : strchr("txcnNs", letter);
 	if (slot->kind == PTE_TENSOR)
-		return strchr("TtSMWCx", letter);
+		return strchr("TtSMWCxc", letter);
 	if (xnnd_pte_is_number(slot->kind))
-		return strchr("xn", letter);
+		return strchr("xcn", letter);
 	if (slot->kind == PTE_STRING)
 		return letter == 's';
 	if (slot->kind == PTE_INT_LIST || slot->kind == PTE_DOUBLE_LIST)
 		return letter == 'N';
 	return (slot->kind == PTE_TENSOR_LIST || slot->kind == PTE_OPTIONAL_TENSOR_LIST) && strchr("LI", letter);
+}
+
+static enum xnnd_use use_of(char letter)
+{
+	switch (letter) {
+	case 'n':
+		return XNND_USE_STEERS;
+	case 'c':
+		return XNND_USE_DECIDES;
+	case 'S':
+		return XNND_USE_SHAPE;
+	default:
+		return XNND_USE_DATA;
+	}
 }
 
 static void add_input(struct call *call, char letter, struct xnnd_pte_slot *slot, struct xnnd_aten_arg *arg)
@@ -92,7 +106,7 @@ static void add_input(struct call *call, char letter, struct xnnd_pte_slot *slot
 	}
 	arg->kind = slot->kind == PTE_TENSOR ? ATEN_TENSOR : ATEN_SYMBOL;
 	arg->input = call->n_inputs;
-	call->uses[call->n_inputs] = letter == 'n' ? XNND_USE_STEERS : letter == 'S' ? XNND_USE_SHAPE : XNND_USE_DATA;
+	call->uses[call->n_inputs] = use_of(letter);
 	call->inputs[call->n_inputs++] = value;
 }
 
@@ -120,8 +134,9 @@ static void read_tensor_item(struct call *call, char letter, int32_t index, stru
 	struct xnnd_pte_slot *slot = xnnd_pte_slot(call->values, index);
 
 	read_single(call, 't', slot, item);
-	if (letter == 'I' && xnnd_dtype_size(xnnd_pte_slot_type(call->values, slot).dtype) == 1)
-		xnnd_program_refuse(call->pte->program, "%s with a mask", call->op->name);
+	if (letter == 'I' && item->kind == ATEN_TENSOR &&
+	    xnnd_dtype_size(xnnd_pte_slot_type(call->values, slot).dtype) == 1)
+		call->uses[item->input] = XNND_USE_DECIDES;
 }
 
 /* Lists of doubles hold the numbers themselves, and the others hold indices of values. */

@@ -1,5 +1,6 @@
 #include "lib/import/pte/type.h"
 
+#include "lib/graph/later.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
 
@@ -111,7 +112,7 @@ static uint32_t fail_shape(struct xnnd_builder *b, uint32_t value, const struct 
 			       xnnd_shape_text(&type->shape).text);
 }
 
-uint32_t xnnd_pte_conform(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type)
+static uint32_t conform(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type)
 {
 	const struct xnnd_shape *shape = xnnd_build_shape(b, value);
 
@@ -121,6 +122,18 @@ uint32_t xnnd_pte_conform(struct xnnd_builder *b, uint32_t value, const struct x
 	else if (type->dynamism ? shape->rank != type->shape.rank : !xnnd_shape_equal(shape, &type->shape))
 		return fail_shape(b, value, type);
 	return type->is_number ? value : xnnd_build_cast(b, value, type->dtype);
+}
+
+static void expand_conform(struct xnnd_builder *b, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
+{
+	*out = conform(b, *in, node->params);
+}
+
+uint32_t xnnd_pte_conform(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type)
+{
+	static const struct xnnd_op op = { .name = "conform", .expand = expand_conform };
+
+	return xnnd_build_later(b, &op, type, NULL, &value, 1);
 }
 
 static uint32_t reorder(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type, bool to_memory)

@@ -50,5 +50,8 @@ uint32_t xnnd_pte_zeros(struct xnnd_pte *pte, const struct xnnd_pte_type *type);
 /* Refuses to plan for an input beyond its bounds: the exporter has proved nothing about those. */
 uint32_t xnnd_pte_check_bounds(struct xnnd_pte *pte, uint32_t value, const struct xnnd_pte_type *type);
 
-/* Casts a result to @type, and fails unless it has the shape that the exporter found. */
+/*
+ * Casts a result to @type, and fails unless it has the shape that the exporter found. If @value is pending, @type must
+ * live as long as the model.
+ */
 uint32_t xnnd_pte_conform(struct xnnd_builder *b, uint32_t value, const struct xnnd_pte_type *type);

@@ -203,6 +203,17 @@ static void start_buffer(struct xnnd_pte_values *values, struct xnnd_pte_place *
 	xnnd_pte_write(place->first, xnnd_pte_view_as(values->pte, place->state, &type));
 }
 
+/*
+ * ExecuTorch 1.6 plans memory for each carried and fixed tensor of a loop's body, and then binds the outer tensor in
+ * its place. A view of such a tensor is left on memory that nothing writes, and does not say whose view it was.
+ */
+static bool is_stray_view(const struct xnnd_pte_values *values, const struct xnnd_pte_slot *slot)
+{
+	const struct xnnd_pte_slot *turn = values->loop_turn, *writer = slot->place->writer;
+
+	return turn && slot > turn && !slot->value && (!writer || writer < turn);
+}
+
 uint32_t xnnd_pte_read(struct xnnd_pte_values *values, struct xnnd_pte_slot *slot)
 {
 	struct xnnd_pte_place *place = slot->place;
@@ -210,6 +221,10 @@ uint32_t xnnd_pte_read(struct xnnd_pte_values *values, struct xnnd_pte_slot *slo
 	slot->was_read = true;
 	if (!place)
 		return slot->value ? slot->value : xnnd_pte_literal(values, slot);
+	if (is_stray_view(values, slot))
+		xnnd_program_refuse(values->pte->program,
+				    "a view of a loop's input, which the exporter left unconnected (export again with "
+				    "ExecutorchBackendConfig(remove_view_copy=False))");
 	if (!place->writer)
 		start_buffer(values, place);
 	/* A buffer may be written through any of its views. */

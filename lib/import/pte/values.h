@@ -47,6 +47,8 @@ struct xnnd_pte_values {
 	struct xnnd_pte_slot *slots, none;
 	uint32_t n_slots;
 	struct xnnd_pte_place *buffers;
+	const struct xnnd_pte_slot
+		*loop_turn; /* of the innermost loop being read, whose own slots follow it; or NULL */
 };
 
 void xnnd_pte_values_init(struct xnnd_pte_values *values, struct xnnd_pte *pte, struct xnnd_fb_table method);

@@ -1,6 +1,7 @@
 lib_libcore_la_SOURCES += \
 	%D%/control.c \
 	%D%/convolution.c \
+	%D%/counted.c \
 	%D%/detection.c \
 	%D%/dilation.c \
 	%D%/elementwise.c \

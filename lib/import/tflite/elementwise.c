@@ -35,6 +35,15 @@ static void expand_binary(const struct tfl_call *c)
 		c->out[0] = xnnd_build_binary(c->b, c->node->op->variant, c->out[0], c->in[i]);
 }
 
+/* The distance is clamped to the bits that there are. */
+static void expand_right_shift(const struct tfl_call *c)
+{
+	size_t n_bits = 8 * xnnd_dtype_size(xnnd_build_dtype(c->b, c->in[0]));
+	uint32_t distance = xnnd_build_clamp(c->b, c->in[1], 0, (float)n_bits - 1);
+
+	c->out[0] = xnnd_build_binary(c->b, XNND_SHIFT_RIGHT, c->in[0], distance);
+}
+
 static void expand_multiply(const struct tfl_call *c)
 {
 	struct xnnd_builder *b = c->b;
@@ -142,7 +151,7 @@ const struct tfl_operator xnnd_tfl_elementwise[] = {
 	{ BINARY("NOT_EQUAL", XNND_NOT_EQUAL) },
 	{ BINARY("POW", XNND_POW) },
 	{ BINARY("PRELU", XNND_PRELU) },
-	{ BINARY("RIGHT_SHIFT", XNND_SHIFT_RIGHT), .treatment = TFL_STORED },
+	{ TFL_OPERATOR("RIGHT_SHIFT", expand_right_shift, 2, 2), .treatment = TFL_STORED },
 	{ BINARY("SQUARED_DIFFERENCE", XNND_SQUARED_DIFFERENCE) },
 	{ BINARY("STABLEHLO_ADD", XNND_ADD) },
 	{ BINARY("STABLEHLO_MAXIMUM", XNND_MAXIMUM) },

@@ -185,11 +185,13 @@ static void expand_strided_slice(const struct tfl_call *c)
 	const struct xnnd_shape *from = xnnd_build_shape(c->b, c->in[0]);
 	struct xnnd_slice_params slice = xnnd_slice_whole(from);
 	struct xnnd_shape to = { 0 };
-	struct subscript s;
+	struct subscript s = { 0 };
+	bool is_constant = xnnd_build_is_constant(c->b, c->in[1]) && xnnd_build_is_constant(c->b, c->in[2]);
+	uint32_t x = c->in[0];
 	int axis = 0, n_spare = from->rank; /* the axes that no entry names */
 
-	s.n = xnnd_tfl_read_list(c, 1, s.begin, MAX_SLICE_ENTRIES);
-	if (!xnnd_tfl_read_exactly(c, 2, s.end, s.n) || !xnnd_tfl_read_exactly(c, 3, s.step, s.n))
+	s.n = xnnd_tfl_read_list(c, 3, s.step, MAX_SLICE_ENTRIES);
+	if (is_constant && (!xnnd_tfl_read_exactly(c, 1, s.begin, s.n) || !xnnd_tfl_read_exactly(c, 2, s.end, s.n)))
 		return;
 	for (int entry = 0; entry < s.n; entry++)
 		n_spare -= !is_set(o->ellipsis_mask | o->new_axis_mask, entry);
@@ -205,10 +207,29 @@ static void expand_strided_slice(const struct tfl_call *c)
 			slice_axis(c, &s, entry, axis, &slice);
 			if (!is_set(o->shrink_mask, entry))
 				append_axis(c->b, &to, slice.count[axis]);
+			else if (!is_constant &&
+				 !is_set(o->begin_mask, entry)) /* the slice then takes element 0 of 1 */
+				x = xnnd_build_gather(c->b, x, xnnd_build_narrow(c->b, c->in[1], 0, entry, 1), axis, 0);
 			axis++;
 		}
 	}
-	c->out[0] = xnnd_build_reshape(c->b, xnnd_build_slice(c->b, c->in[0], &slice), &to);
+	c->out[0] = xnnd_build_reshape(c->b, xnnd_build_slice(c->b, x, &slice), &to);
+}
+
+/* If each entry takes one element or a whole axis, as in x[:, i], one plan serves all positions. */
+static int import_strided_slice(struct tfl_scope *scope, struct tfl_step *step)
+{
+	const struct tfl_options *o = &step->node->options;
+	const struct tfl_tensor *steps = step->node->inputs[3];
+	size_t n_entries = xnnd_shape_count(&steps->default_shape);
+	int32_t sized = (o->begin_mask & o->end_mask) | o->shrink_mask | o->new_axis_mask | o->ellipsis_mask;
+	bool is_fixed = steps->data && n_entries <= MAX_SLICE_ENTRIES;
+
+	for (int entry = 0; is_fixed && (size_t)entry < n_entries; entry++)
+		is_fixed = is_set(sized, entry);
+	if (is_fixed)
+		step->uses[1] = step->uses[2] = XNND_USE_DATA;
+	return xnnd_tfl_add_node(scope, step);
 }
 
 static void expand_reverse(const struct tfl_call *c)
@@ -295,7 +316,8 @@ const struct tfl_operator xnnd_tfl_movement[] = {
 	{ MOVES("SPLIT_V", expand_split_v, 3, 3), .n_outputs = TFL_ANY, .steers = TFL_BIT(1) | TFL_BIT(2),
 	  .layout = TFL_LAYOUT(79, TFL_INT(count)) },
 	{ MOVES("SLICE", expand_slice, 3, 3), .steers = TFL_BIT(1) | TFL_BIT(2), .import = import_slice },
-	{ MOVES("STRIDED_SLICE", expand_strided_slice, 4, 4), .steers = TFL_BIT(1) | TFL_BIT(2) | TFL_BIT(3),
+	{ MOVES("STRIDED_SLICE", expand_strided_slice, 4, 4), .import = import_strided_slice,
+	  .steers = TFL_BIT(1) | TFL_BIT(2) | TFL_BIT(3),
 	  .layout = TFL_LAYOUT(32, TFL_INT(begin_mask), TFL_INT(end_mask), TFL_INT(ellipsis_mask),
 			       TFL_INT(new_axis_mask), TFL_INT(shrink_mask), TFL_BOOL(end_is_offset)) },
 	{ MOVES("TRANSPOSE", expand_transpose, 2, 2), .steers = TFL_BIT(1) },

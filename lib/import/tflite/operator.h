@@ -132,8 +132,9 @@ struct tfl_operator {
 	bool takes_complex; /* with its last axis */
 	/* A bit for each type whose inputs LiteRT reads with the output's scale and zero point, whatever their own. */
 	uint64_t ignores_scales;
-	/* A bit for each input: expand reads its elements; only its shape matters; it is a variable to update. */
-	uint64_t steers, by_shape, states; /* The new value of each state is an output, after the file's own. */
+	/* A bit for each input: expand reads its elements; works out a size from them; needs only its shape. */
+	uint64_t steers, decides, by_shape;
+	uint64_t states; /* Likewise for variables to update. Their new values are outputs, after the file's own. */
 	const struct tfl_layout *layout;
 	/* Optional: runs at import in place of xnnd_tfl_add_node(), which it may call. Returns 0 or -errno. */
 	int (*import)(struct tfl_scope *scope, struct tfl_step *step);
@@ -144,10 +145,10 @@ struct tfl_operator {
 	.name = (op_name), .expand = (function), .min_inputs = (least), .max_inputs = (most)
 
 /* Each ends with a row without a name. A custom operator's name starts with "CUSTOM:". */
-extern const struct tfl_operator xnnd_tfl_control[], xnnd_tfl_convolution[], xnnd_tfl_detection[], xnnd_tfl_dilation[],
-	xnnd_tfl_elementwise[], xnnd_tfl_index[], xnnd_tfl_matmul[], xnnd_tfl_movement[], xnnd_tfl_random[],
-	xnnd_tfl_recurrent[], xnnd_tfl_reduction[], xnnd_tfl_resampling[], xnnd_tfl_shapes[], xnnd_tfl_signal[],
-	xnnd_tfl_variables[];
+extern const struct tfl_operator xnnd_tfl_control[], xnnd_tfl_convolution[], xnnd_tfl_counted[], xnnd_tfl_detection[],
+	xnnd_tfl_dilation[], xnnd_tfl_elementwise[], xnnd_tfl_index[], xnnd_tfl_matmul[], xnnd_tfl_movement[],
+	xnnd_tfl_random[], xnnd_tfl_recurrent[], xnnd_tfl_reduction[], xnnd_tfl_resampling[], xnnd_tfl_shapes[],
+	xnnd_tfl_signal[], xnnd_tfl_variables[];
 
 /* NULL if there is none. */
 const char *xnnd_tfl_builtin_name(int32_t code);

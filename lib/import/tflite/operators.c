@@ -77,9 +77,10 @@ static const char *const builtin_names[] = {
 /* clang-format on */
 
 static const struct tfl_operator *const families[] = {
-	xnnd_tfl_convolution, xnnd_tfl_elementwise, xnnd_tfl_shapes,	 xnnd_tfl_movement,  xnnd_tfl_matmul,
-	xnnd_tfl_reduction,   xnnd_tfl_index,	    xnnd_tfl_resampling, xnnd_tfl_dilation,  xnnd_tfl_recurrent,
-	xnnd_tfl_signal,      xnnd_tfl_variables,   xnnd_tfl_control,	 xnnd_tfl_detection, xnnd_tfl_random,
+	xnnd_tfl_convolution, xnnd_tfl_elementwise, xnnd_tfl_shapes,	xnnd_tfl_movement,
+	xnnd_tfl_matmul,      xnnd_tfl_reduction,   xnnd_tfl_index,	xnnd_tfl_resampling,
+	xnnd_tfl_dilation,    xnnd_tfl_recurrent,   xnnd_tfl_signal,	xnnd_tfl_variables,
+	xnnd_tfl_control,     xnnd_tfl_counted,	    xnnd_tfl_detection, xnnd_tfl_random,
 };
 
 const char *xnnd_tfl_builtin_name(int32_t code)

@@ -1,10 +1,7 @@
 /* shapes.c: operators that read or change shapes, or make a tensor from one. */
-#include <math.h>
-
 #include "lib/import/tflite/operator.h"
 #include "lib/ops/bitcast.h"
 #include "lib/ops/elementwise.h"
-#include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 
 static void expand_reshape(const struct tfl_call *c)
@@ -99,20 +96,6 @@ static void expand_zeros_like(const struct tfl_call *c)
 	c->out[0] = xnnd_build_full(c->b, c->node->outputs[0]->dtype, xnnd_build_shape(c->b, c->in[0]), 0);
 }
 
-static void expand_range(const struct tfl_call *c)
-{
-	enum xnnd_dtype dtype = xnnd_build_dtype(c->b, c->in[0]);
-	double start = xnnd_build_read_double(c->b, c->in[0]), limit = xnnd_build_read_double(c->b, c->in[1]);
-	double step = xnnd_build_read_double(c->b, c->in[2]);
-	double count =
-		dtype == XNND_F32 ? ceilf(((float)limit - (float)start) / (float)step) : ceil((limit - start) / step);
-
-	if (count >= 0 && count <= XNND_MAX_ELEMENTS)
-		c->out[0] = xnnd_build_iota(c->b, dtype, (int64_t)count, start, step);
-	else
-		xnnd_build_fail(c->b, -EINVAL, "steps of %g do not lead from %g to %g", step, start, limit);
-}
-
 const struct tfl_operator xnnd_tfl_shapes[] = {
 	{ TFL_OPERATOR("RESHAPE", expand_reshape, 1, 2), .treatment = TFL_MOVES, .steers = TFL_BIT(1),
 	  .takes_complex = true, .layout = TFL_LAYOUT(17, TFL_LIST) },
@@ -128,7 +111,5 @@ const struct tfl_operator xnnd_tfl_shapes[] = {
 	  .variant = 1 },
 	{ TFL_OPERATOR("FILL", expand_broadcast, 2, 2), .treatment = TFL_MOVES, .steers = TFL_BIT(0), .variant = 0 },
 	{ TFL_OPERATOR("ZEROS_LIKE", expand_zeros_like, 1, 1), .treatment = TFL_MOVES, .by_shape = TFL_BIT(0) },
-	{ TFL_OPERATOR("RANGE", expand_range, 3, 3), .treatment = TFL_STORED,
-	  .steers = TFL_BIT(0) | TFL_BIT(1) | TFL_BIT(2) },
 	{ 0 },
 };

@@ -158,6 +158,7 @@ static int check_operands(struct tfl_scope *scope, struct tfl_step *step)
 			return xnnd_tfl_malformed(scope->model, "input %u must be a variable tensor", i);
 		is_complex |= node->inputs[i]->is_complex;
 		step->uses[i] = has_bit(op->steers, i)	   ? XNND_USE_STEERS
+				: has_bit(op->decides, i)  ? XNND_USE_DECIDES
 				: has_bit(op->by_shape, i) ? XNND_USE_SHAPE
 							   : XNND_USE_DATA;
 	}

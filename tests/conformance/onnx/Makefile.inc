@@ -3,15 +3,18 @@ EXTRA_DIST += \
 	%D%/cases.txt \
 	%D%/differential.py \
 	%D%/draft.py \
+	%D%/edges.py \
 	%D%/layers.py \
 	%D%/networks.py \
 	%D%/nodes.py \
 	%D%/operators.py \
 	%D%/serving.py \
+	%D%/stages.py \
 	tests/conformance/check-onnx \
 	tests/data/onnx/branch_on_data.onnx \
 	tests/data/onnx/branches.onnx \
 	tests/data/onnx/decoder.onnx \
+	tests/data/onnx/edges.json.xz \
 	tests/data/onnx/einsum.onnx \
 	tests/data/onnx/encoder.onnx \
 	tests/data/onnx/functions.onnx \

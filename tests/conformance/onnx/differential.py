@@ -11,23 +11,13 @@ from typing import Any
 import layers
 import numpy as np
 import onnx
-from draft import Draft, Tensor, Unfit
+import stages
+from draft import Draft, Tensor
+from layers import grow
 from serving import Crashed, Refused, Server, disagreement, reference, serve
 
 TOLERANCE = 2e-4
-OPSETS = (7, 9, 10, 11, 12, 13, 13, 15, 17, 17, 18, 19, 20, 21, 22)
-
-
-def grow(d: Draft, x: Tensor, choices: Mapping[layers.Layer, int]) -> Tensor:
-    """Adds one of the layers that fit x."""
-    while True:
-        (layer,) = d.random.choices(list(choices), list(choices.values()))
-        n_nodes, n_made, feeds = len(d.nodes), len(d.made), dict(d.feeds)
-        try:
-            return layer(d, x)
-        except Unfit:
-            del d.nodes[n_nodes:], d.made[n_made:]
-            d.feeds = feeds
+OPSETS = (7, 9, 10, 11, 12, 13, 13, 15, 17, 17, 18, 19, 20, 21, 22, 23, 24, 24)
 
 
 def input_shape(d: Draft) -> list[int]:
@@ -37,7 +27,7 @@ def input_shape(d: Draft) -> list[int]:
     return [d.random.choice([1, 1, 1, 2, 3]), d.random.choice(layers.CHANNELS[:-1]), *lengths]
 
 
-def float_graph(d: Draft) -> list[Tensor]:
+def float_graph(d: Draft, choices: Mapping[layers.Layer, int]) -> list[Tensor]:
     x = d.input(d.noise(input_shape(d)))
     if d.opset >= 11 and d.chance(0.1):
         x = grow(d, x, {dynamic_layer: 1})
@@ -47,8 +37,8 @@ def float_graph(d: Draft) -> list[Tensor]:
         if d.chance(0.15):
             ends.append(x)
             x = d.random.choice(d.made)
-        x = grow(d, x, layers.LAYERS)
-    return [y for y in [x, *ends, *d.random.sample(d.made, d.chance(0.3))] if y.name not in d.feeds]
+        x = grow(d, x, choices)
+    return [y for y in [x, *ends, *d.ends, *d.random.sample(d.made, d.chance(0.3))] if y.name not in d.feeds]
 
 
 def quantisation(d: Draft, dtype: Any, scale: float) -> tuple[Tensor, Tensor]:
@@ -123,19 +113,24 @@ def quantised_graph(d: Draft) -> list[Tensor]:
     return [grow(d, x, moves) if d.chance(0.3) else x]
 
 
-def make(seed: int) -> tuple[bytes, dict[str, Any]]:
-    """One graph in five is quantised."""
-    is_quantised = seed % 5 == 4
-    d = Draft(seed, 13 + seed % 9 if is_quantised else OPSETS[seed // 5 % len(OPSETS)])
-    return d.finish(quantised_graph(d) if is_quantised else float_graph(d)), d.feeds
+def make(seed: int) -> tuple[bytes, list[dict[str, Any]]]:
+    """A model and its requests. One graph in five is quantised, and one in five has stages, branches and loops."""
+    d = Draft(seed, 13 + seed % 9 if seed % 5 >= 3 else OPSETS[seed // 5 % len(OPSETS)])
+    if seed % 5 == 4:
+        return d.finish(quantised_graph(d)), [d.feeds]
+    if seed % 5 == 3:
+        outputs = float_graph(d, layers.LAYERS | {layer: 4 * share for layer, share in stages.LAYERS.items()})
+        return d.finish(outputs), [d.feeds, d.new_feeds(), d.new_feeds(), d.feeds]
+    return d.finish(float_graph(d, layers.LAYERS)), [d.feeds]
 
 
-def check(servers: Mapping[str, Server], model: bytes, feeds: dict[str, Any], want: list[Any]) -> list[str]:
+def check(servers: Mapping[str, Server], model: bytes, requests: list[dict[str, Any]], wants: list[Any]) -> list[str]:
     faults, answers = [], []
+    want = [y for outputs in wants for y in outputs]
     for name, server in servers.items():
         try:
             server.load(model)
-            answers.append(server.infer(feeds))
+            answers.append([y for feeds in requests for y in server.infer(feeds)])
             if found := disagreement(answers[-1], want, TOLERANCE, steps=1):
                 faults.append(f"{name}: {found}")
         except (Refused, Crashed) as error:
@@ -150,25 +145,30 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="the first graph's")
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write each failing model and its inputs here")
+    parser.add_argument("--skips", action="store_true", help="print why ONNX Runtime does not run a graph")
     arguments = parser.parse_args()
     counts: Counter[str] = Counter(agreed=0, failed=0, skipped=0)
     with serve() as optimised, serve(XNND_UNOPTIMISED="1") as plain, serve(threads=3) as threaded:
         for seed in range(arguments.seed, arguments.seed + arguments.count):
-            model, feeds = make(seed)
+            model, requests = make(seed)
             try:
-                want = reference(model).run(None, feeds)
-            except Exception:  # ONNX Runtime lacks some types and forms, and its errors share no base class
+                session = reference(model)
+                wants = [session.run(None, feeds) for feeds in requests]
+            except Exception as error:  # mostly a shape that it infers at load, and then does not make
+                if arguments.skips:
+                    print(f"seed {seed}: skipped: {str(error).strip()[-200:]}")
                 counts["skipped"] += 1
                 continue
-            faults = check({"passes on": optimised, "passes off": plain, "3 threads": threaded}, model, feeds, want)
+            faults = check({"passes on": optimised, "passes off": plain, "3 threads": threaded}, model, requests, wants)
             counts["failed" if faults else "agreed"] += 1
             for fault in faults:
                 print(f"seed {seed}: {fault}", flush=True)
             if faults and arguments.keep:
                 (arguments.keep / f"{seed}.onnx").write_bytes(model)
-                np.savez(arguments.keep / f"{seed}.npz", **feeds)
+                for i, feeds in enumerate(requests):
+                    np.savez(arguments.keep / f"{seed}-{i}.npz", **feeds)
     print(f"{arguments.count} random graphs:", ", ".join(f"{n} {outcome}" for outcome, n in counts.items()))
-    return bool(counts["failed"] or counts["skipped"] > arguments.count / 20)
+    return bool(counts["failed"] or counts["skipped"] > arguments.count / 100)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Writes more records for tests/formats/test_operators.py: the edges at which ONNX Runtime settles what a file means."""
 
+import itertools
 from typing import Any
 
+import differential
 import numpy as np
 import onnx.parser
 from numpy import float16, float32, int32, int64, uint8
@@ -29,6 +31,7 @@ def resizing() -> None:
                 op("Resize", image, None, float32([1, 1, *scales]), mode=mode, coordinate_transformation_mode=grid)
     op("Resize", x(1, 1, 7), None, float32([1, 1, 1.1]), mode="linear")
     op("Resize", image, float32([1, 1, 1.1, 1.1]), mode="linear", opset=10)
+    op("Resize", image, None, float32([1, 1, 1.1, 2]), mode="linear", antialias=1)
     op("Upsample", image, float32([1, 1, 1.1, 1.1]), opset=9)
 
 
@@ -51,10 +54,14 @@ def standard_attention() -> None:
 
 
 def grouped_attention() -> None:
-    def step(length: int, room: int, last: list[int], total: int, ids: Any, bias: Any = None, **attributes: Any) -> None:
+    def step(
+        length: int, room: int, last: list[int], total: int, ids: Any, bias: Any = None, **attributes: Any
+    ) -> None:
         """The caches hold NaN wherever no earlier step has written."""
         n_written = np.maximum(int64(last) + 1 - length, 0)[:, None, None, None]
-        past = [Fed(np.where(np.arange(room)[:, None] < n_written, noise(len(last), 1, room, 16), np.nan)) for _ in "kv"]
+        past = [
+            Fed(np.where(np.arange(room)[:, None] < n_written, noise(len(last), 1, room, 16), np.nan)) for _ in "kv"
+        ]
         parts = [x(len(last), length, width) for width in (32, 16, 16)]
         operands = *parts, *(past if room else [None] * 2), Fed(int32(last)), int32(total), noise(12, 8), noise(12, 8)
         attributes |= {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
@@ -93,13 +100,21 @@ def slices() -> None:
     op("Slice", x(5), *int32([[-9], [2**31 - 1], [0], [-1]]))
 
 
-def pools() -> None:
+def windows() -> None:
+    for padding in "SAME_UPPER", "SAME_LOWER":
+        op("ConvTranspose", x(1, 2, 3, 2), noise(2, 1, 1, 2), strides=[2, 3], auto_pad=padding)
     grid = float32(0.1), uint8(7)
     for channels_last in 0, 1:
         for counted in 0, 1:
             window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
             window |= {"count_include_pad": counted, "channels_last": channels_last}
-            op("com.microsoft::QLinearAveragePool", x(1, 4, 4, 4, low=99, high=250, dtype=uint8), *grid, *grid, **window)
+            op(
+                "com.microsoft::QLinearAveragePool",
+                x(1, 4, 4, 4, low=99, high=250, dtype=uint8),
+                *grid,
+                *grid,
+                **window,
+            )
 
 
 def functions() -> None:
@@ -125,7 +140,9 @@ def angles() -> None:
                 above = {comparison} (y, zero) turned = Where (above, more, less)
                 behind = Less (x, zero) z = Where (behind, turned, a) }}"""
             written(text, y.astype(dtype), x.astype(dtype), right=[right], allowed=4 * float(np.finfo(dtype).eps))
-    alone = '<opset_import: ["" : 17]> slope (float[10] y, float[10] x) => (float[10] z) { s = Div (y, x) z = Atan (s) }'
+    alone = (
+        '<opset_import: ["" : 17]> slope (float[10] y, float[10] x) => (float[10] z) { s = Div (y, x) z = Atan (s) }'
+    )
     written(alone, y, x)
 
 
@@ -150,9 +167,21 @@ def regions() -> None:
     op("RoiAlign", x(1, 2, 4, 4), x(0, 4), Fed(int64([])), **bins)
 
 
+def staged_graphs() -> None:
+    """Small ones from the differential test. Through the records they seed the fuzzer too."""
+    found = (differential.make(seed) for seed in itertools.count(3, 5))
+    small = (made for made in found if len(made[0]) + sum(x.nbytes for x in made[1][0].values()) < 2500)
+    for model, (feeds, *_) in itertools.islice(small, 30):
+        outputs = reference(model).run(None, feeds)
+        if sum(y.size for y in outputs) < 500:
+            allowed = [differential.TOLERANCE * float(abs(y).max(initial=1)) for y in outputs]
+            RECORDS.append(records.Record(f"staged-{len(RECORDS)}", model, list(feeds.values()), outputs, allowed))
+
+
 if __name__ == "__main__":
     attention = standard_attention, grouped_attention, fused_attention
-    for family in resizing, *attention, empty_sequences, slices, pools, functions, angles, imports, regions:
+    for family in resizing, *attention, empty_sequences, slices, windows, functions, angles, imports, regions:
         family()
+    staged_graphs()
     records.write(TESTS / "data/onnx/edges.json.xz", RECORDS)
     print(f"{len(RECORDS)} records")

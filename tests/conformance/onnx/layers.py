@@ -3,8 +3,9 @@
 All are continuous and gentle, so that a rounding error in one does not become a large one in a later one.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,19 @@ from draft import Draft, Tensor, Unfit
 
 Layer = Callable[[Draft, Tensor], Tensor]
 CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 35, 64)
+
+
+def grow(d: Draft, x: Tensor, choices: Mapping[Layer, int], same_shape: bool = False) -> Tensor:
+    """Adds one of the layers that fit x."""
+    while True:
+        (layer,) = d.random.choices(list(choices), list(choices.values()))
+        n_nodes, n_made, n_ends, feeds = len(d.nodes), len(d.made), len(d.ends), dict(d.feeds)
+        with contextlib.suppress(Unfit):
+            y = layer(d, x)
+            if not same_shape or y.shape == x.shape:
+                return y
+        del d.nodes[n_nodes:], d.made[n_made:], d.ends[n_ends:]
+        d.feeds = feeds
 
 
 def need_rank(x: Tensor, least: int, most: int = 8) -> None:
@@ -61,7 +75,8 @@ def clip(d: Draft, x: Tensor) -> Tensor:
 def arithmetic(d: Draft, x: Tensor) -> Tensor:
     operands = [x, partner(d, x)]
     d.random.shuffle(operands)
-    return d.add(d.random.choice("Add Add Add Mul Mul Sub Max Min".split()), *operands)
+    names = "Add Add Add Mul Mul Sub".split() + ["Max", "Min"] * (d.opset >= 8)  # since when those broadcast
+    return d.add(d.random.choice(names), *operands)
 
 
 def idiom(d: Draft, x: Tensor) -> Tensor:
@@ -146,6 +161,9 @@ def cut(d: Draft, x: Tensor) -> Tensor:
         lists["steps"].append(step)
     if d.opset < 10:
         del lists["steps"]
+    elif d.chance(0.2):
+        lists["ends"][0] = d.random.choice([2**31 - 1, 2**63 - 1])
+        return d.add_measured("Slice", x, *map(d.ints, lists.values()))
     return d.add_listing("Slice", 10, x, lists)
 
 
@@ -220,9 +238,11 @@ def window(d: Draft, x: Tensor, dilated: bool) -> dict[str, Any]:
     for i, length in enumerate(x.shape[2:]):
         if (sizes[i] - 1) * dilations[i] >= length + pads[i] + pads[len(sizes) + i]:
             raise Unfit
+    # SAME goes without dilation, which ONNX Runtime refuses or leaves out of the padding. And where a stride skips two
+    # or more elements after a window, that pads by a negative amount, while we follow TensorFlow, whose term SAME is.
     if max(dilations) > 1:
         attributes["dilations"] = dilations
-    elif d.chance(0.15) and all(size >= stride for size, stride in zip(sizes, strides, strict=True)):
+    elif d.chance(0.15) and all(size + 1 >= stride for size, stride in zip(sizes, strides, strict=True)):
         return {"kernel_shape": sizes, "strides": strides, "auto_pad": d.random.choice(["SAME_UPPER", "SAME_LOWER"])}
     return attributes | {"kernel_shape": sizes, "strides": strides, "pads": pads}
 
@@ -252,37 +272,64 @@ def deconvolution(d: Draft, x: Tensor) -> Tensor:
 
 
 def pool(d: Draft, x: Tensor) -> Tensor:
-    attributes = window(d, x, False)
+    is_max = d.chance()
+    attributes = window(d, x, d.opset >= (10 if is_max else 19))
     if d.chance(0.15):
         return d.add(d.random.choice(["GlobalAveragePool", "GlobalMaxPool"]), x)
-    if d.opset >= 22 and "pads" in attributes:  # before it, the inferred shape may count a window in the padding
+    if d.opset >= 10:
         attributes["ceil_mode"] = int(d.chance())
-    if d.chance():
-        return d.add("MaxPool", x, **attributes)
-    return d.add("AveragePool", x, count_include_pad=int(d.chance()), **attributes)
+    if is_max:
+        return d.add_measured("MaxPool", x, **attributes)
+    return d.add_measured("AveragePool", x, count_include_pad=int(d.chance()), **attributes)
 
 
 def resize(d: Draft, x: Tensor) -> Tensor:
     need_rank(x, 4, 4)
-    mode = d.random.choice(["nearest", "linear"])
-    scales = d.constant([1, 1, *(d.random.choice([1, 2, 2, 4, 0.5]) for _ in range(2))], np.float32)
+    mode = d.random.choice(["nearest", "linear", "linear"] + ["cubic"] * (d.opset >= 11))
+    factors = [1, 1.1, 1.5, 1.7, 2, 2, 3] + [0.3, 0.5, 0.75] * (d.opset >= 10)
+    scales = d.constant([1, 1, *d.random.choices(factors, k=2)], np.float32)
     if d.opset < 11:
-        return d.add(
-            "Upsample" if d.opset < 10 else "Resize",
-            x,
-            d.constant([1, 1, 2, 3] if d.opset < 10 else [1, 1, 2, 0.5], np.float32),
-            mode=mode,
-        )
-    grids = ["half_pixel", "asymmetric", "pytorch_half_pixel"] + ["align_corners"] * (mode == "linear")
-    attributes = {"mode": mode, "coordinate_transformation_mode": d.random.choice(grids)}
+        return d.add("Upsample" if d.opset < 10 else "Resize", x, scales, mode=mode)
+    grids = ["half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners"] + ["half_pixel_symmetric"] * (
+        d.opset >= 19
+    )
+    attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": d.random.choice(grids)}
     if mode == "nearest":
         attributes["nearest_mode"] = d.random.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
-    elif d.opset >= 13 and (d.chance() or "align_corners" in attributes.values()):
-        sizes = d.ints([*x.shape[:2], d.random.randint(2, 15), d.random.randint(2, 15)])
+    elif d.opset >= 18:
+        attributes["antialias"] = int(d.chance(0.3))
+    if mode == "cubic":
+        attributes |= {"exclude_outside": int(d.chance()), "cubic_coeff_a": d.random.choice([-0.5, -0.75])}
+    if d.opset >= 13 and d.chance():
+        sizes = d.ints([*x.shape[:2], d.random.randint(1, 15), d.random.randint(1, 15)])
         return d.add("Resize", x, None, None, sizes, **attributes)
-    elif "align_corners" in attributes.values():  # with scales, ONNX Runtime departs from the specification
-        raise Unfit
     return d.add("Resize", x, d.constant([], np.float32), scales, **attributes)
+
+
+def attention(d: Draft, x: Tensor) -> Tensor:
+    """Masks and lengths often leave a query no key at all."""
+    need_rank(x, 4, 4)
+    batch, heads, n_queries, size = x.shape
+    n_keys = d.random.randint(1, 9)
+    keys, values = (fresh(d, (batch, heads, n_keys, size), 0.5) for _ in range(2))
+    allowed = d.numbers.random((d.random.choice([1, batch]), 1, n_queries, n_keys)) < 0.5
+    bias = np.where(allowed, d.noise(allowed.shape), np.float32(-np.inf))
+    mask = d.input(allowed if d.chance() else bias) if d.chance(0.7) else None
+    lengths = [None, None, d.input(d.numbers.integers(0, n_keys + 1, batch))] if d.opset >= 24 and d.chance() else []
+    return d.add("Attention", d.add("Tanh", x), keys, values, mask, *lengths, is_causal=int(d.chance()))
+
+
+def regions(d: Draft, x: Tensor) -> Tensor:
+    need_rank(x, 4, 4)
+    if d.opset >= 22:  # ONNX Runtime lacks that version, which only adds a type
+        raise Unfit
+    n = d.random.randint(1, 4)
+    corners = d.numbers.uniform(-2, max(x.shape[2:]), (n, 2))
+    boxes = d.input(np.hstack([corners, corners + d.numbers.uniform(0, 12, (n, 2))]).astype(np.float32))
+    attributes = {name: d.random.randint(1, 4) for name in ("output_height", "output_width")}
+    attributes["sampling_ratio"] = d.random.randint(0, 3)
+    pictures = d.ints(d.numbers.integers(0, x.shape[0], n))
+    return d.add("RoiAlign", x, boxes, pictures, mode=d.random.choice(["avg", "avg", "max"]), **attributes)
 
 
 def product(d: Draft, x: Tensor) -> Tensor:
@@ -347,7 +394,7 @@ def recurrent(d: Draft, x: Tensor) -> Tensor:
         d.constant(d.noise((n, gates * units, size), 0.5 * size**-0.5)) for size in (x.shape[2], units)
     ]
     inputs.append(d.constant(d.noise((n, 2 * gates * units), 0.3)) if d.chance(0.7) else None)
-    inputs.append(d.input(d.numbers.integers(1, x.shape[0] + 1, batch, np.int32)) if d.chance(0.2) else None)
+    inputs.append(d.input(d.numbers.integers(0, x.shape[0] + 1, batch, np.int32)) if d.chance(0.2) else None)
     inputs += [fresh(d, (n, batch, units), 0.5) if d.chance() else None for _ in range(1 + (name == "LSTM"))]
     attributes = {"linear_before_reset": int(d.chance())} if name == "GRU" else {}
     if name == "LSTM" and d.chance(0.2):
@@ -370,7 +417,9 @@ LAYERS: dict[Layer, int] = MOVES | {
     convolution: 16,
     deconvolution: 2,
     pool: 4,
-    resize: 2,
+    resize: 4,
+    attention: 6,
+    regions: 1,
     product: 3,
     einsum: 1,
     normalise: 4,

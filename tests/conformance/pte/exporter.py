@@ -51,6 +51,8 @@ class Case:
     saved_buffers: Sequence[str] = ()  # mutable buffers whose initial value is written to the file
     external: bool = False  # weights go to a .ptd file
     eager: bool = False  # the reference is PyTorch, not ExecuTorch's runtime
+    keeps_views: bool = False  # as copies, which the exporter otherwise removes
+    has_answers: bool = True  # else no run is recorded
     methods: dict[str, "Case"] = field(default_factory=dict)  # beside forward
     getters: dict[str, Any] = field(default_factory=dict)  # methods that return a constant
     preserve: Sequence[Any] = ()  # operators that are not to be decomposed
@@ -104,7 +106,10 @@ def lower(case: Case) -> Any:
     )
     passes = [InitializedMutableBufferPass(list(case.saved_buffers))] if case.saved_buffers else []
     external = (lambda _: "weights") if case.external else False
-    return edge.to_executorch(exir.ExecutorchBackendConfig(passes=passes, external_constants=external))
+    config = exir.ExecutorchBackendConfig(
+        passes=passes, external_constants=external, remove_view_copy=not case.keeps_views
+    )
+    return edge.to_executorch(config)
 
 
 def arrays(values: Any) -> list[np.ndarray]:
@@ -141,7 +146,7 @@ def write(case: Case, folder: Path) -> None:
     runs: list[dict[str, Any]] = []
     for name, method in {"forward": case, **case.methods}.items():
         run = reference(method, name, folder)
-        results = [(arrays(inputs), arrays(run(inputs))) for inputs in method.runs]
+        results = [(arrays(inputs), arrays(run(inputs))) for inputs in method.runs if method.has_answers]
         for inputs, outputs in results[:1] if method.stream else results:
             runs.append({"folder": f"run{len(runs)}" if runs else ".", "method": name})
             save(folder / runs[-1]["folder"], inputs, outputs)

@@ -11,6 +11,8 @@ import torch
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
 from exporter import Case, Function, stir
 from torch import Tensor, nn, randn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan
 from torch.export import Dim
 from torch.nn import functional as F
 
@@ -166,9 +168,10 @@ def attention(delegate: bool) -> Case:
 
 
 def attention_node() -> Case:
+    """The first row is masked throughout."""
     return Case(
         Function(lambda q, k, v, scale, mask: F.scaled_dot_product_attention(q * scale, k, v, mask, scale=1)),
-        [(*(randn(1, 2, 4, 4) for _ in range(3)), randn(4), randn(4, 4))],
+        [(*(randn(1, 2, 4, 4) for _ in range(3)), randn(4), torch.rand(4, 4).tril(-1).log())],
         eager=True,
         stand_in=lambda q, k, v, scale, mask: q + k + v + scale + mask,
         node=lambda *ids: schema.XNNScaledDotProductAttention(*ids, flags=0),
@@ -232,9 +235,106 @@ def scalars() -> Case:
     return Case(module, runs, (None, Dim.DYNAMIC, None, None), delegate=False, eager=True)
 
 
-def branches() -> Case:
+def branches(delegate: bool) -> Case:
     module = Function(lambda x: torch.cond(x.sum() > 0, lambda x: x.sin() + 1, lambda x: x * 3, (x,)) - x)
-    return Case(module, [(torch.rand(4),), (-torch.rand(4),)], delegate=False)
+    return Case(module, [(torch.rand(4),), (-torch.rand(4),)], delegate=delegate)
+
+
+def guarded_branches(first: Any, second: Any, x: Tensor, index: Tensor) -> Any:
+    """The first branch would read out of range if it ran when the second is taken. Both read one layer."""
+
+    def inside(x: Tensor, index: Tensor) -> Any:
+        row = first(x.index_select(0, index))
+        return row.relu(), torch.cond(row.sum() > 0, torch.sin, torch.cos, (row,))
+
+    def outside(x: Tensor, index: Tensor) -> Any:
+        return first(x[:1]), second(x[1:2])
+
+    return torch.cond(index.sum() < len(x), inside, outside, (x, index)), first(x)
+
+
+def guards() -> Case:
+    runs = [(randn(3, 4) * 3, torch.tensor([index])) for index in (1, 7, 0, 2, 2)]
+    return Case(Function(guarded_branches, nn.Linear(4, 4), nn.Linear(4, 4)), runs, delegate=False, eager=True)
+
+
+def loops(linear: Any, x: Tensor, start: Tensor) -> Any:
+    def step(carried: Any, rows: Any) -> Any:
+        state = (linear(carried[0]) + rows[0] * rows[1]).tanh()
+        return (state, carried[1] + state), (state * 2, state.sum(0, keepdim=True))
+
+    def inner(row: Tensor, start: Tensor) -> Tensor:
+        doubled = map_rows(lambda element: element * 2, row)
+        return torch.cond(row.sum() > 0, lambda a, b: a + b, lambda a, b: a * b, (doubled, start))
+
+    return scan(step, (start, -start), (x, x.flip(1))), map_rows(inner, x, start)
+
+
+def loop(keeps_views: bool) -> Case:
+    """The linear layer takes a view of the carried tensor, which the exporter loses unless it keeps views."""
+    runs = [(randn(5, 4), randn(4)) for _ in range(2)]
+    return Case(Function(loops, nn.Linear(4, 4)), runs, delegate=False, eager=True, keeps_views=keeps_views)
+
+
+def counted_results(x: Tensor, mask: Tensor) -> Any:
+    written, filled = x.clone(), x.clone()
+    written[mask] = x[mask] * 2
+    filled[:, mask[0]] = 7
+    n = mask.sum().item()
+    torch._check(n >= 0)
+    torch._check(n <= x.numel())
+    picked = (mask.nonzero(), x.masked_select(mask[0]), x[mask[:, 0]], x.masked_scatter(mask, -x), written, filled)
+    repeated = torch.repeat_interleave(mask.sum(0))
+    torch._check(repeated.shape[0] <= x.numel())
+    sized = (torch.arange(n), x.flatten()[:n], torch.ones(n, 2), repeated)
+    return picked, sized, torch.unique(mask.cumsum(1), return_inverse=True, return_counts=True)
+
+
+def counted() -> Case:
+    runs = [(randn(3, 4), torch.rand(3, 4) < share) for share in (0.5, 0, 1, 0.3)]
+    return Case(Function(counted_results), runs, delegate=False, eager=True)
+
+
+def computed_positions(x: Tensor, k: Tensor) -> Any:
+    start = k.item()
+    torch._check(start >= 0)
+    torch._check(start <= 3)
+    return x.select(0, start), x[start : start + 2], x.slice_scatter(-x[:2], 0, start, start + 2)
+
+
+def positions() -> Case:
+    return Case(
+        Function(computed_positions), [(randn(5, 2), torch.tensor(k)) for k in (1, 3)], delegate=False, eager=True
+    )
+
+
+def exact_answers(twos: Tensor, tens: Tensor, x: Tensor) -> Any:
+    """The floor and the ceiling of a logarithm agree only if it is exact."""
+    logarithms = torch.cat([twos.log2(), tens.log10()])
+    same_size = [F.interpolate(x, scale_factor=1.1, mode=mode) for mode in ("nearest", "bilinear")]
+    aligned = [
+        F.interpolate(x, scale_factor=scales, mode="bilinear", align_corners=True, antialias=antialias)
+        for scales in ((0.5, 0.5), (0.3, 1.7))
+        for antialias in (False, True)
+    ]
+    return logarithms.floor().long(), logarithms.ceil().long(), same_size, aligned
+
+
+def edges() -> Case:
+    inputs = (2.0 ** torch.arange(-126, 128), 10.0 ** torch.arange(11), randn(1, 1, 5, 7))
+    return Case(Function(exact_answers), [inputs], delegate=False, eager=True)
+
+
+def random_numbers(weights: Tensor) -> Any:
+    """For test_random.py, which judges them by their distributions."""
+    ones = torch.ones(20_000)
+    fractions = (torch.rand(ones.shape), torch.rand_like(ones), (ones.clone().uniform_(2, 6) - 2) / 4)
+    others = (torch.randn(ones.shape), torch.randn_like(ones), ones.clone().exponential_(2))
+    coins = (torch.bernoulli(ones * 0.3), F.dropout(ones, 0.75, training=True))
+    dice = torch.stack([torch.randint(2, 5, ones.shape), torch.randint(3, ones.shape) + 2])
+    dice = torch.cat([dice, torch.stack([torch.randint_like(ones, 3) + 2, torch.randint_like(ones, 2, 5)]).long()])
+    classes = (weights.expand(10_000, 4).multinomial(2), weights.multinomial(10_000, replacement=True))
+    return *fractions, *others, *coins, dice, *classes, torch.randperm(5000)
 
 
 class Counter(nn.Module):
@@ -296,7 +396,8 @@ box = partial(randn, 2, 3, 4)
 FIXTURES: dict[str, Callable[[], Case]] = {
     "dynamic-xnnpack": partial(dynamic, True),
     "scalars": scalars,
-    "branches": branches,
+    "branches": partial(branches, False),
+    "branches-xnnpack": partial(branches, True),
     "buffers": counter,
     "channels-last-xnnpack": partial(channels_last, True),
     "channels-last-portable": partial(channels_last, False),
@@ -323,7 +424,14 @@ FIXTURES: dict[str, Callable[[], Case]] = {
     "symbols": symbols,
     "attention-xnnpack": partial(attention, True),
     "attention-portable": partial(attention, False),
-    "loop": partial(plain, lambda x: torch._higher_order_ops.map(torch.sin, x), box),
+    "guards": guards,
+    "loop": partial(loop, True),
+    "loop-stray-view": partial(loop, False),
+    "loop-row-view": partial(plain, lambda x: map_rows(lambda row: row.view(6, 2).sin().view(12), x), box),
+    "counted": counted,
+    "positions": positions,
+    "edges": edges,
+    "random": lambda: Case(Function(random_numbers), [(torch.rand(4),)], delegate=False, eager=True, has_answers=False),
     "several-delegates": lambda: Case(stir(small_cnn()), [(randn(1, 3, 8, 8),)]),
     "half-xnnpack": partial(half, True),
     "half-portable": partial(half, False),
@@ -336,5 +444,5 @@ FIXTURES: dict[str, Callable[[], Case]] = {
     "int4-per-channel": partial(quantized, narrow_stack, (2, 64), "int4-channel"),
     "two-methods": partial(models.two_methods, 4),
     "external-weights": partial(models.external, 4, 6),
-    "unsupported": partial(plain, lambda x: (x + torch.rand(3), x.nonzero()), partial(randn, 3)),
+    "unsupported": partial(plain, lambda x: (x.lgamma(), x.erfinv()), partial(randn, 3)),
 }

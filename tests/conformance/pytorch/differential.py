@@ -1,7 +1,7 @@
 """Exports seeded random PyTorch modules by each route, and checks the daemon against the file's own runtime.
 
-Each element must be what that runtime gives. Where the runtime differs from PyTorch, either answer will do, and so will
-one between them. A file that the runtime cannot run is compared with PyTorch alone.
+Each element must be what that runtime gives. Where the runtime differs from PyTorch, either answer will do. A
+ file that the runtime cannot run is compared with PyTorch alone.
 """
 
 import argparse
@@ -131,17 +131,18 @@ def close(got: Any, want: Any) -> Any:
     return np.isclose(got, want, TOLERANCE, TOLERANCE * typical, equal_nan=True)
 
 
-def fault_in(got: Any, theirs: Any, eager: Any) -> str | None:
+def fault_in(got: Any, theirs: Any, eager: Any = None) -> str | None:
     if (got.dtype, got.shape) != (theirs.dtype, theirs.shape):
         return f"{got.dtype}{list(got.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
     right = close(got, theirs)
-    if eager.shape == got.shape:
+    is_comparable = eager is not None and eager.shape == got.shape
+    if is_comparable:
         right |= close(got, eager)
     if right.all():
         return None
     at = tuple(np.argwhere(~right)[0].tolist())
-    pytorch = eager[at] if eager.shape == got.shape else f"a shape of {list(eager.shape)}"
-    return f"{(~right).sum()} of {got.size} differ; at {list(at)}, {got[at]} for {theirs[at]} (PyTorch: {pytorch})"
+    pytorch = f" (PyTorch: {eager[at]})" if is_comparable else ""
+    return f"{(~right).sum()} of {got.size} differ; at {list(at)}, {got[at]} for {theirs[at]}{pytorch}"
 
 
 class Trials:
@@ -162,7 +163,7 @@ class Trials:
             first = own.stop
             wanted = eager if theirs is None else theirs[own]
             faults = [fault_in(*outputs) for got in answers for outputs in zip(got[own], wanted, eager, strict=True)]
-            departures = [fault_in(got, want, want) for got, want in zip(answers[0][own], wanted, strict=True)]
+            departures = [fault_in(got, want) for got, want in zip(answers[0][own], wanted, strict=True)]
             if any(faults):
                 self.note("wrong", title, piece, next(filter(None, faults)))
             elif any(departures):

@@ -40,7 +40,7 @@ def applied(function: Callable[..., Any], *inputs: Tensor, **settings: Any) -> P
 
 
 def layer(module: nn.Module, *inputs: Tensor) -> Piece:
-    return Piece(f"{module} on {list(inputs[0].shape)}", module, inputs)
+    return Piece(f"{type(module).__name__}({module.extra_repr()}) on {list(inputs[0].shape)}", module, inputs)
 
 
 def flip(r: random.Random) -> bool:
@@ -209,7 +209,9 @@ def binary(r: random.Random) -> Piece:
         x, y = torch.tensor([-7, -4, -1, 0, 1, 6, 7])[:, None], torch.tensor([-3, -1, 2, 7])
         x, y = (x / 2, y / 2) if flip(r) else (x, y)
         mode = r.choice(["floor", "trunc", None])
-        return r.choice([applied(torch.div, x, y, rounding_mode=mode), applied(torch.remainder, x, y), applied(torch.fmod, x, y)])
+        return r.choice(
+            [applied(torch.div, x, y, rounding_mode=mode), applied(torch.remainder, x, y), applied(torch.fmod, x, y)]
+        )
     function = r.choice([torch.atan2, torch.maximum, torch.minimum, torch.pow, torch.ge, torch.ne])
     return applied(function, landmarks(r)[:, None], landmarks(r))
 
@@ -251,6 +253,43 @@ def spectrum(r: random.Random) -> Piece:
         return torch.stft(x, size, win_length=len(window), window=window, return_complex=False, **settings)
 
     return applied(stft, randn(1, 37), torch.rand(size - r.choice([0, 0, 3])), **settings)
+
+
+def written(x: Tensor, mask: Tensor) -> Tensor:
+    y = x.clone()
+    y[mask] = x[mask].tanh()
+    return y
+
+
+def repeated(x: Tensor, mask: Tensor) -> Tensor:
+    y = x[0].repeat_interleave(mask.sum(0))
+    torch._check(y.shape[0] <= x.numel())
+    return y
+
+
+def first_rows(x: Tensor, mask: Tensor) -> Any:
+    n = mask.sum().item()
+    torch._check(n >= 0)
+    torch._check(n <= x.numel())
+    return x.flatten()[:n], torch.arange(n)
+
+
+@weight(4)
+def counted(r: random.Random) -> Piece:
+    x = randn(r.randint(2, 4), r.randint(2, 5))
+    mask = torch.rand(x.shape) < r.choice([0, 0.5, 0.5, 1])
+    functions: dict[str, Callable[[Tensor, Tensor], Any]] = {
+        "nonzero": lambda x, mask: (x * mask).nonzero(),
+        "masked_select": lambda x, mask: x.masked_select(mask[0]) * 2,
+        "masked_scatter": lambda x, mask: x.masked_scatter(mask, -x),
+        "x[mask]": lambda x, mask: x[mask].exp(),
+        "x[rows]": lambda x, mask: x[mask[:, 0]],
+        "repeat_interleave": repeated,
+        "written": written,
+        "first_rows": first_rows,
+    }
+    name = r.choice(list(functions))
+    return Piece(f"{name} of {list(x.shape)} with {int(mask.sum())} true", functions[name], (x, mask))
 
 
 def draw(r: random.Random, only: str | None = None) -> Piece:

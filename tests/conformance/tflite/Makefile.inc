@@ -5,6 +5,7 @@ EXTRA_DIST += \
 	%D%/tflite_graph.py \
 	%D%/tflite_layers.py \
 	tests/conformance/check-tflite \
+	tests/data/tflite/backward-indices.json.xz \
 	tests/data/tflite/branch-f4.tflite \
 	tests/data/tflite/composite-f4.tflite \
 	tests/data/tflite/conv-u1.tflite \
@@ -20,6 +21,7 @@ EXTRA_DIST += \
 	tests/data/tflite/mediapipe-transposed-f4.tflite \
 	tests/data/tflite/narrow-transposed.tflite \
 	tests/data/tflite/operators.json.xz \
+	tests/data/tflite/random.json.xz \
 	tests/data/tflite/recursive.tflite \
 	tests/data/tflite/regular-nms-u1.tflite \
 	tests/data/tflite/resources-i1.tflite \

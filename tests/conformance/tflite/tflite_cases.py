@@ -20,6 +20,7 @@ class Case:
 
 CASES: list[Case] = []
 MOVED = "f4 i1 u1 i2 i4"
+TABLE_STEPS = 2  # LiteRT interpolates some int16 functions from tables, and we round their true values
 
 
 def case(forms: str, *names: str) -> Callable[[Make], Make]:
@@ -48,11 +49,12 @@ def any_axis(g: Graph, rank: int) -> int:
 
 @case("f4", "CEIL", "COS", "ELU", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE")
 @case("f4 i1 i2", "ABS")
-@case("f4 i1", "EXP")
+@case("f4 i1 i2", "EXP")
 @case("f4 i1 u1", "HARD_SWISH", "RELU_0_TO_1", "RELU_N1_TO_1")
 @case("f4 i1 u1 i2", "RELU", "RELU6")
 def unary(g: Graph, name: str) -> int:
     reach = 2 if name == "EXP" else 7
+    g.steps = TABLE_STEPS if (name, g.form) == ("EXP", "i2") else 1
     return g.op(name, [g.input(g.dims(), -reach, reach)], g.real(7))
 
 
@@ -61,9 +63,9 @@ def positive_unary(g: Graph, name: str) -> int:
     return g.op(name, [g.input(g.dims(), 0.3, 4)], g.real())
 
 
-@case("f4 i1 u1 i2", "LOGISTIC")
-@case("f4 i1 u1", "TANH")
+@case("f4 i1 u1 i2", "LOGISTIC", "TANH")
 def squashing(g: Graph, name: str) -> int:
+    g.steps = TABLE_STEPS if (name, g.form) == ("TANH", "i2") else 1
     return g.op(name, [g.input(g.dims(), -5, 5)], g.fixed(1 / 128, 0) if name == "TANH" else g.fixed(1 / 256, -128))
 
 
@@ -117,6 +119,23 @@ def ordering(g: Graph, name: str) -> int:
     return g.op(name, pair, kind if name.endswith("IMUM") else "b1")
 
 
+@case("i1 u1 i2")
+def unequal_scales(g: Graph) -> list[int]:
+    """LiteRT works on the stored integers of these, as if all had the result's scale."""
+    shape = g.dims(4, 4)
+    x, y, mask = g.input(shape), g.input(shape, -5, 5), g.feed(g.noise(shape) > 0, "b1")
+    window = {"filterWidth": 2, "filterHeight": 2, "strideW": 1, "strideH": 2, "fusedActivationFunction": g.pick(0, 2)}
+    results = [g.op(name, [x, y], g.real(3)) for name in ("MAXIMUM", "MINIMUM")]
+    results += [g.op(name, [mask, x, y], g.real(3), shape=shape) for name in ("SELECT", "SELECT_V2")]
+    results += [g.op(name, [x], g.real(3), "Pool2D", **window) for name in ("MAX_POOL_2D", "AVERAGE_POOL_2D")]
+    if g.form != "i1":  # there it demands equal scales; and for uint8 it does rescale
+        results.append(g.op("CONCATENATION", [x, y], g.real(3), "Concatenation"))
+    g.resolver = g.resolver.BUILTIN_REF  # the optimised kernels find positions in fixed point
+    if g.form != "i2":  # there even the reference kernel does
+        results.append(g.op("RESIZE_BILINEAR", [x, g.constant([3, 4])], g.real(3), "ResizeBilinear"))
+    return results
+
+
 @case("b1")
 def logic(g: Graph) -> list[int]:
     shape = g.dims()
@@ -128,7 +147,7 @@ def logic(g: Graph) -> list[int]:
 @case("i4", "BITWISE_XOR", "RIGHT_SHIFT")
 def bits(g: Graph, name: str) -> int:
     shape = g.dims()
-    return g.op(name, [g.input(shape, -99, 99), g.input(broadcastable(g, shape), 0, 0.9)])
+    return g.op(name, [g.input(shape, -99, 99), g.input(broadcastable(g, shape), *g.pick((0, 0.9), (-0.5, 4)))])
 
 
 @case("f4 i4")
@@ -268,6 +287,49 @@ def strided_slice(g: Graph) -> list[int]:
     return [by_length] + [one_strided_slice(g, x) for _ in range(6)]
 
 
+@case("f4 i1")
+def computed_slices(g: Graph) -> list[int]:
+    shape = g.dims(2, 3, 6)
+    x, ones, at = g.input(shape), g.constant([1, 1]), g.number(-shape[1], shape[1] - 1)
+    masks = {"beginMask": 1, "endMask": 1, "shrinkAxisMask": 2}
+    column = g.op("STRIDED_SLICE", [x, g.feed([0, at]), g.feed([0, at + 1]), ones], None, "StridedSlice", **masks)
+    bounds = [g.feed([g.number(-7, 2), g.number(0, 2)]), g.feed([g.number(1, 7), g.number(-3, 7)])]
+    return [column, g.op("STRIDED_SLICE", [x, *bounds, ones], None, "StridedSlice")]
+
+
+@case("f4 i4 i8 b1")
+def where(g: Graph) -> list[int]:
+    """Often nothing is true, or all of it. What follows has a size that only the data tells."""
+    shape = g.dims()
+    truths = g.noise(shape) > g.pick(-3, 0, 1, 3)
+    places = g.op("WHERE", [g.feed(truths * g.pick(1, -2), g.form)], "i8")
+    taken = g.op("GATHER_ND", [g.input(shape, kind=Type("f4")), places])
+    count = g.op("SHAPE", [taken], "i4", "Shape", outType=2)
+    return [places, g.op("TANH", [taken]), g.op("FILL", [count, g.constant(1.5, "f4")], "f4")]
+
+
+@case("f4 i1 i4 i8")
+def unique(g: Graph) -> list[int]:
+    x, code = g.feed(np.round(g.noise(g.dims(1, 1, 20))), g.real()), g.pick("i4", "i8")
+    results = [g.tensor(g.types[x]), g.tensor(code)]
+    g.add("UNIQUE", [x], results, "Unique", idxOutType=2 if code == "i4" else 4)
+    return results
+
+
+@case("f4", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def suppression(g: Graph, name: str) -> list[int]:
+    """Whole corners, in either order, make overlaps that equal the threshold. No box is without area, since LiteRT
+    then picks it again and again."""
+    n, is_soft = g.number(1, 30), name.endswith("5")
+    corners = g.rng.integers(0, 3, [n, 2])
+    boxes = np.hstack([corners, corners + g.rng.choice([-2, 1, 2], [n, 2])])
+    numbers = [g.pick(0, 0.25, 0.5, 0.5), g.pick(-1, 0.3, 2)] + [g.pick(0, 0.1, 0.5)] * is_soft
+    operands = [g.feed(boxes, "f4"), g.input([n], 0, 1), operand(g, g.number(1, 12))]
+    results = [g.tensor(code) for code in ["i4", *["f4"] * is_soft, "i4"]]
+    g.add(name, operands + [operand(g, number, "f4") for number in numbers], results)
+    return results
+
+
 @case(MOVED)
 def padding(g: Graph) -> list[int]:
     shape = g.dims()
@@ -369,6 +431,12 @@ def cumsum(g: Graph) -> int:
     shape = g.dims()
     operands = [g.input(shape), g.constant(any_axis(g, len(shape)))]
     return g.op("CUMSUM", operands, None, "Cumsum", exclusive=g.flip(), reverse=g.flip())
+
+
+@case("i2")
+def wide_softmax(g: Graph) -> int:
+    g.steps = 12  # as for TABLE_STEPS, but with one table for the exponential and another for the reciprocal
+    return g.op("SOFTMAX", [g.input(g.dims(1, 4, 9))], g.fixed(1 / 256, -128), "Softmax", beta=1.0)
 
 
 @case("f4 i1 u1")

@@ -44,7 +44,7 @@ def as_pairs(array: Array) -> Array:
 def allowance(graph: Graph, tensor: int, want: Array) -> float:
     if want.dtype.kind == "f":
         return graph.tolerance * max(float(np.abs(want).max(initial=0)), 1)
-    return 1 if graph.types[tensor].scale is not None else 0
+    return graph.steps if graph.types[tensor].scale is not None else 0
 
 
 def difference(graph: Graph, tensor: int, got: Array, want: Array) -> str | None:

@@ -57,7 +57,7 @@ def signatures(g: Graph) -> int:
 
 def unsupported(g: Graph) -> int:
     x = g.input([2, 2])
-    g.op("CUSTOM:FlexErf", [g.op("WHERE", [x], "i8")], "STRING")
+    g.op("CUSTOM:FlexErf", [g.op("LSH_PROJECTION", [x, x], "i4")], "STRING")
     g.op("ADD", [x, x], None, "Add", fusedActivationFunction=5)
     g.op("FULLY_CONNECTED", [x, x], None, "FullyConnected", weightsFormat=1)
     g.op("ABS", [x], None, "LeakyRelu", alpha=0.5)
@@ -74,6 +74,34 @@ def endless(g: Graph) -> int:
 
 def recursive(g: Graph) -> int:
     return g.op("STABLEHLO_COMPOSITE", [g.input([1])], None, "StableHLOComposite", decompositionSubgraphIndex=0)
+
+
+def random_numbers(seed: int) -> records.Record:
+    """For test_random.py, which judges the numbers by their distributions."""
+    g = Graph(np.random.default_rng(0))
+    operands = {"RANDOM_UNIFORM": [g.constant([40_000])], "RANDOM_STANDARD_NORMAL": [g.constant([200, 200])]}
+    operands["MULTINOMIAL"] = [g.input([2, 4]), g.constant(10_000)]
+    g.own.outputs = [
+        g.op(name, inputs, "i8" if name == "MULTINOMIAL" else "f4", "Random", seed2=seed)
+        for name, inputs in operands.items()
+    ]
+    g.expected()  # LiteRT takes it
+    return records.Record(f"random-{seed}", g.file(), [], [], [])
+
+
+def backward_indices() -> list[records.Record]:
+    """For test_operators.py. Each has an input that LiteRT refuses."""
+    made = []
+    for name in "GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SCATTER_ND":
+        g = Graph(np.random.default_rng(0))
+        index, rows = g.feed([[-1]] if name.endswith("ND") else [-1]), g.weights([3, 2], 0, "f4")
+        operands = {"EMBEDDING_LOOKUP": [index, rows], "SCATTER_ND": [index, g.constant([1], "f4"), g.constant([3])]}
+        g.own.outputs = [g.op(name, operands.get(name, [rows, index]), "f4", "Gather" * (name == "GATHER"))]
+        try:
+            g.expected()
+        except RuntimeError:
+            made.append(records.Record(name, g.file(), g.inputs(), [], []))
+    return made
 
 
 def write(case: Case, name: str, compared: bool) -> None:
@@ -106,6 +134,8 @@ def main() -> None:
     for make in (dilated, narrow_transposed, signatures, unsupported, endless, recursive):
         write(Case(make.__name__, "f4", make), make.__name__, make in (dilated, narrow_transposed))
     records.write(FOLDER / "operators.json.xz", [record(case) for case in CASES])
+    records.write(FOLDER / "random.json.xz", [random_numbers(seed) for seed in (0, 5)])
+    records.write(FOLDER / "backward-indices.json.xz", backward_indices())
 
 
 if __name__ == "__main__":

@@ -59,6 +59,7 @@ class Graph:
         self.values: list[Array] = []
         self.resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self.tolerance = 2e-5  # of the largest float in an output
+        self.steps = 1  # of a quantised output
         self.calls = 1  # above 1, a stream
         self.outside = False  # buffers follow the FlatBuffer
 
@@ -226,8 +227,16 @@ class Graph:
             for tensor, value in zip(self.own.inputs, values, strict=True):
                 peer.set_tensor(tensor, np.asarray(value))
             peer.invoke()
-            rows.append([np.asarray(peer.get_tensor(tensor)) for tensor in self.own.outputs])
+            rows.append([result_of(peer, tensor) for tensor in self.own.outputs])
         return rows[0] if self.calls == 1 else [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+def result_of(peer: Interpreter, tensor: int) -> Array:
+    """LiteRT does not hand out a tensor without elements."""
+    (details,) = (entry for entry in peer.get_tensor_details() if entry["index"] == tensor)
+    return (
+        np.zeros(details["shape"], details["dtype"]) if 0 in details["shape"] else np.asarray(peer.get_tensor(tensor))
+    )
 
 
 def pack_bits(data: Array, bits: int) -> Array:

@@ -47,10 +47,13 @@ def convolution(g: Graph, name: str) -> int:
     stored = storage(
         g, "channel", *(["i1"] if name == "conv" or not is_dynamic else []), *(["int4"] * (g.form == "i1"))
     )
-    groups, fields = g.pick(1, 1, 2) if not is_dynamic else 1, window(g, dilated=not is_dynamic)
+    groups, fields = g.pick(1, 1, 2), window(g)
+    if is_dynamic and groups > 1:  # LiteRT then demands a scale for each channel
+        stored = "channel"
     x = g.input([g.number(1, 2), g.number(5, 11), g.number(5, 11), groups * g.pick(1, 3, 8, 10)])
     g.outside, g.resolver = g.flip(), g.resolver.BUILTIN_REF
-    fields["fusedActivationFunction"] *= not is_dynamic
+    if is_dynamic:  # the bound is a share of the largest value, and a clamp shrinks that but not the rounding noise
+        fields["fusedActivationFunction"] = g.pick(0, 1)
     return convolve(g, x, name == "depthwise", g.dims(2, 2, 3), stored, groups, **fields)
 
 
@@ -110,7 +113,7 @@ def fully_connected(g: Graph) -> int:
     keep = g.flip()
     x = g.input([*g.dims(1, 3), depth] if keep or g.flip() else [g.number(1, 3), 2, depth // 2])
     weights = g.weights([count, depth], 0, stored, 0.4)
-    fields = {"keepNumDims": keep, "fusedActivationFunction": 0 if is_dynamic else g.number(0, 3)}
+    fields = {"keepNumDims": keep, "fusedActivationFunction": g.number(0, 3)}
     bias = g.bias(count, x, weights) if g.number(0, 3) else ABSENT
     return g.op("FULLY_CONNECTED", [x, weights, bias], g.real(4), "FullyConnected", **fields)
 
@@ -266,6 +269,27 @@ def integer_lstm(g: Graph) -> int:
     return y
 
 
+@case("i1", "saturating_lstm", "normalised_integer_lstm")
+def wide_integer_lstm(g: Graph, name: str) -> int:
+    """The input's term of a gate overflows 16 bits, and the recurrent term then pulls the other way."""
+    (batch, depth), units, is_normalised = g.dims(2, 2), 8, name.startswith("normalised")
+    x, kind = g.input([batch, 2, depth], -8, 8), Type("i1", 1 / 127, g.number(-5, 5))
+    weights = [g.weights([units, n], 0, "i1", reach) for n, reach in [(depth, 4)] * 4 + [(units, 3)] * 4]
+    norms, biases = [ABSENT] * 4, [g.bias(units, x, w) for w in weights[:4]]
+    projection, hidden = [ABSENT] * 2, kind
+    if is_normalised:
+        norms = [g.constant(g.noise([units], 0.5, 1), Type("i2", 2**-14)) for _ in range(4)]
+        biases = [g.constant(g.noise([units], -1, 1), Type("i4", 2**-24)) for _ in range(4)]
+        projection, hidden = [g.weights([units, units], 0, "i1", 0.4), ABSENT], Type("i1", 0.3 / 127, 0)
+    states = [g.variable([batch, units], kind), g.variable([batch, units], Type("i2", 2**-11))]
+    operands = [x, *weights, *[ABSENT] * 3, *biases, *projection, *states, *norms]
+    y = g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, kind, "UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
+    g.own.operators[-1].intermediates = [g.tensor(t, [0]) for t in [Type("i2", 2**-12)] * 4 + [hidden]]
+    # Weights this large make several steps of the next output from one step in the last, so there are only two.
+    g.calls, g.steps = 1, 4
+    return y
+
+
 def sequence(g: Graph) -> tuple[int, int, int, dict[str, Any]]:
     (steps, batch, depth), time_major = g.dims(3, 3), g.flip()
     x = g.input([steps, batch, depth] if time_major else [batch, steps, depth])
@@ -311,8 +335,7 @@ def svdf(g: Graph) -> int:
     time = g.constant(g.noise([units * rank, memory], -1, 1), "f4" if is_float else Type("i2", 2**-9))
     state = g.variable([batch, memory * units * rank], "f4" if is_float else Type("i2", 2**-10))
     operands = [x, features, time, g.bias(units, state, time), state]
-    y = g.op("SVDF", operands, g.real(5), "SVDF", rank=rank, fusedActivationFunction=1)
-    return y if is_float else g.op("RELU", [y])  # LiteRT's integer kernel demands the activation, and leaves it out
+    return g.op("SVDF", operands, g.real(5), "SVDF", rank=rank, fusedActivationFunction=1)
 
 
 def handle(g: Graph, name: str) -> int:
@@ -367,6 +390,37 @@ def loop(g: Graph) -> list[int]:
     body.own.outputs = [body.op("ADD", [i, body.constant(1)], shape=[]), end, rows, h]
     operands = [g.constant(0), g.feed(g.number(0, steps)), g.input([steps, 3]), g.input([3])]
     results = [g.tensor(g.types[tensor], g.shape(tensor)) for tensor in operands]
+    g.add("WHILE", operands, results, "While", condSubgraphIndex=test.index, bodySubgraphIndex=body.index)
+    return results
+
+
+@case("f4")
+def guarded_branch(g: Graph) -> int:
+    """The branch that is not taken would read out of range, and gives another shape."""
+    shape, inside, outside = g.dims(2, 2), g.child(), g.child()
+    (table_in, at), (table_out, _) = ((inner.input(shape), inner.feed(0)) for inner in (inside, outside))
+    inside.own.outputs = [inside.op("GATHER", [table_in, at], None, "Gather", shape=shape[1:])]
+    outside.own.outputs = [outside.op("NEG", [table_out], shape=shape)]
+    x, index = g.input(shape), g.feed(g.number(0, 2 * shape[0]))
+    fits = g.op("LESS", [index, g.constant(shape[0])], "b1", shape=[])
+    return g.op("IF", [fits, x, index], "f4", "If", thenSubgraphIndex=inside.index, elseSubgraphIndex=outside.index)
+
+
+@case("f4")
+def loop_on_data(g: Graph) -> list[int]:
+    """Halves a vector until it is small, and keeps a list of the sums that grows with each turn."""
+    n, test, body = g.number(1, 5), g.child(), g.child()
+    (tested, _), (x, sums) = ((inner.input([n]), inner.input([1])) for inner in (test, body))
+    for inner in test, body:
+        inner.own.tensors[inner.own.inputs[1]].shapeSignature = [-1]
+    total = test.op("SUM", [tested, test.constant([0])], None, "Reducer", shape=[])
+    test.own.outputs = [test.op("GREATER", [total, test.constant(1, "f4")], "b1", shape=[])]
+    latest = body.op("SUM", [x, body.constant([0])], None, "Reducer", shape=[1], keepDims=True)
+    longer = body.op("CONCATENATION", [sums, latest], None, "Concatenation", shape=[2])
+    body.own.tensors[longer].shapeSignature = [-1]
+    body.own.outputs = [body.op("MUL", [x, body.constant(0.5, "f4")], shape=[n]), longer]
+    results = [g.tensor("f4", [n]), g.tensor("f4")]
+    operands = [g.input([n], 0, g.pick(0.1, 5, 500)), g.input([1])]
     g.add("WHILE", operands, results, "While", condSubgraphIndex=test.index, bodySubgraphIndex=body.index)
     return results
 

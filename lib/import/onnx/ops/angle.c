@@ -81,6 +81,13 @@ static bool is_from_transform(struct xnnd_builder *b, uint32_t value)
 	return node && node->op == &xnnd_op_dft;
 }
 
+static uint32_t with_zero_as(struct xnnd_builder *b, uint32_t x, double zero)
+{
+	uint32_t is_zero = xnnd_build_binary_scalar(b, XNND_EQUAL, x, 0);
+
+	return xnnd_build_select(b, is_zero, xnnd_build_scalar(b, xnnd_build_dtype(b, x), zero), x);
+}
+
 uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select)
 {
 	const struct xnnd_node *outer = xnnd_build_producer(b, onnx_widen(b, select), &xnnd_op_select);
@@ -101,18 +108,13 @@ uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select)
 		return select;
 
 	/*
-	 * Along the x axis the file's own choice between pi and -pi stands, whatever the sign of y's zero. But the first
-	 * bin of a real signal lies there always, and a model has learnt its phase as pi, which is also where ONNX
-	 * Runtime's rounding puts it.
+	 * Along the x axis the file's own choice between pi and -pi stands, whatever the sign of y's zero. But the
+	 * first bin of a real signal lies there always, and a model has learnt its phase as pi, which is also where
+	 * ONNX Runtime's rounding puts it.
 	 */
 	bool turns_up = of_y.zero_is_positive || is_from_transform(b, ratio[0]);
-	enum xnnd_dtype dtype = xnnd_build_dtype(b, ratio[0]);
-	uint32_t half_turn = xnnd_build_scalar(b, dtype, turns_up ? M_PI : -M_PI);
-	uint32_t is_behind = xnnd_build_binary_scalar(b, XNND_LESS, ratio[1], 0);
-	uint32_t along_axis = xnnd_build_select(b, is_behind, half_turn, xnnd_build_scalar(b, dtype, 0));
-	uint32_t is_on_axis = xnnd_build_binary_scalar(b, XNND_EQUAL, ratio[0], 0);
-	uint32_t angle = xnnd_build_binary(b, XNND_ATAN2, ratio[0], ratio[1]);
+	uint32_t y = with_zero_as(b, ratio[0], turns_up ? 0.0 : -0.0);
+	uint32_t angle = xnnd_build_binary(b, XNND_ATAN2, y, with_zero_as(b, ratio[1], 0.0));
 
-	angle = xnnd_build_select(b, is_on_axis, along_axis, angle);
 	return xnnd_build_result_like(b, xnnd_build_broadcast(b, angle, xnnd_build_shape(b, select)), select);
 }

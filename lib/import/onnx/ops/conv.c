@@ -189,6 +189,10 @@ static uint32_t conv_transpose(struct xnnd_builder *b, const struct onnx_call *c
 				  "the output's size or padding is out of range"))
 			return XNND_NO_VALUE;
 		crop_to(&options, i, length, wanted, onnx_int(c, "auto_pad", 0) == PAD_SAME_UPPER);
+		/* Only output_shape adds to the result. In ONNX Runtime, SAME leaves a kernel shorter than its stride
+		 * so. */
+		if (!sizes.n)
+			options.window.after[i] = XNND_MAX(options.window.after[i], 0);
 	}
 	return xnnd_build_conv(b, c->in[0], c->in[1], c->in[2], &options);
 }

@@ -59,6 +59,19 @@ static void apply_sizes(struct xnnd_builder *b, const struct onnx_list *axes, co
 	}
 }
 
+/*
+ * Scales that change no length at all copy the input. Once one length changes, every scale moves its samples, except
+ * with antialiasing, which takes each axis by itself.
+ */
+static void ignore_idle_scales(const struct xnnd_shape *shape, struct xnnd_resize_options *options)
+{
+	bool changes_any = memcmp(options->sizes, shape->dims, (size_t)shape->rank * sizeof(*shape->dims)) != 0;
+
+	for (int i = 0; i < shape->rank; i++)
+		if (options->sizes[i] == shape->dims[i] && (!changes_any || options->antialias))
+			options->scales[i] = 0;
+}
+
 static void read_target(struct xnnd_builder *b, const struct onnx_call *c, uint32_t scales, uint32_t sizes,
 			struct xnnd_resize_options *options)
 {
@@ -86,10 +99,7 @@ static void read_target(struct xnnd_builder *b, const struct onnx_call *c, uint3
 			    options);
 	else
 		apply_scales(b, &axes, values, options);
-	/* Scales that change no length at all copy the input. Once one length changes, every scale moves its samples.
-	 */
-	if (memcmp(options->sizes, shape->dims, (size_t)shape->rank * sizeof(*shape->dims)) == 0)
-		memset(options->scales, 0, sizeof(options->scales));
+	ignore_idle_scales(shape, options);
 }
 
 /* Until opset 11, the nearest element is the one before when an axis grows, and the one after when it shrinks. */
