@@ -1,4 +1,4 @@
-"""Writes more records for tests/formats/test_operators.py: the edges at which ONNX Runtime settles what a file means."""
+"""Writes more records for tests/formats/test_operators.py: edges at which ONNX Runtime settles the meaning."""
 
 import itertools
 from typing import Any

@@ -9,15 +9,38 @@ from typing import Any
 
 import numpy as np
 import onnx
-from serving import Crashed, Refused, Server, difference, serve
+from serving import Crashed, Refused, Server, difference, reference, serve
 
 TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
-TARGET = 900
+TARGET = 1450
+# Here PyTorch and ONNX Runtime agree with each other and not with the test, so the latter's answer is the right one.
+DEPARTURES = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear")}
+RANDOM = "test_(bernoulli|training_dropout(?!_zero))"
+N_DRAWS = 400
 
 
 def tensors(folder: Path, stem: str) -> list[Any]:
     paths = sorted(folder.glob(f"{stem}_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
     return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+def check_distribution(server: Server, test: Path, feeds: dict[str, Any]) -> str | None:
+    """Without its seeds, each element's mean over many requests must be within six standard errors of the right one."""
+    model = onnx.load(test / "model.onnx")
+    for node in model.graph.node:
+        for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:
+            node.attribute.remove(seed)
+    server.load(model.SerializeToString())
+    session = reference(model.SerializeToString())
+    draws = [server.infer(feeds) for _ in range(N_DRAWS)]
+    expected = [session.run(None, feeds) for _ in range(N_DRAWS)]
+    for k in range(len(draws[0])):
+        ours, theirs = (np.float64([outputs[k] for outputs in side]) for side in (draws, expected))
+        error = ((ours.var(0) + theirs.var(0) + 0.01) / N_DRAWS) ** 0.5
+        right = next(iter(feeds.values())) if model.graph.node[0].op_type == "Bernoulli" else theirs.mean(0)
+        if (abs(ours.mean(0) - right) > 6 * error).any():
+            return f"output {k} has the means {ours.mean(0)} instead of {right}"
+    return None
 
 
 def check(server: Server, test: Path) -> str | None:
@@ -27,8 +50,11 @@ def check(server: Server, test: Path) -> str | None:
     absolute = 1e-3 if re.match("test_(dft|stft)", test.name) else 1e-5
     steps = 1 if re.search("quantizelinear|qlinear", test.name) else 0
     for data in test.glob("test_data_set_*"):
-        outputs = server.infer(dict(zip(names, tensors(data, "input"), strict=True)))
-        for k, (got, want) in enumerate(zip(outputs, tensors(data, "output"), strict=True)):
+        feeds = dict(zip(names, tensors(data, "input"), strict=True))
+        if re.match(RANDOM, test.name):
+            return check_distribution(server, test, feeds)
+        wanted = reference(test / "model.onnx").run(None, feeds) if test.name in DEPARTURES else tensors(data, "output")
+        for k, (got, want) in enumerate(zip(server.infer(feeds), wanted, strict=True)):
             if found := difference(got, np.asarray(want), 1e-3, absolute, steps):
                 return f"output {k}: {found}"
     return None

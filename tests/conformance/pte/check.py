@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from support.daemon import Daemon  # noqa: E402
 from support.pte_cases import Case  # noqa: E402
 
-LEAST_SHARE_OF_LAYERS = 0.9
+REFUSED_LAYERS = ("EmbeddingBag",)  # ExecuTorch has no kernel for it either
 
 
 def verdict(daemon: Daemon, name: str, case: Case) -> tuple[str, str]:
@@ -39,7 +39,7 @@ def main() -> int:
             print(f"{word:8} {name:36} {detail}", flush=True)
     matched, refused, wrong = (verdicts.count(word) for word in ("match", "refused", "WRONG"))
     print(f"{matched} of {len(verdicts)} match, {refused} are refused by name, {wrong} are wrong")
-    needed = len(verdicts) * (LEAST_SHARE_OF_LAYERS if args.set == "layers" else 1)
+    needed = sum(not name.startswith(REFUSED_LAYERS) for name in cases)
     return 0 if verdicts and not wrong and matched >= needed else 1
 
 

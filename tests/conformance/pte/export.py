@@ -17,8 +17,7 @@ def main() -> int:
     args = parser.parse_args()
     makers = getattr(importlib.import_module(args.set), args.set.upper())
     failed = write_all({name: makers[name] for name in args.names or makers}, args.folder / args.set)
-    # ExecuTorch cannot export every layer, and the sweep counts only those that it can.
-    return 1 if failed and args.set != "layers" else 0
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

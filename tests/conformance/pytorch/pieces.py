@@ -1,4 +1,4 @@
-"""Random pieces of PyTorch models, at the sizes and settings where runtimes part: odd lengths, fractional scales, masks.
+"""Random pieces of PyTorch models, at the settings where runtimes part: odd lengths, fractional scales, masks.
 
 A piece draws its settings from a seeded generator, and returns a function or a module with its inputs.
 """

@@ -108,7 +108,6 @@ def pooling(g: Graph, name: str) -> int:
 
 @case(WEIGHTED)
 def fully_connected(g: Graph) -> int:
-    is_dynamic = g.form == "dynamic"
     stored, depth, count = storage(g, "i1", "channel", "int4"), 2 * g.number(1, 20), g.number(1, 20)
     keep = g.flip()
     x = g.input([*g.dims(1, 3), depth] if keep or g.flip() else [g.number(1, 3), 2, depth // 2])
