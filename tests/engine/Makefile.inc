@@ -8,6 +8,7 @@ c_suites += \
 	%D%/test-model \
 	%D%/test-pages \
 	%D%/test-passes \
+	%D%/test-planar \
 	%D%/test-random-graphs \
 	%D%/test-threads \
 	%D%/test-workspace \

@@ -50,6 +50,18 @@ class Sound(unittest.TestCase):
             assert_near(daemon.infer("wavenet", signal)[0], amps.warm(play_wavenet, signal))
             assert_near(daemon.infer("lstm", signal)[0], play_lstm(signal))
 
+    def test_a_long_request_carries_its_state_throughout(self):
+        signal = np.tile(SIGNAL[:, :1], (3, 1))
+        for file, play in EXAMPLES["lstm-wide"], amps.state_dict("GRU", n_units=20):
+            with serve({"m": file}) as daemon:
+                assert_near(daemon.infer("m", signal)[0], play(signal))
+
+    def test_a_wavenet_streams_with_time_across_the_vector(self):
+        with serve({"m": EXAMPLES["wavenet-per-layer"][0]}) as daemon:
+            steps = run("xnnd", "--inspect", daemon.dir / "m.nam").stdout.partition("Steps")[2]
+        self.assertIn("planar_sum", steps)
+        self.assertNotRegex(steps, "gemm|conv|transpose")
+
     def test_a_stream_settles_with_the_knobs_of_its_entry(self):
         file, play = EXAMPLES["keras-gru"]
         with serve({"m": file}, controls={"knob2": 0.9}, constants={"knob1": 0.1}) as daemon:

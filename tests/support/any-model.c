@@ -43,6 +43,8 @@ static int make_inputs(const struct xnnd_model_info *info, uint32_t noise, struc
 		for (; inputs[i].shape.rank < info->inputs[i].shape.rank; inputs[i].shape.rank++)
 			inputs[i].shape.dims[inputs[i].shape.rank] =
 				llabs(info->inputs[i].shape.dims[inputs[i].shape.rank]);
+		if ((int)i == info->audio_input)
+			inputs[i].shape.dims[info->audio_axis] = info->audio_block;
 		rc = fill_with_zeros(&inputs[i], err);
 		if (!rc && noise)
 			fill_with_noise(&inputs[i], noise + 2 * i);
