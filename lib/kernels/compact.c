@@ -82,26 +82,36 @@ VEC_INLINE vec load_term(const struct block *block, const uint8_t *quad, size_t 
 	return kind == XNND_COMPACT_BYTES ? weights - block->zeros[half] : weights;
 }
 
+/* Adds the products of the block that starts at term @first. */
+VEC_INLINE void add_block(vec totals[VEC_TILE_VECTORS], const struct xnnd_compact_layout *layout, const uint8_t *start,
+			  const float *x, size_t first, enum xnnd_compact_kind kind)
+{
+	struct block block = open_block(layout, start, kind);
+	size_t end = XNND_MIN(first + layout->block, layout->terms);
+	const uint8_t *quad = block.quads;
+	vec sums[2][2] = { 0 }; /* two for each vector, so that no sum waits long for its last term */
+
+	for (size_t k = first; k < end; k += XNND_QUAD, quad += xnnd_compact_quad_bytes(kind, COLUMNS)) {
+		VEC_UNROLL
+		for (size_t i = 0; i < 2 * XNND_QUAD; i++)
+			sums[i / 2 % 2][i % 2] += x[k + i / 2] * load_term(&block, quad, i / 2, i % 2, kind);
+	}
+	VEC_UNROLL
+	for (size_t half = 0; half < 2; half++)
+		totals[half] += (sums[0][half] + sums[1][half]) * block.scales[half];
+}
+
 VEC_INLINE void multiply_kind(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
-			      vec totals[VEC_TILE_VECTORS], enum xnnd_compact_kind kind)
+			      vec totals[][VEC_TILE_VECTORS], size_t n_panels, size_t panel_step,
+			      enum xnnd_compact_kind kind)
 {
 	size_t block_bytes = xnnd_compact_block_bytes(layout);
 
 	for (size_t first = 0; first < layout->terms; first += layout->block, panel += block_bytes) {
-		struct block block = open_block(layout, panel, kind);
-		size_t end = XNND_MIN(first + layout->block, layout->terms);
-		const uint8_t *quad = block.quads;
-		vec sums[2][2] = { 0 }; /* two for each vector, so that no sum waits long for its last term */
-
-		for (size_t k = first; k < end; k += XNND_QUAD, quad += xnnd_compact_quad_bytes(kind, COLUMNS)) {
-			vec_prefetch_weights(quad, xnnd_compact_quad_bytes(kind, COLUMNS));
-			VEC_UNROLL
-			for (size_t i = 0; i < 2 * XNND_QUAD; i++)
-				sums[i / 2 % 2][i % 2] += x[k + i / 2] * load_term(&block, quad, i / 2, i % 2, kind);
+		for (size_t i = 0; i < n_panels; i++) {
+			vec_prefetch_next(panel + i * panel_step, block_bytes);
+			add_block(totals[i], layout, panel + i * panel_step, x, first, kind);
 		}
-		VEC_UNROLL
-		for (size_t half = 0; half < 2; half++)
-			totals[half] += (sums[0][half] + sums[1][half]) * block.scales[half];
 	}
 }
 
@@ -142,13 +152,29 @@ VEC_INLINE void widen_kind(const struct xnnd_compact_layout *layout, const uint8
 			function(layout, __VA_ARGS__, XNND_COMPACT_BF16); \
 	} while (0)
 
+static __attribute__((noinline)) void multiply_panels(const struct xnnd_compact_layout *layout, const uint8_t *panel,
+						      const float *x, vec totals[][VEC_TILE_VECTORS], size_t n_panels,
+						      size_t panel_step)
+{
+	WITH_KIND(multiply_kind, layout, panel, x, totals, n_panels, panel_step);
+}
+
 static void multiply_row(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
 			 const struct xnnd_finish *finish, size_t n)
 {
 	vec totals[1][VEC_TILE_VECTORS] = { 0 };
 
-	WITH_KIND(multiply_kind, layout, panel, x, totals[0]);
+	multiply_panels(layout, panel, x, totals, 1, 0);
 	vec_finish_pairs(totals, 1, finish, 0, 0, n);
+}
+
+static void multiply_streams(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
+			     const struct xnnd_finish *finish, size_t n_apart)
+{
+	vec totals[XNND_STREAMS][VEC_TILE_VECTORS] = { 0 };
+
+	multiply_panels(layout, panel, x, totals, XNND_STREAMS, n_apart * xnnd_compact_panel_bytes(layout));
+	vec_finish_streams(totals, finish, n_apart * COLUMNS);
 }
 
 static void widen(const struct xnnd_compact_layout *layout, const uint8_t *panel, float *to, size_t width)
@@ -156,4 +182,4 @@ static void widen(const struct xnnd_compact_layout *layout, const uint8_t *panel
 	WITH_KIND(widen_kind, layout, panel, to, width);
 }
 
-XNND_DEFINE_KERNELS(compact) = { COLUMNS, multiply_row, widen };
+XNND_DEFINE_KERNELS(compact) = { COLUMNS, multiply_row, multiply_streams, widen };

@@ -15,8 +15,8 @@
 
 #include <stdint.h>
 
-#include "lib/kernels/finish.h"
-#include "lib/kernels/isa.h"
+#include "lib/base/macros.h"
+#include "lib/kernels/gemm.h"
 
 #define XNND_QUAD ((size_t)4)
 
@@ -54,11 +54,19 @@ static inline size_t xnnd_compact_block_bytes(const struct xnnd_compact_layout *
 	       (layout->has_zeros ? layout->columns : 0);
 }
 
+static inline size_t xnnd_compact_panel_bytes(const struct xnnd_compact_layout *layout)
+{
+	return XNND_DIV_UP(layout->terms, layout->block) * xnnd_compact_block_bytes(layout);
+}
+
 struct xnnd_compact_kernels {
 	size_t columns;
 	/* One row of floats times a panel. Stores @n columns, or the whole panel's if there are more. */
 	void (*multiply_row)(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
 			     const struct xnnd_finish *finish, size_t n);
+	/* The same for XNND_STREAMS whole panels, each @n_apart panels after the last. */
+	void (*multiply_streams)(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
+				 const struct xnnd_finish *finish, size_t n_apart);
 	/* Makes a panel of gemm.h, of @width columns: all, or the first vector of them. */
 	void (*widen)(const struct xnnd_compact_layout *layout, const uint8_t *panel, float *to, size_t width);
 };

@@ -124,13 +124,45 @@ PANEL(3)
 PANEL(4)
 #endif
 
+/* For one row of one tap: takes whole panels from each of XNND_STREAMS parts. Returns the first channel that is left.
+ */
+static __attribute__((noinline)) size_t multiply_streams(const struct xnnd_gemm *g)
+{
+	const size_t width = PANEL_VECTORS * (size_t)VEC_LANES;
+	/* The last whole panel may be widened by what follows it. */
+	size_t n_whole = (g->end - g->first) / width - (g->end % width != 0 && g->end - g->first >= width);
+	size_t part = n_whole / XNND_STREAMS * width;
+	const float *x = g->x + g->rows[0] + g->taps[0];
+
+	for (size_t first = g->first; first < g->first + part; first += width) {
+		const float *weights = g->weights + first * g->depth;
+		vec sums[XNND_STREAMS][1][VEC_TILE_VECTORS];
+
+		VEC_UNROLL
+		for (size_t i = 0; i < XNND_STREAMS; i++)
+			vec_start_tile(sums[i], 1, PANEL_VECTORS, g->finish.bias, first + i * part);
+		for (size_t k = 0; k < g->depth; k++, weights += width) {
+			VEC_UNROLL
+			for (size_t i = 0; i < XNND_STREAMS; i++)
+				add_products(sums[i], 1, PANEL_VECTORS, &x, (ptrdiff_t)k,
+					     weights + i * part * g->depth);
+		}
+		VEC_UNROLL
+		for (size_t i = 0; i < XNND_STREAMS; i++)
+			vec_finish_tile(sums[i], 1, PANEL_VECTORS, &g->finish, first + i * part, 0, 1, first + i * part,
+					width);
+	}
+	return g->first + XNND_STREAMS * part;
+}
+
 static void multiply(const struct xnnd_gemm *g)
 {
+	size_t first = g->n_rows == 1 && g->n_taps == 1 && g->prefetch ? multiply_streams(g) : g->first;
 	size_t total_depth = g->n_taps * g->depth;
 	size_t ahead_step =
 		g->prefetch ? PANEL_VECTORS * sizeof(vec) / XNND_DIV_UP(g->n_rows, ROWS_FOR(PANEL_VECTORS)) : 0;
 
-	for (size_t channel = g->first, width; channel < g->end; channel += width) {
+	for (size_t channel = first, width; channel < g->end; channel += width) {
 		width = panel_width(g->n_channels - channel);
 
 		struct panel panel = { g->weights + channel * total_depth, channel, (const char *)g->weights, 0 };

@@ -11,6 +11,12 @@
 #include "lib/kernels/finish.h"
 #include "lib/kernels/isa.h"
 
+/*
+ * A single row uses each weight once, so its speed is the memory's. A core fetches from this many places at once
+ * 1.7 times as fast as from one, so such a row takes panels from as many parts of the weights together.
+ */
+#define XNND_STREAMS 4
+
 /* How the weights lie, which decides the kernel. */
 enum xnnd_gemm_form {
 	XNND_GEMM_PANELS,

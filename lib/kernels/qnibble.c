@@ -97,8 +97,6 @@ VEC_INLINE void add_chunk(vec totals[][VEC_TILE_VECTORS], const struct xnnd_roun
 	VEC_UNROLL
 	for (size_t row = 0; row < rows; row++)
 		sums[row][0] = sums[row][1] = ivec_splat(has_zeros ? 0 : x[row * stride].start);
-	if (rows == 1)
-		vec_prefetch_weights(block, COLUMNS * (sizeof(float) + CHUNK / 2));
 	VEC_UNROLL
 	for (size_t quad = 0; quad < CHUNK / XNND_QUAD; quad++) {
 		uvec both = (uvec)ivec_load(nibbles + quad * VEC_BYTES);
@@ -157,4 +155,29 @@ static void multiply(const struct xnnd_qnibble *product, const uint8_t *panel, s
 		multiply_panel(product, panel, n, false);
 }
 
-XNND_DEFINE_KERNELS(qnibble) = { .round = round_chunks, .multiply = multiply };
+VEC_INLINE void sum_streams(vec totals[][VEC_TILE_VECTORS], const struct xnnd_qnibble *p, const uint8_t *panel,
+			    size_t panel_step, bool has_zeros)
+{
+	const size_t block_bytes = COLUMNS * (sizeof(float) + CHUNK / 2 + has_zeros);
+
+	for (size_t chunk = 0; chunk < p->layout->terms / CHUNK; chunk++, panel += block_bytes) {
+		for (size_t i = 0; i < XNND_STREAMS; i++) {
+			vec_prefetch_next(panel + i * panel_step, block_bytes);
+			add_chunk(totals + i, p->chunks + chunk, 0, 1, panel + i * panel_step, has_zeros);
+		}
+	}
+}
+
+static void multiply_streams(const struct xnnd_qnibble *product, const uint8_t *panel, size_t n_apart)
+{
+	size_t panel_step = n_apart * xnnd_compact_panel_bytes(product->layout);
+	vec totals[XNND_STREAMS][VEC_TILE_VECTORS] = { 0 };
+
+	if (product->layout->has_zeros)
+		sum_streams(totals, product, panel, panel_step, true);
+	else
+		sum_streams(totals, product, panel, panel_step, false);
+	vec_finish_streams(totals, &product->finish, n_apart * COLUMNS);
+}
+
+XNND_DEFINE_KERNELS(qnibble) = { .round = round_chunks, .multiply = multiply, .multiply_streams = multiply_streams };

@@ -27,6 +27,8 @@ struct xnnd_qnibble_kernels {
 	void (*round)(struct xnnd_rounded_chunk *to, const float *from, size_t n_chunks);
 	/* Stores @n columns, or the whole panel's if there are more. */
 	void (*multiply)(const struct xnnd_qnibble *product, const uint8_t *panel, size_t n);
+	/* For one row: XNND_STREAMS whole panels, each @n_apart panels after the last. */
+	void (*multiply_streams)(const struct xnnd_qnibble *product, const uint8_t *panel, size_t n_apart);
 };
 
 XNND_DECLARE_DOT_KERNELS(qnibble);

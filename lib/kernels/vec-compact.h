@@ -4,15 +4,11 @@
 #include "lib/kernels/vec-finish.h"
 #include "lib/kernels/vec-int.h"
 
-/* A single row uses each weight once, so its speed is the memory's. This covers the wait for it, also across pages. */
-#define VEC_PREFETCH_BYTES 2048
-
-/* Asks for the weights that follow these @bytes at that distance. */
-VEC_INLINE void vec_prefetch_weights(const uint8_t *weights, size_t bytes)
+/* Asks for the block after the next, which then arrives while the other streams take their turns. */
+VEC_INLINE void vec_prefetch_next(const uint8_t *block, size_t block_bytes)
 {
-	VEC_UNROLL
-	for (size_t i = 0; i < bytes; i += XNND_CACHE_LINE)
-		__builtin_prefetch((const void *)((uintptr_t)weights + VEC_PREFETCH_BYTES + i));
+	for (size_t i = 0; i < block_bytes; i += XNND_CACHE_LINE)
+		__builtin_prefetch((const void *)((uintptr_t)block + 2 * block_bytes + i));
 }
 
 /* Adds the bias to @rows of two vectors, and stores @n columns of each, or all if there are more. */
@@ -28,5 +24,18 @@ VEC_INLINE void vec_finish_pairs(vec (*sums)[VEC_TILE_VECTORS], size_t rows, con
 			tile[row][0] += half ? sums[row][1] : sums[row][0];
 		vec_finish_tile(tile, rows, 1, finish, offset + half * VEC_LANES, step, rows, half * VEC_LANES,
 				n - half * VEC_LANES);
+	}
+}
+
+/* Stores a row's sums for XNND_STREAMS whole panels, whose first columns are @step apart. */
+VEC_INLINE void vec_finish_streams(vec (*sums)[VEC_TILE_VECTORS], const struct xnnd_finish *finish, size_t step)
+{
+	for (size_t i = 0; i < XNND_STREAMS; i++) {
+		vec tile[1][VEC_TILE_VECTORS];
+
+		vec_start_tile(tile, 1, 2, finish->bias, i * step);
+		tile[0][0] += sums[i][0];
+		tile[0][1] += sums[i][1];
+		vec_finish_tile(tile, 1, 2, finish, i * step, 0, 1, i * step, VEC_SHORTS);
 	}
 }

@@ -10,6 +10,10 @@
 /* Fewer weights fit a near cache as floats, which are then faster. Integers start sooner, as they save more. */
 #define MIN_INTEGERS (1 << 14)
 #define MIN_HALVES (1 << 16)
+/* A row takes turns between panels block by block, so blocks are cut short: to eight cache lines or so, for 16 columns.
+ */
+#define HALVES_BLOCK 16
+#define MAX_INTEGERS_BLOCK 64
 
 enum {
 	VALUES,
@@ -143,7 +147,7 @@ static bool match_halves(struct xnnd_builder *b, uint32_t weights, struct xnnd_c
 	if (transpose)
 		w->values = xnnd_build_op(b, transpose->op, transpose->params, &w->values, 1);
 	w->layout.kind = xnnd_build_dtype(b, w->values) == XNND_F16 ? XNND_COMPACT_F16 : XNND_COMPACT_BF16;
-	w->layout.block = w->layout.terms;
+	w->layout.block = HALVES_BLOCK;
 	return true;
 }
 
@@ -201,6 +205,8 @@ static bool match_integers(struct xnnd_builder *b, const struct xnnd_node *node,
 		    layout->terms % XNND_NIBBLE_CHUNK == 0;
 	layout->has_zeros |= w->rounds && layout->zero != XNND_NIBBLE_ZERO;
 	layout->block = w->rounds ? XNND_NIBBLE_CHUNK : (uint32_t)w->scale_block;
+	if (layout->block == layout->terms || layout->block % MAX_INTEGERS_BLOCK == 0)
+		layout->block = XNND_MIN(layout->block, MAX_INTEGERS_BLOCK);
 	return w->rounds || xnnd_build_count(b, w->values) >= MIN_INTEGERS;
 }
 

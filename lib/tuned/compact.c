@@ -87,6 +87,15 @@ static struct tile find_tile(const struct xnnd_call *call, size_t index)
 			      .finish = xnnd_finish_of(call, first_row * p->outputs + column, column) };
 }
 
+/* How many tiles from @first on each stream takes, if there is one row. They must be whole panels. */
+static size_t count_streamed(const struct xnnd_call *call, size_t first, size_t end)
+{
+	const struct xnnd_compact_params *p = call->params;
+	const struct setup *s = call->setup;
+
+	return s->n_rows == 1 ? (XNND_MIN(end, p->outputs / p->layout.columns) - first) / XNND_STREAMS : 0;
+}
+
 static void multiply_row_by_row(const struct xnnd_call *call, struct tile *tile, const float *x)
 {
 	const struct xnnd_compact_params *p = call->params;
@@ -125,8 +134,16 @@ static void multiply_floats(const void *context, size_t thread, size_t first, si
 {
 	const struct xnnd_call *call = context;
 	const struct xnnd_compact_params *p = call->params;
+	const struct setup *s = call->setup;
+	size_t n_streamed = count_streamed(call, first, end);
 
-	for (size_t index = first; index < end; index++) {
+	for (size_t index = first; index < first + n_streamed; index++) {
+		struct tile tile = find_tile(call, index);
+
+		s->compact->multiply_streams(&p->layout, tile.panel, call->src[XNND_PACKED_X], &tile.finish,
+					     n_streamed);
+	}
+	for (size_t index = first + XNND_STREAMS * n_streamed; index < end; index++) {
 		struct tile tile = find_tile(call, index);
 		const float *x = (const float *)call->src[XNND_PACKED_X] + tile.first_row * p->layout.terms;
 
@@ -154,21 +171,33 @@ static void round_chunks(const void *context, size_t thread XNND_UNUSED, size_t 
 			 (const float *)call->src[XNND_PACKED_X] + first * XNND_NIBBLE_CHUNK, end - first);
 }
 
+static struct xnnd_qnibble describe_rounded(const struct xnnd_call *call, const struct tile *tile)
+{
+	const struct xnnd_compact_params *p = call->params;
+	const struct xnnd_rounded_chunk *chunks = call->scratch;
+
+	return (struct xnnd_qnibble){ .layout = &p->layout,
+				      .chunks = chunks + tile->first_row * (p->layout.terms / XNND_NIBBLE_CHUNK),
+				      .n_rows = tile->n_rows,
+				      .out_step = p->outputs,
+				      .finish = tile->finish };
+}
+
 static void multiply_rounded(const void *context, size_t thread XNND_UNUSED, size_t first, size_t end)
 {
 	const struct xnnd_call *call = context;
-	const struct xnnd_compact_params *p = call->params;
-	const struct xnnd_rounded_chunk *chunks = call->scratch;
 	const struct setup *s = call->setup;
+	size_t n_streamed = count_streamed(call, first, end);
 
-	for (size_t index = first; index < end; index++) {
+	for (size_t index = first; index < first + n_streamed; index++) {
 		struct tile tile = find_tile(call, index);
-		struct xnnd_qnibble product = { .layout = &p->layout,
-						.chunks =
-							chunks + tile.first_row * (p->layout.terms / XNND_NIBBLE_CHUNK),
-						.n_rows = tile.n_rows,
-						.out_step = p->outputs,
-						.finish = tile.finish };
+		struct xnnd_qnibble product = describe_rounded(call, &tile);
+
+		s->nibble->multiply_streams(&product, tile.panel, n_streamed);
+	}
+	for (size_t index = first + XNND_STREAMS * n_streamed; index < end; index++) {
+		struct tile tile = find_tile(call, index);
+		struct xnnd_qnibble product = describe_rounded(call, &tile);
 
 		s->nibble->multiply(&product, tile.panel, tile.n_columns);
 	}

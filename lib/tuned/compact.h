@@ -30,8 +30,3 @@ bool xnnd_compact_match(struct xnnd_builder *b, uint32_t weights, bool may_round
 uint32_t xnnd_compact_build_pack(struct xnnd_builder *b, const struct xnnd_compact_weights *weights);
 /* What a linear node with @params gives for @in, or XNND_NO_VALUE if its weights do not match. */
 uint32_t xnnd_build_compact_linear(struct xnnd_builder *b, const struct xnnd_matmul_params *params, const uint32_t *in);
-
-static inline size_t xnnd_compact_panel_bytes(const struct xnnd_compact_layout *layout)
-{
-	return XNND_DIV_UP(layout->terms, layout->block) * xnnd_compact_block_bytes(layout);
-}

@@ -68,7 +68,7 @@ static void build_layer(struct xnnd_builder *b, const void *context, const uint3
 
 static void check_layer(const struct layer *layer, uint64_t seed, const char *step, double tolerance)
 {
-	static const int64_t counts[] = { 1, 2, 3, 7, 30, 146 };
+	static const int64_t counts[] = { 1, 1, 2, 3, 7, 30, 146 };
 	int64_t rows = counts[test_between(&seed, 0, XNND_COUNT(counts) - 1)];
 	struct test_graph graph = { build_layer, layer, .n_threads = (uint32_t)test_between(&seed, 1, 2) };
 
@@ -116,8 +116,27 @@ TEST_CASES(sixteen_bit_weights_stay_so, 0, 12)
 	check_layer(&layer, number, "compact", 1e-5);
 }
 
+static void build_float_layer(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	const struct xnnd_shape *shape = context;
+
+	*out = xnnd_build_linear(b, in[0], test_build_random(b, 1, XNND_F32, shape),
+				 test_build_random(b, 2, XNND_F32, &XNND_SHAPE(shape->dims[0])), false);
+}
+
+TEST_CASES(one_row_reads_float_panels_from_several_places, 0, 20)
+{
+	uint64_t seed = number;
+	struct xnnd_shape weights = XNND_SHAPE(250 + 7 * number, 90);
+	struct test_graph graph = { build_float_layer, &weights,
+				    .inputs = { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 90)) } };
+
+	test_assert_quantized(&graph, &(struct test_expectation){ 1e-5, "gemm", NULL, seed });
+}
+
 void test_suite(TCase *tests)
 {
+	tcase_add_test(tests, one_row_reads_float_panels_from_several_places);
 	tcase_add_test(tests, integer_weights_multiply_floats_that_are_not_rounded);
 	tcase_add_test(tests, four_bit_weights_multiply_rounded_floats);
 	tcase_add_test(tests, sixteen_bit_weights_stay_so);
