@@ -91,6 +91,7 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/serve/stream.h \
 	%D%/study/inspect.c \
 	%D%/study/profile.c \
+	%D%/study/stages.c \
 	%D%/study/study.c \
 	%D%/study/study.h \
 	%D%/workers/cores.c \

@@ -121,6 +121,7 @@ static int start(struct daemon *daemon, struct xnnd_config *config, struct xnnd_
 
 	xnnd_block_pool_init(&daemon->blocks, &daemon->budget);
 	daemon->models.resources = (struct xnnd_resources){
+		.tries_models = daemon->options.check,
 		.loop = &daemon->loop,
 		.budget = &daemon->budget,
 		.blocks = &daemon->blocks,

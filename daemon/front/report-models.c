@@ -185,6 +185,19 @@ static void add_realtime(struct xnnd_json *json, struct xnnd_version *version)
 		xnnd_json_string(json, object, "advice", advice.message);
 }
 
+static const char *why_not_realtime(const struct xnnd_version *version)
+{
+	const struct xnnd_plan_info *prepared = xnnd_plans_example(&version->plans, false);
+
+	if (prepared && prepared->not_realtime)
+		return prepared->not_realtime;
+	if (version->not_realtime)
+		return version->not_realtime;
+	if (xnnd_sharing_locks(version->sharing))
+		return "its sharing policy takes a lock";
+	return version->config->options.threads > 1 ? "it runs on a pool of threads" : NULL;
+}
+
 cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 {
 	struct xnnd_version *version = entry->version;
@@ -200,8 +213,8 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	xnnd_json_number(&json, json.root, "instances", version->n_replicas);
 	xnnd_json_number(&json, json.root, "threads", config->options.threads);
 	xnnd_json_bool(&json, json.root, "stateful", info->stateful);
-	xnnd_json_bool(&json, json.root, "realtime_safe",
-		       !xnnd_sharing_locks(version->sharing) && config->options.threads == 1);
+	xnnd_json_bool(&json, json.root, "realtime_safe", !why_not_realtime(version));
+	xnnd_json_string(&json, json.root, "not_realtime", why_not_realtime(version));
 	xnnd_json_bool(&json, json.root, "strict_shapes", config->strict_shapes);
 	add_plans(&json, version);
 	if (version->labels.n_names)

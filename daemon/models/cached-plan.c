@@ -345,6 +345,13 @@ int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err)
 	return make_leased_instance(lease, err);
 }
 
+size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease)
+{
+	const struct xnnd_resources *resources = lease->cached->maker->resources;
+
+	return XNND_MIN(memory_bound(resources), resources->plan_bytes);
+}
+
 int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = lease->cached;

@@ -81,6 +81,8 @@ struct xnnd_plan_lease {
  * xnnd_budget_reserve() does. Set the lease's first two fields, and zero the rest.
  */
 int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err);
+/* What a new stage may need at most, as things are now. RT-safe. */
+size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease);
 /* Makes room for what a staged plan has grown by in this run. Fails likewise. RT-safe if there is none. */
 int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err);
 /* RT-safe. */

@@ -90,22 +90,6 @@ int xnnd_inputs_check_complete(const struct xnnd_model *model, const struct xnnd
 	return 0;
 }
 
-const struct xnnd_port *xnnd_inputs_fill_steering(const struct xnnd_model *model, struct xnnd_tensor *inputs)
-{
-	const struct xnnd_model_info *info = xnnd_model_info(model);
-
-	for (uint32_t i = 0; i < info->n_inputs; i++) {
-		const struct xnnd_port *port = &info->inputs[i];
-
-		if (!port->steers || port->role == XNND_ROLE_CONSTANT || inputs[i].data)
-			continue;
-		if (port->role != XNND_ROLE_CONTROL)
-			return port;
-		inputs[i] = port->value;
-	}
-	return NULL;
-}
-
 int xnnd_inputs_from_shapes(const struct xnnd_model *model, const struct xnnd_shape_set *set, bool stream,
 			    struct xnnd_tensor *inputs, struct xnnd_error *err)
 {

@@ -23,8 +23,6 @@ int xnnd_inputs_check(const struct xnnd_model *model, const struct xnnd_tensor *
 /* -EINVAL, with what is expected, if a free input has no data. */
 int xnnd_inputs_check_complete(const struct xnnd_model *model, const struct xnnd_tensor *inputs,
 			       struct xnnd_error *err);
-/* Gives each control that steers, and was left out, its starting value. Returns an input that lacks one, or NULL. */
-const struct xnnd_port *xnnd_inputs_fill_steering(const struct xnnd_model *model, struct xnnd_tensor *inputs);
 /* Places and checks shapes without data. */
 int xnnd_inputs_from_shapes(const struct xnnd_model *model, const struct xnnd_shape_set *set, bool stream,
 			    struct xnnd_tensor *inputs, struct xnnd_error *err);

@@ -192,15 +192,16 @@ static void on_planned(struct xnnd_task *task)
 	let_go(plans);
 }
 
-/* The shapes, and the values that steer. NULL if memory is out. */
-static const struct xnnd_tensor *copy_inputs(const struct xnnd_model_info *info, const struct xnnd_tensor *inputs,
-					     struct xnnd_region *region)
+/* The shapes, and for a stream the values that steer. NULL if memory is out. */
+static const struct xnnd_tensor *copy_inputs(const struct xnnd_model_info *info,
+					     const struct xnnd_plan_request *request, struct xnnd_region *region)
 {
+	const struct xnnd_tensor *inputs = request->inputs;
 	struct xnnd_tensor *copies = xnnd_region_copy(region, inputs, info->n_inputs, sizeof(*copies));
 
 	for (uint32_t i = 0; copies && i < info->n_inputs; i++) {
 		copies[i].data = NULL;
-		if (!info->inputs[i].steers || !inputs[i].data)
+		if (!request->stream || !info->inputs[i].steers || !inputs[i].data)
 			continue;
 		copies[i].data = xnnd_region_copy(region, inputs[i].data, 1,
 						  xnnd_tensor_bytes(inputs[i].dtype, &inputs[i].shape));
@@ -220,8 +221,7 @@ static bool start_planning(struct xnnd_plans *plans, struct xnnd_plan_wait *wait
 	planning->checkpoint.reached = on_checkpoint;
 	planning->request = wait->request;
 	planning->request.checkpoint = &planning->checkpoint;
-	planning->request.inputs =
-		copy_inputs(xnnd_model_info(plans->maker.model), wait->request.inputs, &planning->region);
+	planning->request.inputs = copy_inputs(xnnd_model_info(plans->maker.model), &wait->request, &planning->region);
 	if (!planning->request.inputs) {
 		planning_free(planning);
 		return false;

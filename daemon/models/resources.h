@@ -16,6 +16,7 @@ struct xnnd_resources {
 	struct xnnd_task_pool *planner;	 /* makes plans and streams, side by side */
 	struct xnnd_task_pool *disposer; /* frees things, in order */
 	struct xnnd_plan_cache *plan_cache;
+	bool tries_models; /* for --check: a load also looks for what only a request would find unsupported */
 
 	/* any thread */
 	_Atomic size_t plan_bytes;   /* the config's */

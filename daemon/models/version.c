@@ -7,6 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/models/inputs.h"
 #include "daemon/models/stream-shapes.h"
+#include "lib/runtime/trial.h"
 
 /* A reference on the workspace at @shared, which is made on first use. */
 static struct xnnd_workspace *share(struct xnnd_workspace **shared, bool locked)
@@ -153,6 +154,7 @@ static void dispose(struct xnnd_task *task)
 	xnnd_labels_fini(&version->labels);
 	xnnd_model_config_unref(version->config);
 	free(version->replicas);
+	free(version->not_realtime);
 	free(version->path);
 }
 
@@ -202,20 +204,9 @@ static int prepare_shape_set(struct xnnd_version *version, const struct xnnd_sha
 		return xnnd_error_no_memory(err);
 
 	int r = xnnd_inputs_from_shapes(version->model, set, false, inputs, err);
-	const struct xnnd_port *lacking = r == 0 ? xnnd_inputs_fill_steering(version->model, inputs) : NULL;
 
-	if (lacking) {
-		xnnd_error_set(err, -EINVAL,
-			       "the plan depends on the value of input \"%s\"; give that in \"constants\"",
-			       lacking->name);
-		if (version->config->strict_shapes)
-			r = -EINVAL;
-		else
-			xnnd_log(LOG_WARNING, "model \"%s\": a shape is not prepared: %s", version->config->name,
-				 err->message);
-	} else if (r == 0) {
+	if (r == 0)
 		r = xnnd_plans_prepare(&version->plans, &(struct xnnd_plan_request){ .inputs = inputs }, err);
-	}
 	free(inputs);
 	return r;
 }
@@ -260,6 +251,11 @@ static int prepare_stream(struct xnnd_version *version, struct xnnd_error *err)
 	if (is_allowed && (info->has_default_shape || xnnd_stream_shapes_are_known(info, inputs)))
 		r = xnnd_plans_prepare(&version->plans, &request, err);
 	free(inputs);
+
+	const struct xnnd_plan_info *planned = xnnd_plans_example(&version->plans, true);
+
+	if (planned && !xnnd_stream_shapes_may_be_fixed(info))
+		r = xnnd_stream_shapes_check(version->model, version->config, planned, err);
 	return r < 0 ? xnnd_error_prefix(err, r, "as a stream") : 0;
 }
 
@@ -325,6 +321,16 @@ static int prepare_decoder(struct xnnd_version *version, struct xnnd_error *err)
 	return xnnd_budget_check(budget, 0, "the decoder", err);
 }
 
+static int note_not_realtime(struct xnnd_version *version, struct xnnd_error *err)
+{
+	struct xnnd_error reason;
+
+	if (!xnnd_model_is_not_realtime(version->model, &reason))
+		return 0;
+	version->not_realtime = strdup(reason.message);
+	return version->not_realtime ? 0 : xnnd_error_no_memory(err);
+}
+
 int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 {
 	const struct xnnd_model_config *config = version->config;
@@ -340,6 +346,10 @@ int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 		r = prepare_stream(version, err);
 	if (r == 0 && config->realtime.enabled)
 		r = prepare_realtime(version, err);
+	if (r == 0 && !config->decoder.enabled)
+		r = note_not_realtime(version, err);
+	if (r == 0 && !config->decoder.enabled && version->resources->tries_models)
+		r = xnnd_model_try(version->model, err);
 	version->hash = xnnd_source_hash(version->file->source);
 	return r;
 }

@@ -18,6 +18,7 @@ struct xnnd_version {
 	struct xnnd_labels labels;
 	struct xnnd_stats *stats;
 	uint64_t hash, generation;
+	char *not_realtime; /* why its runs may allocate, whatever the policy; or NULL */
 	/* One for all workers if the policy locks; else one per worker that holds the model. */
 	struct xnnd_replica *replicas;
 	unsigned n_replicas, first_worker;

@@ -1,5 +1,8 @@
 #include "daemon/serve/job-run.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "daemon/workers/execution.h"
 
 /* A job on its worker's stack. */
@@ -37,6 +40,50 @@ static void count_times(struct xnnd_job *job, const struct xnnd_claim *claim, co
 	}
 }
 
+/* The instance's memory is not the job's to keep. */
+static int copy_results(struct xnnd_job *job, const struct xnnd_tensor *results, uint32_t n_results)
+{
+	size_t bytes = (n_results + 1) * sizeof(*results);
+
+	for (uint32_t k = 0; k < n_results; k++)
+		bytes += xnnd_tensor_bytes(results[k].dtype, &results[k].shape);
+	job->results = malloc(bytes);
+	if (!job->results)
+		return xnnd_error_no_memory(&job->failure);
+
+	char *data = (char *)(job->results + n_results);
+
+	for (uint32_t k = 0; k < n_results; k++) {
+		bytes = xnnd_tensor_bytes(results[k].dtype, &results[k].shape);
+		job->results[k] = results[k];
+		job->results[k].data = memcpy(data, results[k].data, bytes);
+		data += bytes;
+	}
+	return 0;
+}
+
+static int run_job(struct running_job *running, struct xnnd_run *run)
+{
+	struct xnnd_job *job = running->job;
+	const struct xnnd_plan_info *plan = xnnd_plan_info(job->plan->plan);
+	uint32_t n_outputs = xnnd_model_info(job->version->model)->n_outputs;
+
+	if (plan->is_staged)
+		run->max_bytes = xnnd_plan_lease_bound(&running->lease);
+	if (!plan->sized_late)
+		return xnnd_instance_run(running->lease.instance, run);
+	run->results = calloc(n_outputs + 1, sizeof(*run->results));
+	if (!run->results)
+		return xnnd_error_no_memory(&job->failure);
+
+	int r = xnnd_instance_run(running->lease.instance, run);
+
+	if (r == 0)
+		r = copy_results(job, run->results, n_outputs);
+	free(run->results);
+	return r;
+}
+
 static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns)
 {
 	struct xnnd_version *version = job->version;
@@ -54,7 +101,7 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 	if (r < 0)
 		return r;
 	xnnd_execution_begin(&running.execution, worker, now_ns);
-	r = xnnd_instance_run(running.lease.instance, &run);
+	r = run_job(&running, &run);
 	xnnd_execution_end(&running.execution);
 	if (r < 0 && run.fault && !job->failure.message[0])
 		xnnd_error_set(&job->failure, r, "%s", run.fault);
@@ -92,13 +139,16 @@ void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, ui
 		xnnd_dispatcher_release(claim);
 		xnnd_worker_offer_itself(worker);
 	}
-	/* Here, so that a client which has its answer finds it in the stats. The loop counts failures. */
-	if (job->code == 0)
+
+	bool has_reply = job->code == 0 && !job->results;
+
+	/* Here, so that a client which has its answer finds it in the stats. The loop counts the rest. */
+	if (has_reply)
 		xnnd_count(&job->version->stats->requests, 1);
 	if (job->code != -EBUSY)
 		xnnd_count(&worker->requests, 1);
 
-	bool delivered = job->code == 0 && job->ops->deliver && job->ops->deliver(job);
+	bool delivered = has_reply && job->ops->deliver && job->ops->deliver(job);
 
 	xnnd_inbox_post(&jobs->loop->inbox, &job->returned);
 	if (!delivered || jobs->n_impatient)

@@ -32,7 +32,7 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	struct xnnd_jobs *jobs = job->jobs;
 	struct xnnd_version *version = job->version;
 	struct xnnd_cached_plan *plan = job->plan;
-	void *arrays = job->inputs;
+	void *arrays = job->inputs, *results = job->results;
 
 	xnnd_dlist_remove(&job->deadline_link);
 	if (xnnd_dlist_is_empty(&jobs->deadlines))
@@ -41,6 +41,7 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 		uv_timer_stop(&jobs->reap_timer);
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
+	free(results);
 	free(arrays);
 	if (plan && !plan->pinned)
 		retry_deferred(jobs);
@@ -129,13 +130,38 @@ static void on_reap(uv_timer_t *timer)
 		retry_deferred(jobs);
 }
 
+/* Only now that the run has sized its outputs can the reply be laid out. */
+static void answer_late(struct xnnd_job *job)
+{
+	uint32_t n_outputs = xnnd_model_info(job->version->model)->n_outputs;
+	struct xnnd_error err;
+	int r = job->ops->prepare(job, job->results, &err);
+
+	if (r < 0) {
+		fail(job, r, &err);
+		return;
+	}
+	for (uint32_t k = 0; k < n_outputs; k++) {
+		const struct xnnd_tensor *result = &job->results[k];
+
+		if (job->outputs[k])
+			memcpy(job->outputs[k], result->data, xnnd_tensor_bytes(result->dtype, &result->shape));
+	}
+	xnnd_count(&job->version->stats->requests, 1);
+	if (job->ops->deliver)
+		job->ops->deliver(job);
+	finish(job, 0, NULL);
+}
+
 static void on_returned(struct xnnd_event *event)
 {
 	struct xnnd_job *job = XNND_CONTAINER(event, struct xnnd_job, returned);
 	const char *reason = job->failure.message[0] ? job->failure.message : strerror(-job->code);
 	struct xnnd_error err;
 
-	if (job->code == 0) {
+	if (job->code == 0 && job->results) {
+		answer_late(job);
+	} else if (job->code == 0) {
 		finish(job, 0, NULL);
 	} else if (job->code == -EBUSY && !job->stop_code) {
 		job->state = XNND_JOB_DEFERRED;
@@ -174,7 +200,8 @@ static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *pla
 		return;
 	}
 	job->plan = plan;
-	code = job->ops->prepare(job, xnnd_plan_info(plan->plan)->outputs, &text);
+	if (!xnnd_plan_info(plan->plan)->sized_late)
+		code = job->ops->prepare(job, xnnd_plan_info(plan->plan)->outputs, &text);
 	if (code < 0)
 		fail(job, code, &text);
 	else
@@ -208,12 +235,6 @@ static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, str
 		r = xnnd_inputs_check_complete(model, job->inputs, err);
 	if (r < 0)
 		return r;
-
-	const struct xnnd_port *lacking = xnnd_inputs_fill_steering(model, job->inputs);
-
-	if (lacking)
-		return xnnd_error_set(err, -EINVAL, "input \"%s\" is missing, and a shape depends on it",
-				      lacking->name);
 	for (uint32_t i = 0; i < info->n_inputs; i++)
 		job->input_data[i] = job->inputs[i].data;
 	return 0;

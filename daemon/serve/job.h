@@ -12,12 +12,13 @@ struct xnnd_job;
 struct xnnd_job_ops {
 	/*
 	 * Thread: loop. Points job->outputs[] at memory for tensors like @outputs, as struct xnnd_run wants it, leaving
-	 * NULL those that are not wanted. job->version is set. An error fails the job.
+	 * NULL those that are not wanted. job->version is set. An error fails the job. It comes before the run,
+	 * or after it if only the run tells the sizes.
 	 */
 	int (*prepare)(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err);
 	/*
-	 * Optional. Thread: worker, after a run that succeeded. RT-safe. True if the client has its whole answer:
-	 * then the loop is not woken, and done() may come some milliseconds later.
+	 * Optional. Thread: worker, or else loop, after a run that succeeded. RT-safe. True if the client has its whole
+	 * answer: then the loop is not woken, and done() may come some milliseconds later.
 	 */
 	bool (*deliver)(struct xnnd_job *job);
 	/*
@@ -59,7 +60,8 @@ struct xnnd_job {
 	enum xnnd_job_state state;
 	struct xnnd_tensor *inputs; /* by position */
 	const void **input_data;
-	struct xnnd_waiter waiter; /* for its model to load, or among the deferred */
+	struct xnnd_tensor *results; /* after a run whose outputs are sized late: one block, with their data */
+	struct xnnd_waiter waiter;   /* for its model to load, or among the deferred */
 	struct xnnd_plan_wait plan_wait;
 	struct xnnd_work work;
 	struct xnnd_event returned;

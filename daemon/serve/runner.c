@@ -1,5 +1,6 @@
 #include "daemon/serve/runner.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,27 +57,6 @@ static int init_side(struct xnnd_runner_side *side, const struct xnnd_port *port
 
 		if (status < 0)
 			return status;
-	}
-	return 0;
-}
-
-static int init_steering(struct xnnd_runner *runner, const struct xnnd_model_info *info)
-{
-	const struct xnnd_tensor *planned = xnnd_plan_info(runner->plan)->inputs;
-	bool steers = false;
-
-	for (uint32_t i = 0; i < runner->in.n_ports; i++)
-		steers |= info->inputs[runner->in.described[i].position].steers;
-	if (!steers)
-		return 0;
-	runner->steering = calloc(info->n_inputs, sizeof(*runner->steering));
-	if (!runner->steering)
-		return -ENOMEM;
-	for (uint32_t i = 0; i < runner->in.n_ports; i++) {
-		uint32_t position = runner->in.described[i].position;
-
-		runner->steering[position] = planned[position];
-		runner->steering[position].data = runner->in.ports[i].staging;
 	}
 	return 0;
 }
@@ -188,8 +168,6 @@ int xnnd_runner_allocate(struct xnnd_runner *runner, struct xnnd_error *err)
 {
 	if (!allocate_copies(&runner->in) || !allocate_copies(&runner->out))
 		return xnnd_error_no_memory(err);
-	if (init_steering(runner, xnnd_model_info(xnnd_plan_model(runner->plan))) < 0)
-		return xnnd_error_no_memory(err);
 	runner->states = calloc(runner->n_channels, sizeof(*runner->states));
 	if (!runner->states)
 		return xnnd_error_no_memory(err);
@@ -215,7 +193,6 @@ void xnnd_runner_fini(struct xnnd_runner *runner)
 		xnnd_state_free(runner->states[i]);
 	free(runner->states);
 	xnnd_converter_free(runner->converter);
-	free(runner->steering);
 	fini_side(&runner->in);
 	fini_side(&runner->out);
 	*runner = (struct xnnd_runner){ 0 };
@@ -256,7 +233,6 @@ void xnnd_runner_list_pages(const struct xnnd_runner *runner, struct xnnd_pages 
 
 	list_side_pages(&runner->in, info->n_inputs, pages);
 	list_side_pages(&runner->out, info->n_outputs, pages);
-	xnnd_pages_add(pages, runner->steering, info->n_inputs * sizeof(*runner->steering));
 	xnnd_pages_add(pages, runner->states, runner->n_channels * sizeof(*runner->states));
 	for (uint32_t i = 0; i < runner->n_channels; i++)
 		xnnd_state_list_pages(runner->states[i], pages);
@@ -293,6 +269,17 @@ struct work {
 	uint64_t compute_ns;
 };
 
+/* A stage's words do not outlast the next run, so they are copied, unless the loop has yet to read the last copy. */
+static void keep_fault(struct xnnd_runner *runner, const char *fault)
+{
+	if (!fault || !xnnd_plan_info(runner->plan)->not_realtime) {
+		runner->fault = fault;
+	} else if (runner->fault != runner->fault_text) {
+		snprintf(runner->fault_text, sizeof(runner->fault_text), "%s", fault);
+		runner->fault = runner->fault_text;
+	}
+}
+
 static int run_channels(void *context)
 {
 	struct work *work = context;
@@ -317,7 +304,7 @@ static int run_channels(void *context)
 			xnnd_histogram_add(&runner->model_stats->lock_wait, run.lock.wait_ns);
 		}
 		if (status < 0) {
-			runner->fault = run.fault;
+			keep_fault(runner, run.fault);
 			return status;
 		}
 	}
@@ -348,12 +335,6 @@ static int compute(struct work *work)
 	     port++)
 		if (port->staging && !port->is_converted)
 			memcpy(port->staging, (char *)work->input + port->offset, port->size);
-	if (runner->steering &&
-	    !xnnd_plan_matches(runner->plan,
-			       &(struct xnnd_plan_request){ .inputs = runner->steering, .stream = true })) {
-		runner->fault = "an input that a shape or a branch depends on differs from when the stream was opened";
-		return -EDOM;
-	}
 
 	int status = runner->converter ? convert(work) : run_channels(work);
 

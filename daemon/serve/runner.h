@@ -45,9 +45,9 @@ struct xnnd_runner {
 	struct xnnd_ring ring;
 	struct xnnd_state **states;
 	struct xnnd_converter *converter; /* or NULL */
-	struct xnnd_tensor *steering;	  /* the inputs as a plan sees them, if the plan depends on one; else NULL */
 	struct xnnd_runner_stats stats;
-	const char *_Atomic fault; /* the engine's words for the last -EDOM */
+	const char *_Atomic fault; /* the engine's words for the last failure */
+	char fault_text[256];	   /* whoever finds fault pointing here may read it, and then clears fault */
 };
 
 /* Lays out the blocks of the stream plan @plan. After a failure, too, the runner needs xnnd_runner_fini(). */

@@ -1,5 +1,7 @@
 #include "daemon/serve/stream-build.h"
 
+#include "daemon/models/stream-shapes.h"
+
 #include <string.h>
 
 #include "daemon/serve/decoding.h"
@@ -31,8 +33,11 @@ int xnnd_stream_charge(struct xnnd_stream *stream, size_t bytes, struct xnnd_err
 int xnnd_stream_reserve(struct xnnd_stream *stream, struct xnnd_error *err)
 {
 	struct xnnd_runner *runner = &stream->runner;
-	int r = xnnd_runner_init(runner, stream->plan->plan, XNND_MAX(stream->version->config->audio_channels, 1), err);
+	const struct xnnd_version *version = stream->version;
+	int r = xnnd_stream_shapes_check(version->model, version->config, xnnd_plan_info(stream->plan->plan), err);
 
+	if (r == 0)
+		r = xnnd_runner_init(runner, stream->plan->plan, XNND_MAX(version->config->audio_channels, 1), err);
 	if (r == 0)
 		r = xnnd_runner_set_rate(runner, stream->rate, err);
 	if (r < 0)

@@ -117,6 +117,8 @@ static void on_stepped(struct xnnd_event *event)
 
 	if (slot->status < 0)
 		xnnd_error_set(&err, 0, "%s", fault ? fault : strerror(-slot->status));
+	if (fault == runner->fault_text)
+		runner->fault = NULL;
 	if (stream->decoding)
 		xnnd_decoding_piece_done(stream->decoding, slot->status, &err);
 	else

@@ -50,15 +50,6 @@ int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)
 
 	if (r == 0 && study->shapes)
 		r = xnnd_inputs_from_shapes(study->model, study->shapes, study->stream, inputs, err);
-
-	const struct xnnd_port *lacking = r == 0 ? xnnd_inputs_fill_steering(study->model, inputs) : NULL;
-
-	if (lacking)
-		r = xnnd_error_set(
-			err, -EAGAIN,
-			"the plan depends on the value of input \"%s\"; give it under \"constants\" in a config, "
-			"and pass --config FILE and the model's name",
-			lacking->name);
 	if (r == 0)
 		r = xnnd_plan_new(study->model, &request, &study->plan, err);
 	free(inputs);
@@ -67,6 +58,9 @@ int xnnd_study_plan(struct xnnd_study *study, struct xnnd_error *err)
 
 void xnnd_study_fini(struct xnnd_study *study)
 {
+	xnnd_trial_fini(&study->trial);
+	for (uint32_t i = 0; i < study->stages.count; i++)
+		xnnd_plan_unref(study->stages.all[i].plan);
 	xnnd_plan_unref(study->plan);
 	xnnd_decoder_free(study->decoder);
 	xnnd_model_unref(study->model);

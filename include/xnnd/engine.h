@@ -67,6 +67,11 @@ int xnnd_engine_model_parse(const char *json, const char *path, struct xnnd_engi
 int xnnd_engine_model_load(const char *path, struct xnnd_engine_model **out);
 /* Its instances stay usable. */
 void xnnd_engine_model_close(struct xnnd_engine_model *model);
+/*
+ * NULL if its runs are RT-safe. Otherwise why not, such as a size that follows from the data: a run may then plan and
+ * allocate, also fails with -ENOTSUP, -ENOSPC or -ENOMEM, and leaves its words in xnnd_engine_error().
+ */
+const char *xnnd_engine_model_not_realtime(const struct xnnd_engine_model *model);
 /* Each returns the position of a tensor. */
 int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name);
 int xnnd_engine_model_find_output(const struct xnnd_engine_model *model, const char *name);
@@ -84,11 +89,14 @@ void xnnd_engine_instance_free(struct xnnd_engine_instance *instance);
 /*
  * RT-safe. NULL past the last position; otherwise it lives as long as @instance.
  * Inputs start as zeros, or a control's starting value, and keep what you write. An audio input is one block long.
+ * If an output's size follows from the data, each run sets the shape, size and data of all outputs anew. Before the
+ * first run, and after one that failed, their data is NULL.
  */
 const struct xnnd_engine_tensor *xnnd_engine_input(const struct xnnd_engine_instance *instance, unsigned position);
 const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_instance *instance, unsigned position);
 /*
- * RT-safe. Computes the outputs and advances the state. Returns 0, -EBUSY (another thread is inside) or -EDOM
+ * RT-safe, unless the model is not_realtime. Computes the outputs and advances the state.
+ * Returns 0, -EBUSY (another thread is inside) or -EDOM
  * (the data does not suit the model, such as an index out of range; the state is as it was).
  */
 int xnnd_engine_run(struct xnnd_engine_instance *instance);

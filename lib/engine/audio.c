@@ -30,7 +30,11 @@ static int describe(struct xnnd_engine_audio *audio, const struct xnnd_model_inf
 	const struct xnnd_engine_tensor *out = xnnd_engine_output(audio->instance, (unsigned)info->audio_output);
 	int out_axis = xnnd_signal_find_time(&out->shape, in->shape.rank, info->audio_axis, info->audio_block);
 	struct xnnd_error *err = &xnnd_engine_failure;
+	const struct xnnd_plan_info *plan = xnnd_plan_info(xnnd_instance_plan(audio->instance->instance));
 
+	if (plan->not_realtime || plan->sized_late)
+		return xnnd_error_set(err, -ENOTSUP, "the model is not real-time safe: %s",
+				      plan->not_realtime ? plan->not_realtime : "its branches differ in size");
 	audio->model = (struct xnnd_converter_model){ in->data, out->data, run_block, audio->instance };
 	audio->format = (struct xnnd_converter_format){
 		.host_rate = rate,

@@ -15,7 +15,7 @@ struct xnnd_engine_instance {
 	uint32_t n_inputs, n_outputs;
 	struct xnnd_engine_tensor *tensors; /* the inputs, then the outputs */
 	void **data;			    /* likewise */
-	struct xnnd_tensor *steering;	    /* the inputs as a plan sees them, if the plan depends on one; else NULL */
+	struct xnnd_tensor *results;	    /* if the outputs are sized late; else NULL */
 };
 
 /* What xnnd_engine_error() gives. */

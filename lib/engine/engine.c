@@ -120,13 +120,6 @@ static int make_plan(struct xnnd_model *model, const struct xnnd_model_config *c
 {
 	const struct xnnd_model_info *info = xnnd_model_info(model);
 	struct xnnd_error *err = &xnnd_engine_failure;
-
-	for (uint32_t i = 0; i < info->n_inputs; i++)
-		if (info->inputs[i].steers && info->inputs[i].role == XNND_ROLE_FREE)
-			return xnnd_error_set(err, -EINVAL,
-					      "a shape or a branch depends on input \"%s\"; make it a constant",
-					      info->inputs[i].name);
-
 	struct xnnd_tensor *inputs = calloc(info->n_inputs + 1, sizeof(*inputs));
 
 	if (!inputs)
@@ -186,6 +179,11 @@ void xnnd_engine_model_close(struct xnnd_engine_model *model)
 	free(model);
 }
 
+const char *xnnd_engine_model_not_realtime(const struct xnnd_engine_model *model)
+{
+	return xnnd_plan_info(model->plan)->not_realtime;
+}
+
 int xnnd_engine_model_find_input(const struct xnnd_engine_model *model, const char *name)
 {
 	return xnnd_model_find_input(xnnd_plan_model(model->plan), name, &xnnd_engine_failure);
@@ -210,6 +208,8 @@ static int add_tensor(struct xnnd_engine_instance *engine, uint32_t index, const
 	};
 	if (port->role == XNND_ROLE_CONSTANT || port->role == XNND_ROLE_STATE)
 		return 0;
+	if (engine->results && index >= engine->n_inputs)
+		return 0;
 	tensor->size = xnnd_tensor_bytes(planned->dtype, &planned->shape);
 	tensor->data = engine->data[index] = xnnd_tensor_alloc(tensor->size);
 	if (!tensor->data)
@@ -225,7 +225,6 @@ static int add_tensors(struct xnnd_engine_instance *engine, const struct xnnd_pl
 {
 	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(plan));
 	const struct xnnd_plan_info *planned = xnnd_plan_info(plan);
-	bool steers = false;
 
 	engine->tensors = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*engine->tensors));
 	engine->data = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*engine->data));
@@ -233,20 +232,17 @@ static int add_tensors(struct xnnd_engine_instance *engine, const struct xnnd_pl
 		return -ENOMEM;
 	engine->n_inputs = info->n_inputs;
 	engine->n_outputs = info->n_outputs;
+	if (planned->sized_late) {
+		engine->results = calloc(info->n_outputs + 1, sizeof(*engine->results));
+		if (!engine->results)
+			return -ENOMEM;
+	}
 	for (uint32_t i = 0; i < info->n_outputs; i++)
 		if (add_tensor(engine, info->n_inputs + i, &info->outputs[i], &planned->outputs[i], plan) < 0)
 			return -ENOMEM;
-	for (uint32_t i = 0; i < info->n_inputs; i++) {
+	for (uint32_t i = 0; i < info->n_inputs; i++)
 		if (add_tensor(engine, i, &info->inputs[i], &planned->inputs[i], plan) < 0)
 			return -ENOMEM;
-		steers |= info->inputs[i].steers && engine->data[i];
-	}
-	if (steers && !(engine->steering = calloc(info->n_inputs, sizeof(*engine->steering))))
-		return -ENOMEM;
-	for (uint32_t i = 0; steers && i < info->n_inputs; i++)
-		if (engine->data[i])
-			engine->steering[i] = (struct xnnd_tensor){ planned->inputs[i].dtype, planned->inputs[i].shape,
-								    engine->data[i] };
 	return 0;
 }
 
@@ -279,7 +275,7 @@ void xnnd_engine_instance_free(struct xnnd_engine_instance *instance)
 		free(instance->data[i]);
 	xnnd_instance_free(instance->instance);
 	xnnd_state_free(instance->state);
-	free(instance->steering);
+	free(instance->results);
 	free(instance->tensors);
 	free(instance->data);
 	free(instance);
@@ -295,19 +291,42 @@ const struct xnnd_engine_tensor *xnnd_engine_output(const struct xnnd_engine_ins
 	return position < instance->n_outputs ? &instance->tensors[instance->n_inputs + position] : NULL;
 }
 
+/* After a failure, the last results' memory may have been used again. */
+static void show_results(struct xnnd_engine_instance *instance, bool are_valid)
+{
+	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(xnnd_instance_plan(instance->instance)));
+
+	for (uint32_t k = 0; k < instance->n_outputs; k++) {
+		struct xnnd_engine_tensor *tensor = &instance->tensors[instance->n_inputs + k];
+		const struct xnnd_tensor *result = &instance->results[k];
+
+		tensor->size = 0;
+		tensor->data = NULL;
+		if (!are_valid || info->outputs[k].role == XNND_ROLE_STATE)
+			continue;
+		tensor->dtype = result->dtype;
+		tensor->shape = result->shape;
+		tensor->size = xnnd_tensor_bytes(result->dtype, &result->shape);
+		tensor->data = (void *)result->data;
+	}
+}
+
 int xnnd_engine_run_once(struct xnnd_engine_instance *instance, bool keeps_state)
 {
-	struct xnnd_plan_request request = { .inputs = instance->steering, .stream = true };
 	struct xnnd_run run = {
 		.inputs = (const void *const *)instance->data,
 		.outputs = instance->data + instance->n_inputs,
 		.state = instance->state,
 		.keeps_state = keeps_state,
+		.results = instance->results,
 	};
+	int status = xnnd_instance_run(instance->instance, &run);
 
-	if (instance->steering && !xnnd_plan_matches(xnnd_instance_plan(instance->instance), &request))
-		return -EDOM;
-	return xnnd_instance_run(instance->instance, &run);
+	if (instance->results && status != -EBUSY)
+		show_results(instance, status == 0);
+	if (status < 0 && run.fault && xnnd_plan_info(xnnd_instance_plan(instance->instance))->not_realtime)
+		xnnd_error_set(&xnnd_engine_failure, status, "%s", run.fault);
+	return status;
 }
 
 int xnnd_engine_run(struct xnnd_engine_instance *instance)

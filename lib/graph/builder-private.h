@@ -11,6 +11,7 @@ bool xnnd_builder_check_graph(struct xnnd_builder *b);
 bool xnnd_builder_spend(struct xnnd_builder *b, uint64_t work);
 /* A value that no node makes, once its type and shape are checked. */
 uint32_t xnnd_builder_add_value(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape);
+uint32_t xnnd_builder_add_pending(struct xnnd_builder *b);
 /* Counts @bytes of new constants, and allocates them for the pool. After NULL, the builder has failed. */
 void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes);
 /* Takes @data, and makes it that of @value. */

@@ -37,17 +37,21 @@ static void add_marker(struct xnnd_builder *b, const struct xnnd_node *node, con
 	xnnd_builder_check_graph(b);
 }
 
+uint32_t xnnd_builder_add_pending(struct xnnd_builder *b)
+{
+	uint32_t id =
+		b->status ? XNND_NO_VALUE : xnnd_graph_add_value(b->graph, XNND_DTYPE_NONE, &(struct xnnd_shape){ 0 });
+
+	if (id)
+		b->graph->values[id]->is_pending = true;
+	xnnd_builder_check_graph(b);
+	return id;
+}
+
 void xnnd_build_defer(struct xnnd_builder *b, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
 {
-	for (uint32_t k = 0; k < node->n_outputs; k++) {
-		bool is_wanted = xnnd_build_ok(b) && (!node->outputs || node->outputs[k]);
-
-		out[k] = XNND_NO_VALUE;
-		if (is_wanted)
-			out[k] = xnnd_graph_add_value(b->graph, XNND_DTYPE_NONE, &(struct xnnd_shape){ 0 });
-		if (out[k])
-			b->graph->values[out[k]]->is_pending = true;
-	}
+	for (uint32_t k = 0; k < node->n_outputs; k++)
+		out[k] = !node->outputs || node->outputs[k] ? xnnd_builder_add_pending(b) : XNND_NO_VALUE;
 	b->has_deferred = true;
 	add_marker(b, node, in, out);
 }

@@ -48,6 +48,8 @@ lib_libcore_la_SOURCES += \
 	%D%/threads-private.h \
 	%D%/threads.c \
 	%D%/threads.h \
+	%D%/trial.c \
+	%D%/trial.h \
 	%D%/workspace.c \
 	%D%/workspace.h \
 	$(NULL)

@@ -70,7 +70,7 @@ static const char *bind_inputs(struct xnnd_instance *instance, const struct xnnd
 
 		if (data && plan->pinned[i] &&
 		    memcmp(data, plan->pinned[i], xnnd_tensor_bytes(type->dtype, &type->shape)) != 0)
-			return "an input that steers a shape or a branch has changed its value";
+			return "an input that a size depends on differs from when the stream was opened";
 		if (!data && i < plan->n_ports && !plan->pinned[i] && plan->model->inputs[i].role == XNND_ROLE_FREE &&
 		    xnnd_shape_count(&type->shape))
 			return "an input is missing";

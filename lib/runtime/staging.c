@@ -185,6 +185,7 @@ static int run_steps(struct pass *p, const struct held *held)
 	struct xnnd_run run = { .inputs = s->inputs,
 				.outputs = s->outputs,
 				.state = is_first ? whole->state : NULL,
+				.keeps_state = whole->keeps_state,
 				.draw = &p->draw,
 				.step_ns = is_first ? whole->step_ns : NULL,
 				.checkpoint = whole->checkpoint };
@@ -396,7 +397,7 @@ static int run_stages(struct pass *p)
 	}
 	if (!rc)
 		rc = deliver(p, &held->stage->cut);
-	if (!rc)
+	if (!rc && !p->run->keeps_state)
 		write_late_states(p, &held->stage->cut);
 	return rc;
 }

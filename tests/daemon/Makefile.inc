@@ -12,6 +12,7 @@ python_suites += \
 	%D%/test_daemon_service.py \
 	%D%/test_daemon_serving.py \
 	%D%/test_daemon_sharing.py \
+	%D%/test_daemon_stages.py \
 	%D%/test_http.py \
 	%D%/test_http_limits.py \
 	%D%/test_http_sequences.py \

@@ -172,9 +172,8 @@ class Starting(unittest.TestCase):
         file = model([node("Reshape", ["x", "to"], ["y"])], inputs, {"y": ("float32", None)})
         shapes, strict = {"path": "m", "shapes": [{"x": [4]}]}, {"path": "m", "strict_shapes": True}
         with Daemon({"models": {"lenient": shapes, "strict": strict | shapes, "none": strict}}, {"m": file}) as daemon:
-            self.assertRegex(daemon.log(), '"lenient": a shape is not prepared: .* input "to"')
-            self.assertEqual(daemon.infer("lenient", X[0], np.int64([2, 2]))[0].shape, (2, 2))
-            self.assertIn('give that in "constants"', daemon.refusal("wait", "strict"))
+            for name in "lenient", "strict":
+                self.assertEqual(daemon.infer(name, X[0], np.int64([2, 2]))[0].shape, (2, 2))
             self.assertIn('needs "shapes"', daemon.refusal("wait", "none"))
 
     def test_a_request_waits_for_a_model_that_is_still_loading(self):

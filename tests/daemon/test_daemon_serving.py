@@ -97,10 +97,10 @@ class Requests(unittest.TestCase):
         for shape in [(1, 1), (7, 3), (0, 5), (700, 1000)]:
             self.assertTrue(is_close(self.wire.infer("open", noise(*shape)), 2 * noise(*shape) + 1), shape)
 
-    def test_an_input_that_steers_gets_a_plan_per_value(self):
+    def test_an_input_that_steers_needs_no_plan_of_its_own(self):
         for shape in [(2, 2), (4, 1), (2, 2)]:
             np.testing.assert_array_equal(self.wire.infer("reshape", X, np.int64(shape)), X.reshape(shape))
-        self.assertEqual(self.wire.stats("reshape")["plans_made"], 2)
+        self.assertEqual(self.wire.stats("reshape")["plans_made"], 1)
         self.assert_refused(self.wire.ask("reshape", X, np.int64([3, 3])), "invalid", "reshape")
 
     def test_strict_shapes_names_the_prepared_ones(self):

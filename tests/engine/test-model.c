@@ -102,11 +102,11 @@ static const char *run(struct xnnd_plan *plan, const uint8_t *n, float *head, fl
 	return call.fault;
 }
 
-START_TEST(a_plan_is_for_one_value_of_an_input_that_steers)
+START_TEST(a_stream_is_for_one_value_of_an_input_that_decides_a_size)
 {
 	uint8_t n[XNND_TENSOR_TAIL] = { 2 };
 	struct xnnd_tensor inputs[3] = { { XNND_F32, XNND_SHAPE(1, 3), NULL }, { XNND_U8, { 0 }, NULL } };
-	struct xnnd_plan_request request = { .inputs = inputs };
+	struct xnnd_plan_request request = { .inputs = inputs, .stream = true };
 	float head[XNND_TENSOR_TAIL] = { 0 }, knobs[XNND_TENSOR_TAIL] = { 0 };
 	struct xnnd_model *model;
 	struct xnnd_plan *plan;
@@ -114,9 +114,11 @@ START_TEST(a_plan_is_for_one_value_of_an_input_that_steers)
 
 	assert_ok(open_model(&(struct xnnd_model_options){ CONTROL("knobs", 1, 2, 3, 4) }, &model, &err), &err);
 	ck_assert(!xnnd_model_info(model)->has_default_shape);
-	ck_assert_int_eq(xnnd_plan_new(model, &request, &plan, &err), -EINVAL);
-	ck_assert_ptr_nonnull(strstr(err.message, "depends on the value of input \"n\""));
+	assert_ok(xnnd_plan_new(model, &request, &plan, &err), &err);
+	ck_assert(xnnd_plan_info(plan)->sized_late && xnnd_plan_matches(plan, &request));
 	inputs[1].data = n;
+	ck_assert(!xnnd_plan_matches(plan, &request));
+	xnnd_plan_unref(plan);
 	assert_ok(xnnd_plan_new(model, &request, &plan, &err), &err);
 	ck_assert(xnnd_plan_matches(plan, &request));
 	ck_assert_ptr_null(run(plan, n, head, knobs));
@@ -124,7 +126,7 @@ START_TEST(a_plan_is_for_one_value_of_an_input_that_steers)
 	ck_assert_mem_eq(knobs, ((float[]){ 1, 2, 3, 4, 0 }), 5 * sizeof(float));
 	n[0] = 1;
 	ck_assert(!xnnd_plan_matches(plan, &request));
-	ck_assert_ptr_nonnull(strstr(run(plan, n, head, knobs), "has changed its value"));
+	ck_assert_ptr_nonnull(strstr(run(plan, n, head, knobs), "differs from when the stream was opened"));
 	xnnd_plan_unref(plan);
 	xnnd_model_unref(model);
 }
@@ -179,7 +181,7 @@ END_TEST
 void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, settings_that_do_not_fit_are_named);
-	tcase_add_test(tests, a_plan_is_for_one_value_of_an_input_that_steers);
+	tcase_add_test(tests, a_stream_is_for_one_value_of_an_input_that_decides_a_size);
 	tcase_add_test(tests, a_constant_steers_without_being_given);
 	tcase_add_test(tests, only_a_regular_file_of_a_sane_size_is_read);
 }

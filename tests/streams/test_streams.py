@@ -139,7 +139,7 @@ class Socket(unittest.TestCase):
         file = model([node("Reshape", ["x", "shape"], ["y"])], inputs, {"y": ("float32", None)})
         with Daemon({"models": {"m": {"path": "m.onnx"}}}, {"m.onnx": file}) as daemon:
             with Stepped(daemon.socket, "m") as stream:
-                self.assertIn('depends on input "shape"', stream.opened.text)
+                self.assertIn('If input "shape" never changes', stream.opened.text)
             with Stepped(daemon.socket, "m", shape=np.int64([2, 2])) as stream:
                 self.assertIn("differs", stream.step(ROWS[0], np.int64([4, 1])).text)
                 assert_array_equal(stream.step(ROWS[0], np.int64([2, 2])).outputs[0], ROWS[0].reshape(2, 2))

@@ -9,6 +9,7 @@
 #include "lib/ops/signal.h"
 
 #define PI_TOLERANCE 1e-3 /* as float16 rounds it */
+#define MAX_MOVES 16	  /* between a transform and its angle; exporters need about four */
 
 /* A select whose condition compares @subject with zero. */
 struct sign_test {
@@ -71,14 +72,30 @@ static bool is_turned(struct xnnd_builder *b, uint32_t value, uint32_t angle, do
 	return fabs((sum ? constant : -constant) - turn) < PI_TOLERANCE;
 }
 
-/* True if @value is part of a Fourier transform's result, however it was rearranged. */
-static bool is_from_transform(struct xnnd_builder *b, uint32_t value)
+/*
+ * If @value is part of a Fourier transform's result, however that was cut and turned: a constant that is true where
+ * the first bin lies. Otherwise XNND_NO_VALUE.
+ */
+static uint32_t find_first_bin(struct xnnd_builder *b, uint32_t value, int depth)
 {
 	const struct xnnd_node *node = xnnd_build_value(b, value)->producer;
+	const struct xnnd_shape *shape = xnnd_build_shape(b, value);
 
-	while (node && (node->op->flags & XNND_OP_MOVES || node->op == &xnnd_op_implicit_cast))
-		node = xnnd_build_value(b, node->inputs[0])->producer;
-	return node && node->op == &xnnd_op_dft;
+	if (!node || depth == MAX_MOVES)
+		return XNND_NO_VALUE;
+	if (node->op == &xnnd_op_dft) {
+		uint32_t bins = xnnd_build_positions(b, shape->dims[shape->rank - 2], shape->rank - 2, shape->rank);
+
+		return xnnd_build_broadcast(b, xnnd_build_binary_scalar(b, XNND_EQUAL, bins, 0), shape);
+	}
+	if (node->op == &xnnd_op_implicit_cast)
+		return find_first_bin(b, node->inputs[0], depth + 1);
+	if (!(node->op->flags & XNND_OP_MOVES) || node->n_inputs != 1)
+		return XNND_NO_VALUE;
+
+	uint32_t before = find_first_bin(b, node->inputs[0], depth + 1);
+
+	return before ? XNND_BUILD(b, node->op, node->params, before) : XNND_NO_VALUE;
 }
 
 static uint32_t with_zero_as(struct xnnd_builder *b, uint32_t x, double zero)
@@ -112,8 +129,12 @@ uint32_t onnx_match_atan2(struct xnnd_builder *b, uint32_t select)
 	 * first bin of a real signal lies there always, and a model has learnt its phase as pi, which is also where
 	 * ONNX Runtime's rounding puts it.
 	 */
-	bool turns_up = of_y.zero_is_positive || is_from_transform(b, ratio[0]);
-	uint32_t y = with_zero_as(b, ratio[0], turns_up ? 0.0 : -0.0);
+	uint32_t first_bin = find_first_bin(b, ratio[0], 0);
+	uint32_t y = with_zero_as(b, ratio[0], of_y.zero_is_positive ? 0.0 : -0.0);
+
+	if (first_bin)
+		y = xnnd_build_select(b, first_bin, with_zero_as(b, ratio[0], 0.0), y);
+
 	uint32_t angle = xnnd_build_binary(b, XNND_ATAN2, y, with_zero_as(b, ratio[1], 0.0));
 
 	return xnnd_build_result_like(b, xnnd_build_broadcast(b, angle, xnnd_build_shape(b, select)), select);
