@@ -54,6 +54,7 @@ EXTRA_DIST += \
 	tests/support/probe.py \
 	tests/support/pte_cases.py \
 	tests/support/records.py \
+	tests/support/staged_models.py \
 	tests/support/stream_models.py \
 	tests/support/stream_wire.py \
 	tests/support/tflite_writer.py \

@@ -311,21 +311,29 @@ static void roll(struct turns *t, uint32_t *out)
 	expand_turns(t, out);
 }
 
-static void expand_no_rows(struct xnnd_builder *b, const struct xnnd_node *node XNND_UNUSED, const uint32_t *in,
-			   uint32_t *out)
+/* No rows like @row, whose open lengths become 0. */
+static uint32_t build_no_rows(struct xnnd_builder *b, const struct xnnd_value *row)
 {
-	out[0] = xnnd_build_narrow(b, xnnd_build_unsqueeze(b, in[0], 0), 0, 0, 0);
+	struct xnnd_shape shape = { .rank = XNND_MAX(row->shape.rank, 0) + 1 };
+
+	if (!row->dtype || shape.rank > XNND_MAX_RANK)
+		return xnnd_build_fail(b, -EINVAL, "it takes no turn, and does not declare the type of its rows");
+	for (int i = 1; i < shape.rank; i++)
+		shape.dims[i] = XNND_MAX(row->shape.dims[i - 1], 0);
+	return xnnd_build_constant(b, row->dtype, &shape, "");
 }
 
+/* Where only running the body could tell what its rows are like, the file's word counts. */
 static void stack_nothing(const struct turns *t, uint32_t *out)
 {
+	const struct xnnd_graph *body = t->params.body;
+	const uint32_t *declared = body->outputs.ids + body->outputs.n - t->params.n_stacked;
 	const uint32_t *rows = build_body(t) + t->params.n_carried;
 
 	for (uint32_t k = 0; k < t->params.n_stacked; k++) {
-		if (xnnd_build_is_pending(t->b, rows[k]))
-			xnnd_build_fail(t->b, -EINVAL,
-					"it takes no turn, and only a turn could tell the shape of its rows");
-		expand_no_rows(t->b, NULL, &rows[k], &out[k]);
+		const struct xnnd_value *row = xnnd_build_value(t->b, rows[k]);
+
+		out[k] = build_no_rows(t->b, row->is_pending ? body->values[declared[k]] : row);
 	}
 }
 

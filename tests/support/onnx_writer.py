@@ -34,7 +34,13 @@ def tensor(name: str, array: Any) -> bytes:
     return field(1, array.shape) + field(2, TYPES.index(array.dtype.name)) + field(8, name) + field(9, array.tobytes())
 
 
+class Graph(bytes):
+    """A branch or a loop's body, as an attribute."""
+
+
 def attribute(name: str, value: Any) -> bytes:
+    if isinstance(value, Graph):
+        return field(1, name) + field(6, value) + field(20, 5)
     if isinstance(value, np.ndarray):
         return field(1, name) + field(5, tensor("", value)) + field(20, 4)
     repeated = isinstance(value, list | tuple)
@@ -53,14 +59,20 @@ def port(name: str, dtype: str, shape: Sequence[int | str] | None) -> bytes:
     return field(1, name) + field(2, field(1, field(1, TYPES.index(dtype)) + dims))
 
 
+def graph(nodes: Sequence[bytes], inputs: Sequence[str], outputs: Sequence[str], types: Ports | None = None) -> Graph:
+    ports = [field(11, field(1, name)) for name in inputs]
+    ports += [field(12, port(name, *types[name]) if types and name in types else field(1, name)) for name in outputs]
+    return Graph(field(1, nodes) + field(2, "body") + b"".join(ports))
+
+
 def model(
     nodes: Sequence[bytes], inputs: Ports, outputs: Ports, weights: Mapping[str, Any] | None = None, opset: int = 17
 ) -> bytes:
-    graph = field(1, nodes) + field(2, "test")
-    graph += field(5, [tensor(name, np.asarray(array)) for name, array in (weights or {}).items()])
-    graph += field(11, [port(name, *kind) for name, kind in inputs.items()])
-    graph += field(12, [port(name, *kind) for name, kind in outputs.items()])
-    return field(1, 8) + field(7, graph) + field(8, field(1, "") + field(2, opset))
+    main = field(1, nodes) + field(2, "test")
+    main += field(5, [tensor(name, np.asarray(array)) for name, array in (weights or {}).items()])
+    main += field(11, [port(name, *kind) for name, kind in inputs.items()])
+    main += field(12, [port(name, *kind) for name, kind in outputs.items()])
+    return field(1, 8) + field(7, main) + field(8, field(1, "") + field(2, opset))
 
 
 def affine(gain: float = 2, offset: float = 1, shape: Sequence[int | str] = (1, 4)) -> bytes:

@@ -136,6 +136,22 @@ static void read_body_inputs(struct onnx_scope *scope, const OnnxPb__Graph *grap
 	}
 }
 
+/* Notes what the file says of a result that a node of the body makes. A loop of no turns has nothing else to go by. */
+static void declare_result(struct xnnd_value *value, const OnnxPb__Port *port)
+{
+	const OnnxPb__TensorType *declared = port->type ? port->type->tensor : NULL;
+
+	if (!declared || !value->producer)
+		return;
+	value->dtype = onnx_type_of(declared->element)->dtype;
+	if (!declared->shape || declared->shape->n_dims > XNND_MAX_RANK)
+		return;
+	value->shape.rank = (int)declared->shape->n_dims;
+	for (int i = 0; i < value->shape.rank; i++)
+		value->shape.dims[i] =
+			declared->shape->dims[i]->has_length ? declared->shape->dims[i]->length : XNND_DIM_OPEN;
+}
+
 const struct onnx_capture *onnx_read_body(struct onnx_scope *outer, ProtobufCBinaryData bytes,
 					  const struct onnx_node *node, struct onnx_body *body)
 {
@@ -159,6 +175,8 @@ const struct onnx_capture *onnx_read_body(struct onnx_scope *outer, ProtobufCBin
 	for (size_t k = 0; onnx_ok(context) && k < graph->n_outputs; k++) {
 		const struct onnx_symbol *symbol = onnx_scope_resolve(&scope, onnx_or_empty(graph->outputs[k]->name));
 
+		if (symbol)
+			declare_result(scope.graph->values[symbol->value], graph->outputs[k]);
 		xnnd_graph_add_output(scope.graph, symbol ? symbol->value : XNND_NO_VALUE);
 		kinds[k] = (uint8_t)(symbol ? symbol->traits.kind : ONNX_PLAIN);
 	}
