@@ -61,7 +61,9 @@ class Labels(unittest.TestCase):
         return [entry.get("label") for entry in ranking]
 
     def test_every_form_of_a_file_names_the_right_classes(self):
-        files = {str(i): data if isinstance(data, bytes) else data.encode() for i, (data, _) in enumerate(FILES.values())}
+        files = {
+            str(i): data if isinstance(data, bytes) else data.encode() for i, (data, _) in enumerate(FILES.values())
+        }
         models = {name: {"path": "m", "labels": str(i)} for i, name in enumerate(FILES)}
         with Daemon({"workers": 1, "models": models}, files | {"m": SCORES}) as daemon:
             for name, (_, want) in FILES.items():
@@ -74,7 +76,9 @@ class Labels(unittest.TestCase):
 
     def test_a_models_file_gives_those_that_the_config_does_not(self):
         files = MODELS | {"mine": b"a\nb\nc\nd", "nonsense": SCORES + properties({"names": '{"a": {}}'})}
-        models = {name: {"path": name} for name in (*MODELS, "nonsense")} | {"mine": {"path": "tflite", "labels": "mine"}}
+        models = {name: {"path": name} for name in (*MODELS, "nonsense")} | {
+            "mine": {"path": "tflite", "labels": "mine"}
+        }
         with Daemon({"workers": 1, "models": models}, files) as daemon:
             for name in MODELS:
                 self.assertEqual(self.top(daemon, name), ALL, name)

@@ -39,7 +39,8 @@ DESCRIBED = {
     "tflite int8": described("int8", SHAPE, [0], [255], quantisation=(1 / 85, -100)),
     "tflite uint8": described("uint8", SHAPE, [127.5], [127.5], quantisation=(1 / 128, 128)),
     "tflite silent": described("float32", SHAPE),
-    "onnx": identity(OPEN) + properties({"Image.NominalPixelRange": "Normalized_1_1", "image.bitmappixelformat": "Bgr8"}),
+    "onnx": identity(OPEN)
+    + properties({"Image.NominalPixelRange": "Normalized_1_1", "image.bitmappixelformat": "Bgr8"}),
 }
 
 

@@ -26,7 +26,7 @@ def load(client, name, path, sharing=""):
 
 
 def with_offset_beside(gain):
-    """y = x * gain + the numbers in the file "offset". Padding makes it slow enough to read for a swap to fall within."""
+    """y = x * gain + the numbers in the file "offset". Padding gives a swap time to fall within its load."""
     entry = field(1, "location") + field(2, "offset")
     offset = field(1, 4) + field(2, 1) + field(8, "offset") + field(13, entry) + field(14, 1)
     graph = field(1, [node("Mul", ["x", "gain"], ["t"]), node("Add", ["t", "offset"], ["y"])])

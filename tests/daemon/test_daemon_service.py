@@ -1,7 +1,7 @@
 """The command line, the socket, the log, and who may do what."""
 
-import fcntl
 import errno
+import fcntl
 import os
 import re
 import signal
@@ -251,14 +251,18 @@ class Access(unittest.TestCase):
             with acting_as(user, group):
                 streams.append(self.enterContext(kind(self.daemon.socket, "private")))
         stepped, shared, other = streams
-        self.daemon.configure({"workers": 1, "socket_mode": "0666", "models": {"private": {"path": "m", "groups": [6001]}}})
+        self.daemon.configure(
+            {"workers": 1, "socket_mode": "0666", "models": {"private": {"path": "m", "groups": [6001]}}}
+        )
         self.daemon.ctl("reload")
         self.assertNotEqual(stepped.step(X).status, "ok")
         self.assertEqual(wait_until(shared.ended, "the stream's end"), errno.EACCES)
         self.daemon.ctl("unload", "private")
         self.assertEqual(other.step(X).status, "ok")
         listed = self.daemon.json("stats")["models"]["private"]
-        self.assertEqual((listed["state"], [stream["id"] for stream in listed["streams"]]), ("unloaded", [other.number]))
+        self.assertEqual(
+            (listed["state"], [stream["id"] for stream in listed["streams"]]), ("unloaded", [other.number])
+        )
         self.assertIn("private (old version)", self.daemon.ctl("stats"))
         self.assertNotIn("private", self.connect(5003).call(wire.frame(wire.STATS)).text)
 

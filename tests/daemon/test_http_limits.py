@@ -120,7 +120,9 @@ class Bounds(Case):
     def test_idle_connections_make_way(self):
         for limit in "connections_per_user", "connections":
             self.start(limits={limit: 6})
-            wait_until(lambda: b"\nxnnd_connections 1\n" in self.daemon.ask(request("/metrics")).body, "an empty daemon")
+            wait_until(
+                lambda: b"\nxnnd_connections 1\n" in self.daemon.ask(request("/metrics")).body, "an empty daemon"
+            )
             head = request("/v2/models/m/infer", b"", {"Content-Length": 2, "Expect": "100-continue"})
             busy, idle = self.connect(head), []
             self.assertEqual(busy.receive().status, 100)

@@ -95,7 +95,9 @@ class Sequences(unittest.TestCase):
         self.start()
         self.ask(ROWS[0], start=True)
         for more, status in ({"queue": 5}, 200), ({"users": [os.getuid()]}, 403):
-            self.daemon.configure({"workers": 1, "http": {"listen": "127.0.0.1:0"}, "models": {"sums": sums_config(**more)}})
+            self.daemon.configure(
+                {"workers": 1, "http": {"listen": "127.0.0.1:0"}, "models": {"sums": sums_config(**more)}}
+            )
             self.daemon.ctl("reload")
             reply = self.ask(ROWS[1])
             self.assertEqual(reply.status, status)

@@ -25,7 +25,7 @@ struct inference {
 	struct xnnd_http_exchange *exchange;
 	struct xnnd_oip_request request;
 	struct xnnd_job job;
-	struct xnnd_sequence_step sequence_step;
+	struct xnnd_http_sequence_step sequence_step;
 	struct xnnd_buffer *joined; /* a body that came in pieces */
 	char *body;
 	size_t tree_bytes, charged_tree_bytes;
@@ -235,12 +235,12 @@ static void submit(struct inference *inference)
 	};
 	if (request->sequence_id) {
 		/* A step is never cancelled, since the steps behind it count on it. */
-		inference->sequence_step = (struct xnnd_sequence_step){
+		inference->sequence_step = (struct xnnd_http_sequence_step){
 			.sequences = &inference->exchange->http->sequences,
 			.job = &inference->job,
 			.request = request,
 		};
-		xnnd_sequence_submit(&inference->sequence_step);
+		xnnd_http_sequence_submit(&inference->sequence_step);
 		return;
 	}
 	inference->submitted = true;

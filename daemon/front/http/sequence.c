@@ -5,7 +5,7 @@
 
 struct sequence {
 	struct xnnd_stream stream;
-	struct xnnd_sequences *sequences;
+	struct xnnd_http_sequences *sequences;
 	struct xnnd_peer peer;
 	struct xnnd_dlist link;	 /* among the open ones, until its last step has come */
 	struct xnnd_dlist steps; /* in the order of their arrival, through their waiter.link */
@@ -24,12 +24,12 @@ static struct sequence *sequence_of(struct xnnd_stream *stream)
 	return XNND_CONTAINER(stream, struct sequence, stream);
 }
 
-static struct xnnd_sequence_step *first_step(const struct sequence *sequence)
+static struct xnnd_http_sequence_step *first_step(const struct sequence *sequence)
 {
-	return XNND_CONTAINER(sequence->steps.next, struct xnnd_sequence_step, waiter.link);
+	return XNND_CONTAINER(sequence->steps.next, struct xnnd_http_sequence_step, waiter.link);
 }
 
-static void answer(struct xnnd_sequence_step *step, int code, const struct xnnd_error *err)
+static void answer(struct xnnd_http_sequence_step *step, int code, const struct xnnd_error *err)
 {
 	xnnd_dlist_remove(&step->waiter.link);
 	step->job->ops->done(step->job, code, code < 0 ? err : NULL);
@@ -65,7 +65,7 @@ static void on_idle_timer(uv_timer_t *timer);
 
 static void advance(struct sequence *sequence)
 {
-	struct xnnd_sequences *sequences = sequence->sequences;
+	struct xnnd_http_sequences *sequences = sequence->sequences;
 	struct xnnd_error err;
 
 	if (sequence->stream.state != XNND_STREAM_OPEN)
@@ -95,7 +95,7 @@ static void end(struct sequence *sequence)
 
 static void on_idle_timer(uv_timer_t *timer)
 {
-	struct xnnd_sequences *sequences = XNND_CONTAINER(timer, struct xnnd_sequences, idle_timer);
+	struct xnnd_http_sequences *sequences = XNND_CONTAINER(timer, struct xnnd_http_sequences, idle_timer);
 	uint64_t allowed_ms = sequences->service->models->config->http.sequence_idle_ms;
 	uint64_t next_ms = UINT64_MAX;
 
@@ -170,7 +170,7 @@ static int allocate(struct sequence *sequence, const char *id, const struct xnnd
 }
 
 /* The first step's inputs give the stream its shapes. Unless this fails, it has taken @step. */
-static int open_stream(struct sequence *sequence, struct xnnd_sequence_step *step, struct xnnd_version *version,
+static int open_stream(struct sequence *sequence, struct xnnd_http_sequence_step *step, struct xnnd_version *version,
 		       struct xnnd_error *err)
 {
 	static const struct xnnd_stream_ops ops = { on_opened, on_stepped, on_freed };
@@ -202,7 +202,7 @@ static int open_stream(struct sequence *sequence, struct xnnd_sequence_step *ste
 	return r == -ENOSPC ? -EBUSY : r;
 }
 
-static int start(struct xnnd_sequence_step *step, struct xnnd_version *version, struct xnnd_error *err)
+static int start(struct xnnd_http_sequence_step *step, struct xnnd_version *version, struct xnnd_error *err)
 {
 	struct sequence *sequence = calloc(1, sizeof(*sequence));
 
@@ -218,7 +218,7 @@ static int start(struct xnnd_sequence_step *step, struct xnnd_version *version, 
 	return r;
 }
 
-static struct sequence *find(const struct xnnd_sequence_step *step)
+static struct sequence *find(const struct xnnd_http_sequence_step *step)
 {
 	XNND_DLIST_FOR_EACH(struct sequence, sequence, &step->sequences->open, link)
 		if (sequence->peer.user == step->job->peer->user &&
@@ -229,7 +229,7 @@ static struct sequence *find(const struct xnnd_sequence_step *step)
 }
 
 /* Unless this fails, it has taken @step. */
-static int join(struct xnnd_sequence_step *step, struct xnnd_version *version, struct xnnd_error *err)
+static int join(struct xnnd_http_sequence_step *step, struct xnnd_version *version, struct xnnd_error *err)
 {
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
 	struct sequence *sequence = find(step);
@@ -260,7 +260,7 @@ static int join(struct xnnd_sequence_step *step, struct xnnd_version *version, s
 
 static void admit(struct xnnd_waiter *waiter)
 {
-	struct xnnd_sequence_step *step = XNND_CONTAINER(waiter, struct xnnd_sequence_step, waiter);
+	struct xnnd_http_sequence_step *step = XNND_CONTAINER(waiter, struct xnnd_http_sequence_step, waiter);
 	struct xnnd_version *version;
 	struct xnnd_error err;
 	int r = xnnd_peer_find_version(step->job->peer, step->job->model, &version, &err);
@@ -273,19 +273,19 @@ static void admit(struct xnnd_waiter *waiter)
 		answer(step, r, &err);
 }
 
-void xnnd_sequence_submit(struct xnnd_sequence_step *step)
+void xnnd_http_sequence_submit(struct xnnd_http_sequence_step *step)
 {
 	admit(&step->waiter);
 }
 
-void xnnd_sequences_end_all(struct xnnd_sequences *sequences)
+void xnnd_http_sequences_end_all(struct xnnd_http_sequences *sequences)
 {
 	uv_timer_stop(&sequences->idle_timer);
 	XNND_DLIST_FOR_EACH(struct sequence, sequence, &sequences->open, link)
 		end(sequence);
 }
 
-void xnnd_sequences_init(struct xnnd_sequences *sequences, struct xnnd_service *service)
+void xnnd_http_sequences_init(struct xnnd_http_sequences *sequences, struct xnnd_service *service)
 {
 	sequences->service = service;
 	xnnd_dlist_init(&sequences->open);

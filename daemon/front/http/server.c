@@ -96,7 +96,7 @@ static void on_phase_changed(struct xnnd_waiter *observer)
 		return;
 	xnnd_listener_close(&http->listener);
 	xnnd_http_connections_drain(http);
-	xnnd_sequences_end_all(&http->sequences);
+	xnnd_http_sequences_end_all(&http->sequences);
 }
 
 int xnnd_http_start(struct xnnd_http *http, struct xnnd_service *service, struct xnnd_error *err)
@@ -115,7 +115,7 @@ int xnnd_http_start(struct xnnd_http *http, struct xnnd_service *service, struct
 	http->listener.accepted = xnnd_http_connection_accept;
 	http->listener.refused = xnnd_http_connection_refuse;
 	xnnd_dlist_init(&http->connections);
-	xnnd_sequences_init(&http->sequences, service);
+	xnnd_http_sequences_init(&http->sequences, service);
 	xnnd_waiters_add(&service->loop->phase_changed, &http->phase_changed, on_phase_changed);
 	for (size_t i = 0; i < XNND_COUNT(converters) && r == 0; i++)
 		r = xnnd_task_pool_new(service->loop, &converters[i], &http->converters[i]);

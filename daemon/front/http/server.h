@@ -15,7 +15,7 @@ struct xnnd_http {
 	struct xnnd_listener listener;
 	bool is_tcp;
 	struct xnnd_dlist connections;
-	struct xnnd_sequences sequences;
+	struct xnnd_http_sequences sequences;
 	/* They convert large bodies. The very largest have the second to themselves, so that they delay no others. */
 	struct xnnd_task_pool *converters[2];
 	uint64_t n_replies[XNND_HTTP_N_STATUSES];
