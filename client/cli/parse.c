@@ -135,10 +135,10 @@ static int read_tree(yyjson_doc *tree, const char *text, struct array *out, stru
 	if (xnnd_json_read_tensor(root, out->dtype, &shape, out->data, &last, err) == 0)
 		return 0;
 	array_fini(out);
-	/* The fault follows the last good number and its comma or bracket. Numbers point into yyjson's copy of the
-	 * text. */
-	return refuse_at(text, last ? (size_t)(yyjson_get_raw(last) - tree->str_pool) + yyjson_get_len(last) + 1 : 0,
-			 err);
+	if (!last)
+		return xnnd_error_prefix(err, -EBADMSG, "at the first element");
+	/* The fault follows the last good number and its comma or bracket. Numbers point into yyjson's own copy. */
+	return refuse_at(text, (size_t)(yyjson_get_raw(last) - tree->str_pool) + yyjson_get_len(last) + 1, err);
 }
 
 /* -ENOMSG if it is no JSON at all. */

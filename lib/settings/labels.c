@@ -88,21 +88,26 @@ static int split_lines(struct parser *p, char *text, size_t size)
 /* Reads "3 dog", "3: dog", "3,dog", "3. dog" and their like. "3", "3.5 mm" and "3-5" are names. */
 static bool read_numbered(const char *line, struct entry *out)
 {
-	const char *number = line + strspn(line, " \t");
-	const char *gap = number + strspn(number, DIGITS);
-	const char *name = gap + (gap[0] == '.' && gap[1] == ' ');
+	const char *number = line + strspn(line, " \t\"");
+	const char *end = number + strspn(number, DIGITS);
+	const char *gap = end + (*end == '"' && number > line);
 
-	name += strspn(name, " \t:,;=)");
+	/* A spreadsheet may write 3.0. */
+	if (strncmp(gap, ".0,", 3) == 0 || strncmp(gap, ".0;", 3) == 0 || strncmp(gap, ". ", 2) == 0)
+		gap += gap[1] == '0' ? 2 : 1;
+
+	const char *name = gap + strspn(gap, " \t:,;=)");
+
 	if (name[0] == '-' && name[1] == ' ')
 		name += 2;
 	*out = (struct entry){ strtoul(number, NULL, 10), name };
-	return gap > number && name > gap && *name;
+	return end > number && name > gap && *name;
 }
 
-/* Blank lines and comments may be anywhere among numbered ones, and headings above them. */
+/* Empty rows and comments may be anywhere among numbered lines, and headings above them. */
 static bool are_numbered(const struct parser *p)
 {
-	size_t n_numbered = 0, n_headings = 0, highest = 0;
+	size_t n_numbered = 0, n_headings = 0, lowest = SIZE_MAX, highest = 0;
 	struct entry entry;
 
 	for (size_t i = 0; i < p->n_entries; i++) {
@@ -110,17 +115,31 @@ static bool are_numbered(const struct parser *p)
 
 		if (read_numbered(line, &entry)) {
 			n_numbered++;
+			lowest = XNND_MIN(lowest, entry.class);
 			highest = XNND_MAX(highest, entry.class);
-		} else if (line[strspn(line, SPACE)] && *line != '#') {
+		} else if (line[strspn(line, SPACE ",;-")] && *line != '#') {
 			if (n_numbered)
 				return false;
 			n_headings++;
 		}
 	}
-	/* With a line for each class, numbers that cannot be classes belong to the names, as in "50 km/h". */
-	if (p->n_entries == p->n_classes && (highest >= p->n_classes || n_headings))
+	/* With a line for each class, numbers may belong to the names: "50 km/h", or "1 car" below "none". */
+	if (p->n_entries == p->n_classes && (highest >= p->n_classes || (n_headings && lowest > 0)))
 		return false;
-	return n_numbered > n_headings;
+	return n_numbered > n_headings || (lowest == 0 && n_numbered > 1);
+}
+
+/* Drops the empty cells after a name, and the quotes around it. @name is part of the text, which we own. */
+static const char *unquote(char *name)
+{
+	size_t length = strlen(name);
+
+	while (length > 1 && strchr(",;", name[length - 1]))
+		name[--length] = '\0';
+	if (length < 2 || name[0] != '"' || strchr(name + 1, '"') != name + length - 1)
+		return name;
+	name[length - 1] = '\0';
+	return name + 1;
 }
 
 static int parse_lines(struct parser *p, char *text, size_t size)
@@ -134,7 +153,7 @@ static int parse_lines(struct parser *p, char *text, size_t size)
 	p->n_entries = 0;
 	for (size_t i = 0; i < n_lines; i++)
 		if (read_numbered(p->entries[i].name, &entry))
-			p->entries[p->n_entries++] = entry;
+			p->entries[p->n_entries++] = (struct entry){ entry.class, unquote((char *)entry.name) };
 	return 0;
 }
 

@@ -17,6 +17,8 @@ FILES = {
     "gaps": ("3\tdog\n\n0\tant\n", GAP),
     "ending early": ("0: ant\n2: dog", ["ant", None, "dog"]),
     "a heading": ("id,name\r\n0,ant\r\n# rare\r\n3,dog\r\n\r\n# end", GAP),
+    "as many lines as classes": ("id,name\n0,ant\n1,bee\n3,dog", ["ant", "bee", None, "dog"]),
+    "a spreadsheet": ('Pests\n\nsep=;\n"id";"name";\n"0";"ant";\n;;\n3.0;dog;\n', GAP),
     "a listing": ("0. ant\n3 - dog", GAP),
     "list": (json.dumps(ALL).encode("utf-8-sig"), ALL),
     "object": (json.dumps(BY_NUMBER, indent=1), ALL),
