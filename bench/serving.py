@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import wire  # noqa: E402
 from support.daemon import BUILD, POLICIES, Daemon, run, wait_until  # noqa: E402
 from support.onnx_writer import Layers  # noqa: E402
+from support.web import WebDaemon, request  # noqa: E402
 
 ROUNDS = 5
 MODELS = {"small": {"path": "small"}, "large": {"path": "large"}}
@@ -39,6 +40,24 @@ def round_trip(files: Files) -> None:
     echo = median(echo for echo, _ in rounds)
     ours = median(result["p50_us"] - result["compute_p50_us"] for _, result in rounds)
     print(f"round trip minus compute {ours:.1f} us, raw echo {echo:.1f} us: {ours / echo:.2f} times")
+
+
+def growth(files: Files) -> None:
+    """A small request's round trip among 1,000 models against one, on one core, and what /metrics costs the loop."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    models = {f"small{i}": MODELS["small"] for i in range(999)}
+    one, many = (WebDaemon({"workers": 1, "models": m | {"small": MODELS["small"]}}, files) for m in ({}, models))
+    with one, many:
+        rounds = [[bench(daemon, "small", 10000)["p50_us"] for daemon in (one, many)] for _ in range(ROUNDS)]
+        loop = Path(f"/proc/{many.pid}/task/{many.pid}/schedstat")
+        before = int(loop.read_text().split()[0])
+        sizes = [len(many.ask(request("/metrics")).body) for _ in range(ROUNDS)]
+        loop_ms = (int(loop.read_text().split()[0]) - before) / ROUNDS / 1e6
+    os.sched_setaffinity(0, allowed)
+    alone, among = (median(column) for column in zip(*rounds, strict=True))
+    print(f"round trip {among:.1f} us among 1,000 models, {alone:.1f} us alone: {among / alone:.2f} times")
+    print(f"/metrics, of {sizes[-1] / 1e6:.1f} MB, takes {loop_ms:.1f} ms of the loop's time")
 
 
 def scaling(files: Files) -> None:
@@ -117,7 +136,7 @@ def reload(files: Files) -> None:
 
 
 def main() -> None:
-    figures = {function.__name__.replace("_", "-"): function for function in (round_trip, scaling, lock, reload)}
+    figures = {function.__name__.replace("_", "-"): function for function in (round_trip, growth, scaling, lock, reload)}
     epilog = "\n".join(f"{name:12}{function.__doc__}" for name, function in figures.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help="default: all")

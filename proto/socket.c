@@ -38,9 +38,12 @@ ssize_t xnnd_socket_send(int socket, const struct iovec *parts, size_t n_parts, 
 		message.msg_control = &control;
 		message.msg_controllen = CMSG_SPACE(n_fds * sizeof(int));
 	}
-	do
-		n_sent = sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-	while (n_sent < 0 && errno == EINTR);
+	do {
+		if (n_parts == 1 && !n_fds) /* the simpler call is cheaper, which shows in a small request */
+			n_sent = send(socket, parts->iov_base, parts->iov_len, MSG_DONTWAIT | MSG_NOSIGNAL);
+		else
+			n_sent = sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+	} while (n_sent < 0 && errno == EINTR);
 	return n_sent < 0 ? -errno : n_sent;
 }
 

@@ -120,6 +120,7 @@ void xnnd_ring_set_sleep(struct xnnd_ring_set *set)
 	bool has_news = atomic_load(&set->arrivals);
 
 	entries[0] = waitv_entry(&set->sleeper->state, XNND_ASLEEP);
+	entries[0].flags |= FUTEX_PRIVATE_FLAG;
 	for (struct xnnd_served_ring *served = set->rings; served && !has_news; served = served->next) {
 		struct xnnd_ring *ring = served->ring;
 
@@ -131,7 +132,7 @@ void xnnd_ring_set_sleep(struct xnnd_ring_set *set)
 		}
 	}
 	if (!has_news && n_entries == 1) {
-		xnnd_futex_wait(&set->sleeper->state, XNND_ASLEEP, XNND_FOREVER);
+		xnnd_sleeper_wait(set->sleeper);
 	} else if (!has_news) {
 		long woken = waitv(entries, n_entries);
 

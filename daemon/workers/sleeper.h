@@ -19,12 +19,18 @@ struct xnnd_sleeper {
 	_Atomic uint32_t state;
 };
 
+/* Returns when woken, or for no reason. The futex is private, which spares the kernel a page walk. */
+static inline void xnnd_sleeper_wait(struct xnnd_sleeper *sleeper)
+{
+	syscall(SYS_futex, &sleeper->state, FUTEX_WAIT_PRIVATE, XNND_ASLEEP, NULL);
+}
+
 /* False if the thread is busy. Any thread; RT-safe. */
 static inline bool xnnd_sleeper_wake(struct xnnd_sleeper *sleeper)
 {
 	uint32_t before = atomic_exchange(&sleeper->state, XNND_AWAKE);
 
 	if (before == XNND_ASLEEP)
-		xnnd_futex_wake(&sleeper->state);
+		syscall(SYS_futex, &sleeper->state, FUTEX_WAKE_PRIVATE, 1);
 	return before != XNND_AWAKE;
 }
