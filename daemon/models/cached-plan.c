@@ -218,11 +218,12 @@ void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd
 	account(cached);
 }
 
-static int make_all_instances(struct xnnd_cached_plan *cached, struct xnnd_error *err)
+static int make_all_instances(struct xnnd_cached_plan *cached, struct xnnd_checkpoint *checkpoint,
+			      struct xnnd_error *err)
 {
 	for (unsigned i = 0; i < cached->maker->n_replicas; i++) {
 		struct xnnd_instance *instance;
-		int r = xnnd_cached_plan_make_instance(cached, &cached->maker->replicas[i], NULL, &instance, err);
+		int r = xnnd_cached_plan_make_instance(cached, &cached->maker->replicas[i], checkpoint, &instance, err);
 
 		if (r < 0)
 			return r;
@@ -260,7 +261,7 @@ int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_
 	count_in_cache(cached, info->own_bytes);
 	account(cached);
 	if (r == 0 && prepared && !request->stream)
-		r = make_all_instances(cached, err);
+		r = make_all_instances(cached, request->checkpoint, err);
 	if (r < 0) {
 		xnnd_cached_plan_free(cached);
 		return r;

@@ -22,6 +22,9 @@ struct xnnd_change {
 	struct xnnd_models *models;
 	struct xnnd_change_request request;
 	struct xnnd_task task;
+	struct xnnd_waiter phase_changed;
+	struct xnnd_checkpoint checkpoint;
+	_Atomic bool abandoned;	    /* the daemon stops, and nobody waits for this */
 	struct xnnd_config *config; /* a new one, or NULL */
 	struct xnnd_change_item *items;
 	size_t n_items, next_item;

@@ -64,6 +64,7 @@ static void ended(struct xnnd_task *task)
 	struct xnnd_loop *loop = models->resources.loop;
 
 	xnnd_dlist_remove(&change->link);
+	xnnd_dlist_remove(&change->phase_changed.link);
 	if (loop->phase < XNND_LEAVING)
 		xnnd_loop_set_phase(loop, XNND_READY);
 	xnnd_waiters_notify(&models->registry.loaded);
@@ -218,6 +219,27 @@ static bool settle(struct xnnd_change *change, struct xnnd_change_item *item, in
 	return true;
 }
 
+/* Otherwise a daemon that stops loads no further. */
+static bool is_awaited(const struct xnnd_change *change)
+{
+	if (change->request.kind == XNND_CHANGE_START)
+		return !xnnd_dlist_is_empty(&change->models->registry.loaded);
+	return change->request.done;
+}
+
+static void on_phase_changed(struct xnnd_waiter *observer)
+{
+	struct xnnd_change *change = XNND_CONTAINER(observer, struct xnnd_change, phase_changed);
+
+	if (change->models->resources.loop->phase == XNND_DRAINING && !is_awaited(change))
+		change->abandoned = true;
+}
+
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	return XNND_CONTAINER(checkpoint, struct xnnd_change, checkpoint)->abandoned ? -ESHUTDOWN : 0;
+}
+
 static void load_item(struct xnnd_task *task)
 {
 	struct xnnd_change *change = change_of(task);
@@ -233,19 +255,17 @@ static void load_next(struct xnnd_change *change)
 
 	for (change->code = 0; change->next_item < change->n_items; change->next_item++) {
 		struct xnnd_change_item *item = &change->items[change->next_item];
-		/* A daemon that stops while it starts loads on only for as long as a request waits for a model. */
-		bool is_awaited =
-			change->request.kind != XNND_CHANGE_START || !xnnd_dlist_is_empty(&models->registry.loaded);
 
 		if (item->keep)
 			continue;
 		item->load_ns = xnnd_clock_ns();
 
-		int r = is_awaited ? 0 : xnnd_loop_check_open(models->resources.loop, &change->err);
+		int r = is_awaited(change) ? 0 : xnnd_loop_check_open(models->resources.loop, &change->err);
 
 		if (r == 0)
 			r = xnnd_change_begin_item(change, item, &change->err);
 		if (r == 0) {
+			item->version->plans.load_checkpoint = &change->checkpoint;
 			step(change, models->loader, load_item, item_loaded);
 			return;
 		}
@@ -262,6 +282,8 @@ static void item_loaded(struct xnnd_task *task)
 	struct xnnd_change *change = change_of(task);
 	struct xnnd_change_item *item = &change->items[change->next_item++];
 
+	if (change->code < 0 && change->abandoned)
+		change->code = xnnd_loop_check_open(change->models->resources.loop, &change->err);
 	if (settle(change, item, change->code))
 		load_next(change);
 }
@@ -347,6 +369,8 @@ int xnnd_change_submit(struct xnnd_models *models, const struct xnnd_change_requ
 	}
 	change->models = models;
 	change->request = *request;
+	change->checkpoint.reached = on_checkpoint;
+	xnnd_waiters_add(&models->resources.loop->phase_changed, &change->phase_changed, on_phase_changed);
 	xnnd_dlist_append(&models->changes, &change->link);
 	if (models->changes.next == &change->link)
 		begin(change);

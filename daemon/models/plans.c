@@ -82,12 +82,14 @@ static void add(struct xnnd_plans *plans, struct xnnd_cached_plan *cached)
 
 int xnnd_plans_prepare(struct xnnd_plans *plans, const struct xnnd_plan_request *request, struct xnnd_error *err)
 {
+	struct xnnd_plan_request watched = *request;
 	struct xnnd_cached_plan *cached = NULL;
 
+	watched.checkpoint = plans->load_checkpoint;
 	if (xnnd_plan_set_find_prepared(&plans->set, request))
 		return 0;
 
-	int r = xnnd_cached_plan_new(&plans->maker, request, true, &cached, err);
+	int r = xnnd_cached_plan_new(&plans->maker, &watched, true, &cached, err);
 
 	if (r < 0)
 		return r;

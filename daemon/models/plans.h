@@ -22,7 +22,8 @@ struct xnnd_plans {
 	const struct xnnd_model_config *config;
 	struct xnnd_plan_cache *cache;
 	struct xnnd_plan_set set;
-	unsigned n_prepared; /* for requests */
+	struct xnnd_checkpoint *load_checkpoint; /* for preparing; may be NULL */
+	unsigned n_prepared;			 /* for requests */
 	/* As the first plan for requests has them; XNND_DTYPE_NONE before that. */
 	uint8_t output_dtypes[XNND_MAX_PORTS];
 	/* Apart, so that no stream's opening waits behind the shapes of requests. */

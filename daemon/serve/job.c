@@ -156,7 +156,6 @@ static void answer_late(struct xnnd_job *job)
 static void on_returned(struct xnnd_event *event)
 {
 	struct xnnd_job *job = XNND_CONTAINER(event, struct xnnd_job, returned);
-	const char *reason = job->failure.message[0] ? job->failure.message : strerror(-job->code);
 	struct xnnd_error err;
 
 	if (job->code == 0 && job->results) {
@@ -168,6 +167,7 @@ static void on_returned(struct xnnd_event *event)
 		job->jobs->n_impatient++;
 		xnnd_dlist_append(&job->jobs->deferred, &job->waiter.link);
 	} else {
+		const char *reason = job->failure.message[0] ? job->failure.message : strerror(-job->code);
 		int code = job->stop_code ? job->stop_code : job->code;
 
 		fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);

@@ -129,16 +129,18 @@ static int run_block(struct xnnd_served_ring *served)
 {
 	struct xnnd_stream *stream = XNND_CONTAINER(served, struct xnnd_stream, served);
 	struct xnnd_execution *execution = &stream->execution;
-	int r = xnnd_ring_waiting(served->ring);
-
-	if (r <= 0)
-		return r;
-
 	uint64_t began_ns = xnnd_clock_ns();
 
-	*execution = (struct xnnd_execution){ served->kind, served->expected_ns, .stop_code = &served->end_code };
+	*execution = (struct xnnd_execution){
+		.kind = served->kind,
+		.expected_ns = served->expected_ns,
+		.stop_code = &served->end_code,
+		.lacks_trylock = served->lock && !served->holds_trylock,
+	};
 	xnnd_execution_begin(execution, stream->worker, began_ns);
-	r = stream->decoding ? xnnd_decoding_run(stream->decoding) : xnnd_runner_run(&stream->runner);
+
+	int r = stream->decoding ? xnnd_decoding_run(stream->decoding) : xnnd_runner_run(&stream->runner);
+
 	xnnd_execution_end(execution);
 	served->expected_ns =
 		xnnd_execution_expect(served->expected_ns, xnnd_clock_ns() - began_ns - execution->paused_ns);
@@ -164,6 +166,7 @@ static int start(struct xnnd_stream *stream, struct xnnd_error *err)
 		.set = set,
 		.watch = stream->shared ? xnnd_ring_set_choose_watch(set) : XNND_WATCH_LOOP,
 		.kind = xnnd_version_work_kind(stream->version),
+		.lock = stream->version->queue.run_queue->lock,
 		.expected_ns = stream->decoding
 				       ? xnnd_decoder_info(stream->version->decoder)->token_work / XNND_WORK_PER_NS
 				       : stream->plan->expected_ns * stream->runner.n_channels,

@@ -18,6 +18,7 @@
 
 struct xnnd_work;
 
+/* Whoever lets go of one calls xnnd_dispatcher_take() next, which wakes those who have passed over it. */
 struct xnnd_trylock {
 	_Atomic bool held;
 	bool in_use; /* loop thread */
@@ -82,7 +83,7 @@ bool xnnd_dispatcher_withdraw(struct xnnd_run_queue *queue, struct xnnd_slot *sl
 /* Thread: that worker. RT-safe. False if there is nothing that it can run now and that @filter allows. */
 bool xnnd_dispatcher_take(struct xnnd_dispatcher *dispatcher, unsigned worker, const struct xnnd_work_filter *filter,
 			  struct xnnd_claim *claim);
-/* Lets go of the claim's lock. The worker must call xnnd_dispatcher_take() again before it sleeps or runs on. */
+/* Lets go of the claim's lock. */
 void xnnd_dispatcher_release(const struct xnnd_claim *claim);
 /* The last look of a worker that has said that it sleeps. */
 bool xnnd_dispatcher_has_work(struct xnnd_dispatcher *dispatcher, unsigned worker);

@@ -20,7 +20,8 @@ static struct xnnd_work_filter make_filter(const struct xnnd_execution *executio
 	for (; execution; execution = execution->outer) {
 		if (filter.n_running == XNND_MAX_NESTING)
 			return (struct xnnd_work_filter){ 0 };
-		filter.running[filter.n_running++] = execution->kind;
+		filter.running_groups[filter.n_running++] = execution->kind.group;
+		filter.forbids_locks |= execution->lacks_trylock;
 	}
 	return filter;
 }

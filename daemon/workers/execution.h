@@ -12,6 +12,11 @@ struct xnnd_execution {
 	struct xnnd_work_kind kind;
 	uint64_t expected_ns;
 	const _Atomic int *stop_code; /* once that is not 0, the checkpoint returns it */
+	/*
+	 * It takes its workspace's mutex without holding the try-lock. Others may then wait for that mutex in the
+	 * middle of their own runs, so it must never wait for a second one.
+	 */
+	bool lacks_trylock;
 
 	struct xnnd_checkpoint checkpoint;
 	uint64_t paused_ns; /* spent on other work */

@@ -14,18 +14,19 @@ struct xnnd_work_kind {
 
 struct xnnd_work_filter {
 	uint64_t max_ns; /* 0 allows nothing */
-	struct xnnd_work_kind running[XNND_MAX_NESTING];
+	const void *running_groups[XNND_MAX_NESTING];
 	unsigned n_running;
+	bool forbids_locks;
 };
 
-/* A NULL @filter allows all. A worker never waits for a second mutex, since another might take the two in reverse. */
+/* A NULL @filter allows all. Work that locks also needs its try-lock. */
 static inline bool xnnd_work_filter_allows(const struct xnnd_work_filter *filter, struct xnnd_work_kind kind,
 					   uint64_t expected_ns)
 {
 	if (!filter)
 		return true;
 	for (unsigned i = 0; i < filter->n_running; i++)
-		if (filter->running[i].group == kind.group || (filter->running[i].locks && kind.locks))
+		if (filter->running_groups[i] == kind.group)
 			return false;
-	return expected_ns < filter->max_ns;
+	return expected_ns < filter->max_ns && !(kind.locks && filter->forbids_locks);
 }

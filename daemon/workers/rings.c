@@ -71,15 +71,21 @@ static void tell_loop(struct xnnd_ring_set *set, struct xnnd_event *event)
 /* As served->run(). Meanwhile, a nested pass may add and remove any ring but this one. */
 static int run_block(struct xnnd_served_ring *served, const struct xnnd_work_filter *filter)
 {
-	/* A block does not hold its queue's try-lock, and might wait long for the mutex with another run in suspense.
-	 */
-	if (filter && (served->kind.locks || !xnnd_work_filter_allows(filter, served->kind, served->expected_ns)))
+	int status = xnnd_ring_waiting(served->ring);
+
+	if (status <= 0)
+		return status;
+	if (!xnnd_work_filter_allows(filter, served->kind, served->expected_ns))
+		return 0;
+	/* Without the try-lock, a block waits for the mutex, which it must not do with another run in suspense. */
+	served->holds_trylock = served->lock && !atomic_exchange(&served->lock->held, true);
+	if (served->lock && !served->holds_trylock && filter)
 		return 0;
 	served->running = true;
-
-	int status = served->run(served);
-
+	status = served->run(served);
 	served->running = false;
+	if (served->holds_trylock)
+		served->lock->held = false;
 	return status;
 }
 

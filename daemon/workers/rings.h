@@ -2,8 +2,7 @@
 #pragma once
 
 #include "daemon/base/inbox.h"
-#include "daemon/workers/filter.h"
-#include "daemon/workers/sleeper.h"
+#include "daemon/workers/dispatcher.h"
 #include "proto/ring.h"
 
 /* A client that wakes us this often in a row with nothing to do is not following the protocol. */
@@ -22,8 +21,9 @@ struct xnnd_served_ring {
 	struct xnnd_ring_set *set;
 	enum xnnd_watch watch;
 	struct xnnd_work_kind kind;
-	uint64_t expected_ns; /* for a block. run() may correct it */
-	/* Thread: the serving one. Computes the oldest waiting block. Returns 1, 0 if none waits, or -EPROTO. */
+	struct xnnd_trylock *lock; /* its workspace's, or NULL */
+	uint64_t expected_ns;	   /* for a block. run() may correct it */
+	/* Thread: the serving one. Computes the oldest waiting block. Returns 1, 0 if that has gone, or -EPROTO. */
 	int (*run)(struct xnnd_served_ring *served);
 	struct xnnd_event stepped;
 	struct xnnd_event removed; /* the serving thread will not touch the ring again */
@@ -33,7 +33,7 @@ struct xnnd_served_ring {
 	/* serving thread */
 	struct xnnd_served_ring *next;
 	unsigned n_idle_wakes;
-	bool running;
+	bool running, holds_trylock;
 };
 
 /* Zero it, and set the first two. */

@@ -1,6 +1,8 @@
 """Nobody waits behind a long run or a long planning, and neither goes on for a client that has left."""
 
+import itertools
 import os
+import signal
 import unittest
 
 import numpy as np
@@ -55,7 +57,7 @@ class ShortWork(Case):
     def test_requests_go_between_the_steps_of_a_long_run(self):
         for policy in ("disabled", "per_model"):
             with self.subTest(policy):
-                self.start(models=MODELS | {"long": {"path": "long", "sharing": policy}})
+                self.start(sharing=policy)
                 self.begin_endless_run()
                 for n in range(1, 5):
                     assert_array_equal(self.wire.infer("short", n * X), 2 * n * X + 1)
@@ -64,13 +66,16 @@ class ShortWork(Case):
                 self.greedy.close()
 
     def test_streams_open_run_and_close_during_a_long_run(self):
-        self.start()
-        self.begin_endless_run()
-        with Stepped(self.daemon.socket, "short") as stepped, Shared(self.daemon.socket, "short") as shared:
-            assert_array_equal(stepped.step(X).outputs[0], 3 * X)
-            assert_array_equal(shared.run(X), 3 * X)
-            self.assertEqual(stepped.call(stepped.request(CLOSE)).status, "ok")
-        self.assert_the_run_never_ended()
+        for policy in ("disabled", "per_model"):
+            with self.subTest(policy):
+                self.start(sharing=policy)
+                self.begin_endless_run()
+                with Stepped(self.daemon.socket, "short") as stepped, Shared(self.daemon.socket, "short") as shared:
+                    assert_array_equal(stepped.step(X).outputs[0], 3 * X)
+                    assert_array_equal(shared.run(X), 3 * X)
+                    self.assertEqual(stepped.call(stepped.request(CLOSE)).status, "ok")
+                self.assert_the_run_never_ended()
+                self.greedy.close()
 
     def test_requests_go_between_the_steps_of_a_streams_long_block(self):
         self.start()
@@ -96,6 +101,24 @@ class ShortWork(Case):
         self.start()
         with traffic(self.daemon, 3 * [checking("short", (1, 4), lambda x: 2 * x + 1)]):
             assert_array_equal(self.wire.infer("long", BRIEF), BRIEF)
+
+    def test_long_and_short_work_on_two_locked_workspaces_never_deadlocks(self):
+        def client(model, x, streamed):
+            def ask(connection, _):
+                if streamed:
+                    with Stepped(self.daemon.socket, model, x=x) as stream:
+                        assert_array_equal(stream.step(x).outputs[0], x)
+                else:
+                    assert_array_equal(connection.infer(model, x), x)
+
+            return ask
+
+        models = {name: {"path": "few"} for name in "ab"}
+        config, files = {"workers": 2, "sharing": "per_model", "models": models}, {"few": long_run(8)}
+        self.daemon = self.enterContext(Daemon(config, files))
+        kinds = itertools.product("ab", (rows(1), rows(100)), (False, True))
+        with traffic(self.daemon, [client(*kind) for kind in kinds], 15):
+            pass
 
     def test_an_interruption_takes_no_lock_and_makes_no_heap_call(self):
         models = {"long": {"path": "long", "shapes": [{"x": BRIEF.shape}]}, "short": {"path": "short"}}
@@ -199,6 +222,15 @@ class AbandonedWork(Case):
         self.daemon.process.terminate()
         self.greedy.close()
         self.assertEqual(self.daemon.process.wait(60), 0)
+
+    def test_sigterm_waits_for_no_reload_that_a_signal_began(self):
+        self.start()
+        self.daemon.configure({"models": {"folds": {"path": "folds", "shapes": [{"x": [500, 256]}]}}})
+        self.daemon.process.send_signal(signal.SIGHUP)
+        loader = next(thread for thread, name in self.daemon.threads().items() if name == "xnnd-load")
+        wait_until(lambda: all(self.daemon.thread_state(loader) == "R" for _ in range(100)), "the planning")
+        self.assertEqual(self.daemon.stop(), 0)
+        self.assertIn("shutting down", self.daemon.log())
 
 
 if __name__ == "__main__":
