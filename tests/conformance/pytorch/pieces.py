@@ -213,7 +213,9 @@ def binary(r: random.Random) -> Piece:
             [applied(torch.div, x, y, rounding_mode=mode), applied(torch.remainder, x, y), applied(torch.fmod, x, y)]
         )
     function = r.choice([torch.atan2, torch.maximum, torch.minimum, torch.pow, torch.ge, torch.ne])
-    return applied(function, landmarks(r)[:, None], landmarks(r))
+    x, y = landmarks(r)[:, None], landmarks(r)
+    # ONNX's spelling of atan2 has no value at the origin, and there we give 0 whatever the signs of the zeros.
+    return applied(function, x, y + 0.0 if function is torch.atan2 else y)
 
 
 @weight(4)
