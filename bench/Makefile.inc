@@ -15,6 +15,10 @@ EXTRA_DIST += \
 	%D%/cases.py \
 	%D%/compare \
 	%D%/compare.py \
+	%D%/decoder_models.py \
+	%D%/decoder_peers.py \
+	%D%/decoders \
+	%D%/decoders.py \
 	%D%/footprint.py \
 	%D%/http \
 	%D%/http_peers.py \

@@ -75,6 +75,7 @@ EXTRA_DIST += \
 	tests/conformance/pytorch/pieces.py \
 	$(NULL)
 
+include tests/conformance/decoders/Makefile.inc
 include tests/conformance/onnx/Makefile.inc
 include tests/conformance/pte/Makefile.inc
 EXTRA_DIST += tests/systemd/boot tests/systemd/checks

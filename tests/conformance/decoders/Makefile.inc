@@ -1,0 +1,5 @@
+EXTRA_DIST += \
+	%D%/check.py \
+	%D%/families.py \
+	%D%/run \
+	$(NULL)
