@@ -94,8 +94,8 @@ def properties(pairs: Mapping[str, str]) -> bytes:
 
 
 def scratch_hungry(side: int | str) -> bytes:
-    """Small at both ends, with a square of that side in between."""
-    nodes = [node("MatMul", ["a", "b"], ["square"]), node("Softmax", ["square"], ["soft"])]
+    """Small at both ends, with a square of that side between. As attention, with Softmax, it would need none."""
+    nodes = [node("MatMul", ["a", "b"], ["square"]), node("LogSoftmax", ["square"], ["soft"])]
     nodes.append(node("MatMul", ["soft", "a"], ["y"]))
     column, row = ("float32", [side, 2]), ("float32", [2, side])
     return model(nodes, {"a": column, "b": row}, {"y": column})
