@@ -36,4 +36,6 @@ EXTRA_DIST += \
 	%D%/streams \
 	%D%/time-model \
 	%D%/triton_model.py \
+	%D%/wake-word \
+	%D%/wake_word.py \
 	$(NULL)

@@ -54,6 +54,7 @@ EXTRA_DIST += \
 	tests/support/probe.py \
 	tests/support/pte_cases.py \
 	tests/support/records.py \
+	tests/support/speech.py \
 	tests/support/staged_models.py \
 	tests/support/stream_models.py \
 	tests/support/stream_wire.py \
@@ -66,10 +67,12 @@ EXTRA_DIST += \
 EXTRA_DIST += \
 	tests/conformance/check-http \
 	tests/conformance/check-pictures \
+	tests/conformance/check-pipelines \
 	tests/conformance/check-python-package \
 	tests/conformance/check-pytorch \
 	tests/conformance/http_tools.py \
 	tests/conformance/pictures.py \
+	tests/conformance/pipelines.py \
 	tests/conformance/promise.py \
 	tests/conformance/pytorch/differential.py \
 	tests/conformance/pytorch/pieces.py \

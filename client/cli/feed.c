@@ -214,7 +214,7 @@ static int next_sound(struct feed *feed, const struct xnnd_stream *stream, void 
 
 	if (rc <= 0)
 		return rc;
-	if (feed->n_fed == feed->n_rows)
+	if (feed->n_fed >= feed->n_rows && !sound_reader_is_in_tail(feed->reader))
 		return xnnd_error_set(err, -EINVAL, "%s is longer than the %" PRIu64 " rows of the other files",
 				      feed->sound_name, feed->n_rows);
 	for (uint32_t channel = 0; channel < stream->in.layout.n_channels; channel++)
@@ -232,9 +232,13 @@ int feed_next(struct feed *feed, const struct xnnd_stream *stream, void *const *
 		const struct array *array = &feed->inputs->arrays[input->position];
 		size_t size = input->size;
 
-		if (array->data)
-			memcpy(block[i], (char *)array->data + (array->shape.dims[0] == 1 ? 0 : feed->n_fed * size),
-			       size);
+		if (!array->data)
+			continue;
+
+		/* A control's single row stands for all, and the last row lasts through a sound's tail. */
+		uint64_t row = XNND_MIN(feed->n_fed, (uint64_t)array->shape.dims[0] - 1);
+
+		memcpy(block[i], (char *)array->data + row * size, size);
 	}
 	feed->n_fed += rc > 0;
 	return rc;

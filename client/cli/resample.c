@@ -10,7 +10,7 @@
 struct sound_reader {
 	struct sound *sound;
 	struct sound_format format;
-	uint32_t rate, n_channels, block;
+	uint32_t rate, n_channels, block, tail;
 	struct xnnd_resampler *resampler;
 	float *chunk;	/* as the file has it */
 	float *samples; /* resampled */
@@ -86,6 +86,22 @@ static int read_chunk(struct sound_reader *reader, struct xnnd_error *err)
 	return 0;
 }
 
+void sound_reader_add_tail(struct sound_reader *reader, uint32_t n_frames)
+{
+	reader->tail = n_frames;
+}
+
+/* At the model's rate. */
+static uint64_t length_so_far(const struct sound_reader *reader)
+{
+	return XNND_DIV_UP(reader->n_read * reader->rate, reader->format.rate);
+}
+
+bool sound_reader_is_in_tail(const struct sound_reader *reader)
+{
+	return reader->has_ended && reader->n_given >= length_so_far(reader) + reader->block;
+}
+
 int sound_reader_next(struct sound_reader *reader, const float **samples, struct xnnd_error *err)
 {
 	while (reader->end - reader->first < reader->block) {
@@ -94,7 +110,7 @@ int sound_reader_next(struct sound_reader *reader, const float **samples, struct
 		if (rc < 0)
 			return rc;
 	}
-	if (reader->has_ended && reader->n_given * reader->format.rate >= reader->n_read * reader->rate)
+	if (reader->has_ended && (!reader->n_read || reader->n_given >= length_so_far(reader) + reader->tail))
 		return 0;
 	*samples = reader->samples + reader->first * reader->n_channels;
 	reader->first += reader->block;
@@ -116,16 +132,12 @@ void sound_reader_rewind(struct sound_reader *reader)
 	reader->has_ended = false;
 }
 
-/*
- * At another rate the model's latency may be no whole number of frames. So that much of its signal is dropped, and the
- * nearest whole number of silent frames stands in its place.
- */
 struct sound_writer {
 	struct sound *sound;
-	uint32_t n_channels, block, latency;
+	uint32_t n_channels, block;
 	struct xnnd_resampler *resampler;
 	float *samples, *silence;
-	uint64_t n_to_drop, n_silent, n_written;
+	uint64_t n_to_drop, n_written;
 };
 
 int sound_writer_new(struct sound *sound, const struct sound_format *format, uint32_t rate, uint32_t block,
@@ -135,12 +147,7 @@ int sound_writer_new(struct sound *sound, const struct sound_format *format, uin
 
 	if (!writer)
 		return xnnd_error_no_memory(err);
-	*writer = (struct sound_writer){ sound, format->n_channels, block, .latency = latency };
-	if (rate != format->rate) {
-		writer->n_to_drop = latency;
-		writer->n_silent = ((uint64_t)latency * format->rate + rate / 2) / rate;
-		writer->latency = (uint32_t)writer->n_silent;
-	}
+	*writer = (struct sound_writer){ sound, format->n_channels, block, .n_to_drop = latency };
 
 	int rc = xnnd_resampler_new(rate, format->rate, format->n_channels, &writer->resampler, err);
 
@@ -167,37 +174,16 @@ void sound_writer_free(struct sound_writer *writer)
 	free(writer);
 }
 
-uint32_t sound_writer_latency(const struct sound_writer *writer)
-{
-	return writer->latency;
-}
-
-static int write_up_to(struct sound_writer *writer, const float *samples, uint64_t count, uint64_t n_frames,
-		       struct xnnd_error *err)
-{
-	count = XNND_MIN(count, n_frames - writer->n_written);
-	writer->n_written += count;
-	return sound_write(writer->sound, samples, (uint32_t)count, err);
-}
-
 int sound_writer_add(struct sound_writer *writer, const float *samples, uint64_t n_frames, struct xnnd_error *err)
 {
 	size_t n_dropped = XNND_MIN(writer->n_to_drop, writer->block);
-	int rc = 0;
+	uint64_t count = xnnd_resampler_run(writer->resampler, samples + n_dropped * writer->n_channels,
+					    writer->block - n_dropped, writer->samples);
 
+	count = XNND_MIN(count, n_frames - writer->n_written);
 	writer->n_to_drop -= n_dropped;
-	if (n_dropped == writer->block)
-		return 0;
-	while (rc == 0 && writer->n_written < XNND_MIN(writer->n_silent, n_frames))
-		rc = write_up_to(writer, writer->silence, XNND_MIN(writer->n_silent - writer->n_written, writer->block),
-				 n_frames, err);
-	if (rc < 0)
-		return rc;
-
-	size_t count = xnnd_resampler_run(writer->resampler, samples + n_dropped * writer->n_channels,
-					  writer->block - n_dropped, writer->samples);
-
-	return write_up_to(writer, writer->samples, count, n_frames, err);
+	writer->n_written += count;
+	return sound_write(writer->sound, writer->samples, (uint32_t)count, err);
 }
 
 int sound_writer_flush(struct sound_writer *writer, uint64_t n_frames, struct xnnd_error *err)

@@ -12,21 +12,22 @@ struct sound_reader;
 int sound_reader_new(struct sound *sound, const struct sound_format *format, uint32_t rate, uint32_t n_channels,
 		     uint32_t block, struct sound_reader **out, struct xnnd_error *err);
 void sound_reader_free(struct sound_reader *reader);
-/* Points *samples at the next block, interleaved; the last is padded with silence. Returns 1, 0 at the end, or -errno.
- */
+/* Makes it go on for @n_frames of silence past the end, so that a model can give what it holds back. */
+void sound_reader_add_tail(struct sound_reader *reader, uint32_t n_frames);
+/* Points *samples at the next block, interleaved and padded with silence. Returns 1, 0 at the end, or -errno. */
 int sound_reader_next(struct sound_reader *reader, const float **samples, struct xnnd_error *err);
+/* True if the last block lay wholly past the file's end. */
+bool sound_reader_is_in_tail(const struct sound_reader *reader);
 /* How many of the file's frames it has read. */
 uint64_t sound_reader_position(const struct sound_reader *reader);
 void sound_reader_rewind(struct sound_reader *reader);
 
 struct sound_writer;
 
-/* Writes blocks at @rate, which are @latency frames late, to @sound of @format. Borrows @sound. */
+/* Writes blocks at @rate to @sound of @format, without their first @latency frames. Borrows @sound. */
 int sound_writer_new(struct sound *sound, const struct sound_format *format, uint32_t rate, uint32_t block,
 		     uint32_t latency, struct sound_writer **out, struct xnnd_error *err);
 void sound_writer_free(struct sound_writer *writer);
-/* By how many of the file's frames the signal is late in it. */
-uint32_t sound_writer_latency(const struct sound_writer *writer);
 /* Takes one interleaved block. The file grows to at most @n_frames. */
 int sound_writer_add(struct sound_writer *writer, const float *samples, uint64_t n_frames, struct xnnd_error *err);
 /* Writes what the resampler still holds, until the file has @n_frames. */

@@ -50,8 +50,14 @@ static int begin_sound(struct job *job)
 
 	if (rc < 0)
 		return rc;
-	return sound_writer_new(job->sound, &format, audio->rate ? audio->rate : format.rate, audio->block,
-				audio->block_latency, &job->writer, &job->cli->err);
+
+	/* A sound is carried on with silence, so that all of it comes out and in time. Rows have no such end. */
+	uint32_t latency = job->feed.sound ? audio->block_latency : 0;
+
+	if (job->feed.sound)
+		sound_reader_add_tail(job->feed.reader, latency);
+	return sound_writer_new(job->sound, &format, audio->rate ? audio->rate : format.rate, audio->block, latency,
+				&job->writer, &job->cli->err);
 }
 
 /* The result is as long as the sound that came in. */
@@ -193,19 +199,15 @@ static int pump(struct job *job)
 static void report(const struct job *job)
 {
 	uint32_t rate = job->stream->audio.rate ? job->stream->audio.rate : job->feed.format.rate;
-	uint32_t latency = job->writer ? sound_writer_latency(job->writer) : job->stream->audio.block_latency;
 	double compute_us = job->n_done ? (double)job->compute_ns / 1e3 / (double)job->n_done : 0;
 
 	if (job->cli->json) {
-		printf("{\"blocks\":%" PRIu64 ",\"compute_mean_us\":%.3f,\"latency\":%u}\n", job->n_done, compute_us,
-		       latency);
+		printf("{\"blocks\":%" PRIu64 ",\"compute_mean_us\":%.3f}\n", job->n_done, compute_us);
 		return;
 	}
 	printf("%s: %" PRIu64 " blocks, %.1f us each", job->out, job->n_done, compute_us);
 	if (rate)
 		printf(", %.2f%% of real time", compute_us * rate / job->stream->audio.block / 1e4);
-	if (latency)
-		printf(", %u frames late", latency);
 	putchar('\n');
 }
 

@@ -125,9 +125,10 @@ int xnnd_key_pipeline(struct xnnd_config_reader *r, const cJSON *item, const str
 		return xnnd_config_expected(r, item, key, key->more);
 	if (cJSON_GetArraySize(item) > XNND_PIPELINE_MAX_STAGES)
 		return xnnd_config_fail(r, item, "a pipeline may have at most %d stages", XNND_PIPELINE_MAX_STAGES);
-	if (options->method || options->n_state || options->has_quality)
-		return xnnd_config_fail(r, item,
-					"\"method\", \"state\" and \"quality\" belong in the stage with their file");
+	if (options->method || options->n_state || options->n_weights || options->has_quality)
+		return xnnd_config_fail(
+			r, item,
+			"\"method\", \"weights\", \"state\" and \"quality\" belong in the stage with their file");
 
 	int result = xnnd_config_read_each(r, item, key, read_stage, sizeof(*options->stages),
 					   (const void **)&options->stages, &options->n_stages);

@@ -31,6 +31,12 @@ class Clean(unittest.TestCase):
             with self.subTest(model["path"]), serve(model) as daemon:
                 play(daemon, 100_000)
 
+    def test_a_pipeline_at_another_rate(self):
+        echo = {"path": "echo.onnx", "controls": {"gain": 2}, "audio": {"history": 3}}
+        stages = [{"stft": {"size": 256}}, {"magnitude": {}}, {"mask": {}}, {"istft": {}}, echo]
+        with serve({"audio": {"rate": 22050, "block": 64}, "pipeline": stages, "realtime": {}}) as daemon:
+            play(daemon, 10_000)
+
     def test_workers_without_locks(self):
         for sharing in "disabled", "per_worker":
             with self.subTest(sharing), serve(echo_config(sharing=sharing)) as daemon:

@@ -14,6 +14,7 @@
 #define NONBLOCKING
 #endif
 
+#define RATE 48000 /* the daemon resamples for a model that has another */
 #define MAX_FRAMES 1000
 #define MAX_PORTS 64
 
@@ -68,13 +69,14 @@ static int callback(uint32_t number) NONBLOCKING
 
 static int open_stream(struct xnnd_client *client, const char *model)
 {
+	struct xnnd_stream_options options = { .flags = XNND_STREAM_RATE, .max_frames = MAX_FRAMES, .rate = RATE };
 	int status = xnnd_stream_open(client, model, NULL, &stream);
 
 	if (status < 0 || !stream->audio.n_output_channels)
 		return status;
 	xnnd_stream_close(stream);
 	stream = NULL;
-	return xnnd_stream_open(client, model, &(struct xnnd_stream_options){ .max_frames = MAX_FRAMES }, &stream);
+	return xnnd_stream_open(client, model, &options, &stream);
 }
 
 static void let_daemon_finish(void)

@@ -564,6 +564,7 @@ START_TEST(process_plays_a_tone_at_any_rate)
 	const struct xnnd_stream_audio *audio = xnnd_stream_audio(stream);
 
 	ck_assert_uint_eq(audio->rate, rates[_i]);
+	ck_assert_uint_eq(audio->block_latency, ((unsigned[]){ 384, 1058, 0 })[_i]);
 	ck_assert_uint_eq(audio->block, 256 * rates[_i] / 16000);
 	make_tone(rates[_i]);
 	for (size_t t = 0; t < LENGTH; t += 500)

@@ -1,6 +1,7 @@
 """Pipelines through the daemon, as streams and as requests, against numpy."""
 
 import json
+import os
 import sys
 import unittest
 from contextlib import ExitStack
@@ -8,8 +9,10 @@ from contextlib import ExitStack
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
+from support import amp_models
 from support.daemon import SOURCE, Daemon, run
 from support.onnx_writer import affine, identity, model, node
+from support.probe import Probe
 from support.stream_models import FILES, echoed
 
 sys.path.insert(0, str(SOURCE / "client/python"))
@@ -122,7 +125,9 @@ def audio(*stages, **more):
     return {"audio": AUDIO | more, "pipeline": list(stages)}
 
 
+AMP, PLAY_AMP = amp_models.lstm(sample_rate=16000)
 MORE_FILES = {
+    "amp.nam": amp_models.encode(AMP),
     "spectrum.onnx": smoother([1, BINS, 1, 2]),
     "bins.onnx": smoother([1, 1, BINS]),
     "frame.onnx": smoother([1, 1, SIZE]),
@@ -159,6 +164,8 @@ MODELS = {
     "frames": audio({"window": {"length": SIZE}}, stateful("frame.onnx"), {"overlap_add": {"size": SIZE}}),
     "echoes": audio({"scale": {"multiply": 3}}, ECHO, ECHO | {"audio": {"history": 3, "latency": 5}}, latency=2),
     "echo window": audio(ECHO, {"window": {"length": 2 * HOP, "axis": -1}}, history=3),
+    "amp": audio({"scale": {"multiply": 0.5}}, {"path": "amp.nam"}, STFT, {"istft": {}}),
+    "peaks": audio({"stft": {"size": 256}}, {"magnitude": {}}, {"mel": {"bands": 1}}, block=256),
     "stereo": audio(STFT, {"istft": {}}, channels=2) | {"realtime": {}},
     "whole clip": {"pipeline": [{"stft": STFT["stft"] | {"hop": HOP}}, {"mel": {"bands": 3, "rate": 16000}}]},
     "picture": {
@@ -263,6 +270,34 @@ class Pipelines(unittest.TestCase):
                 stream.step(SIGNAL[None, None, :HOP], gain=[1])[0][0, 0], echoed(echoed(3 * SIGNAL[:HOP], 1), 1), 1e-5
             )
         self.check("echo window", frames_of(echoed(SIGNAL), 2 * HOP))
+
+    def test_an_amplifier_as_a_stage_starts_warm(self):
+        want = late(amp_models.warm(PLAY_AMP, np.pad(SIGNAL, (SIZE, 0))[:, None] / 2)[:, 0], SIZE - HOP)[SIZE:]
+        (got,) = self.daemon.infer("amp", SIGNAL.reshape(-1, HOP, 1), command="stream")
+        assert_allclose(got.ravel(), want, atol=2e-5)
+        (whole,) = self.daemon.infer("amp", np.pad(SIGNAL, (800, 0))[:, None])
+        assert_allclose(whole.ravel()[800:], want, atol=2e-5)
+
+    def test_at_another_rate_the_latency_includes_the_pipelines(self):
+        for rate in 44100, 48000:
+            with self.client.stream_at("stereo", rate) as stream:
+                block, latency = stream.audio.block, stream.audio.latency
+                self.assertEqual((stream.audio.rate, stream.inputs[0].shape), (rate, (2, HOP * rate // 16000)))
+                tones = np.sin(2 * np.pi / rate * np.outer([440, 6000], np.arange(90 * block))).astype("float32")
+                for _ in range(2):
+                    heard = np.hstack([stream.step(part)[0] for part in np.hsplit(tones, 90)])
+                    assert_allclose(heard[:, latency + 500 :], tones[:, 500:-latency], atol=1e-4)
+                    stream.reset()
+        for rate, words in (10, "cannot convert between 10 and 16000 Hz"), (-1, "no rate"):
+            self.assertRaisesRegex(xnnd.Invalid, words, self.client.stream_at, "stereo", rate)
+
+    def test_at_another_rate_a_detector_loses_no_result(self):
+        """Blocks of 705 frames are a little short, so the first has no result yet."""
+        with self.client.stream_at("peaks", 44100) as stream:
+            swell = np.arange(12 * 705) / 9000 * np.sin(np.arange(12 * 705) / 3)
+            results = [stream.step(part[None].astype("float32"))[0].item() for part in np.split(swell, 12)]
+        self.assertEqual(results[0], 0)
+        self.assertTrue((np.diff(results) > 0).all(), results)
 
     def test_each_channel_has_its_own_past(self):
         both = np.stack([SIGNAL, -SIGNAL[::-1]])
@@ -370,6 +405,16 @@ class Pipelines(unittest.TestCase):
             message = run("xnnd", "--check", "--config", config, status=1).stderr
             self.assertIn('wrong.json:2: model "m"', message)
             self.assertIn(words, message)
+
+
+class Promise(unittest.TestCase):
+    def test_a_resampled_pipeline_neither_locks_nor_allocates(self):
+        models = {"m": MODELS["halves"] | {"realtime": {}}}
+        with Probe() as probe, Daemon({"workers": 1, "models": models}, MORE_FILES, env=probe.env) as daemon:
+            for words, want in ([], (0, 0)), (["allocate"], (0, 2)):
+                before = probe.counts()
+                run("tests/realtime/host", daemon.socket, "m", 3000, *words, env=os.environ | probe.env)
+                self.assertEqual(tuple(np.subtract(probe.counts(), before)), want)
 
 
 class Reloads(unittest.TestCase):

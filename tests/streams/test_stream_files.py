@@ -65,6 +65,9 @@ class Files(unittest.TestCase):
         }
         models = {"mono": echo_config(), "stereo": echo_config(2), "sums": sums_config()}
         models["slow"] = {"path": "same.onnx", "audio": {"rate": 16000, "block": 256}}
+        echo = {"path": "echo.onnx", "controls": {"gain": 2}, "audio": {"history": 3}}
+        stages = [{"stft": {"size": 4 * BLOCK}}, {"istft": {}}, echo]
+        models["late"] = {"audio": {"rate": RATE, "block": BLOCK}, "pipeline": stages}
         for name in "peak", "pcm", "interleaved":
             models[name] = {"path": f"{name}.onnx", "audio": {"rate": RATE, "block": BLOCK}}
         cls.daemon = stack.enter_context(Daemon({"workers": 1, "models": models}, files))
@@ -205,10 +208,19 @@ class Files(unittest.TestCase):
             tone = np.sin(2 * np.pi * 3000 * np.arange(9001) / rate).astype("float32")[:, None]
             path = self.daemon.write("tone.wav", wav(tone, rate=rate))
             report = self.daemon.json("stream", "slow", path, "--out", self.out)
-            self.assertEqual((report["blocks"], report["latency"]), (-(-9001 * 16000 // (rate * 256)), 0))
+            self.assertEqual(report["blocks"], -(-9001 * 16000 // (rate * 256)))
             self.assertEqual(struct.unpack_from("<I", self.out.read_bytes(), 24), (rate,))
             self.assertEqual(read_wav(self.out).shape, tone.shape)
             assert_allclose(read_wav(self.out)[500:-500], tone[500:-500], atol=1e-4)
+
+    @needs_sound
+    def test_a_models_latency_is_taken_out_of_a_sound_and_its_end_is_kept(self):
+        gains = self.save("gains.npy", np.ones((6, 1), "float32"))
+        assert_allclose(self.play("late", wav(MONO), f"gain={gains}"), echoed(MONO, 1), atol=1e-5)
+        tone = np.sin(np.arange(4000) / 3).astype("float32")[:, None]
+        heard = self.play("late", wav(tone, rate=44100), "--set=gain=1")
+        before = np.sin((np.arange(4000) - 3 * 44100 / RATE) / 3)[:, None]
+        assert_allclose(heard[300:-300], (tone + before / 2)[300:-300], atol=1e-4)
 
     def test_rows_come_in_any_form_and_outputs_keep_their_positions(self):
         for rows in ROWS, ROWS[:, 0], ROWS.astype(">f8"), np.asfortranarray(ROWS):

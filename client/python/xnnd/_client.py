@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._connection import Connection
-from ._errors import Invalid, Timeout, Unavailable
+from ._errors import Error, Invalid, Timeout, Unavailable
 from ._wire import STALE, STATEFUL, Array, Port, Reply, Type
 
 RETRY = 0.005
@@ -38,6 +38,7 @@ class Audio:
     input: int
     output: int
     axis: int
+    latency: int = 0  # frames by which the output is late
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,16 @@ class Client:
         inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
         connection = Connection(self._path)
         return Stream(connection, connection.call(Type.STREAM_OPEN, self.timeout, (model,), inputs), self.timeout)
+
+    def stream_at(self, model: str, rate: int) -> "Stream":
+        """Opens a stream whose signals are at `rate`. Its `audio` gives the block and the latency at that rate."""
+        connection = Connection(self._path)
+        opened = connection.call(Type.STREAM_OPEN, self.timeout, (model,), numbers=(0, rate))
+        stream = Stream(connection, opened, self.timeout)
+        if stream.audio and stream.audio.rate not in (0, rate):  # a daemon from before resampling ignores it
+            stream.close()
+            raise Error(f"this daemon cannot convert from {rate} Hz to the model's {stream.audio.rate} Hz")
+        return stream
 
     def describe(self, model: str) -> Description:
         return description(self._connection.call(Type.DESCRIBE, self.timeout, (model,)))
