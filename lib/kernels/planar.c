@@ -30,6 +30,8 @@ VEC_INLINE void sum_tile(const struct xnnd_planar_sum *s, size_t outputs, size_t
 		const float *samples = *row + step;
 		vec factors[MAX_OUTPUTS];
 
+		/* GCC would otherwise keep an offset for each vector, and run out of registers for them. */
+		__asm__("" : "+r"(samples));
 		VEC_UNROLL
 		for (size_t o = 0; o < outputs; o++)
 			factors[o] = vec_splat(weights[o]);
