@@ -97,70 +97,48 @@ VEC_INLINE void start(vec (*sums)[MAX_GATES], const struct xnnd_sequence *s, con
 	}
 }
 
-/* Updates @c, and leaves the output gates in @opening. */
-VEC_INLINE void lstm_units(const struct xnnd_sequence *s, const float *gates, const float *h, float *c, float *opening,
-			   size_t unit, size_t group)
+/* One step. All but @gates and @out are padded to whole vectors. */
+struct step {
+	const float *gates, *h;
+	float *new_h, *c, *out;
+};
+
+/* Makes the step for @group vectors of units from @unit. */
+typedef void units_fn(const struct xnnd_sequence *s, const struct step *step, size_t unit, size_t group);
+
+VEC_INLINE void store_result(const struct xnnd_sequence *s, const struct step *step, size_t unit, vec result)
+{
+	vec_store(step->new_h + unit, result);
+	vec_store_upto(step->out + unit, result, s->n_units - unit);
+}
+
+/* Each loop takes all vectors one stage on, so that the processor always has several chains in view. */
+VEC_INLINE void lstm_units(const struct xnnd_sequence *s, const struct step *step, size_t unit, size_t group)
 {
 	vec sums[MAX_GROUP][MAX_GATES];
+	vec cells[MAX_GROUP];
 
-	start(sums, s, gates, unit, group, 4, 4);
-	recur(sums, s, h, unit, group, 4);
+	start(sums, s, step->gates, unit, group, 4, 4);
+	recur(sums, s, step->h, unit, group, 4);
 	VEC_UNROLL
 	for (size_t v = 0; v < group; v++) {
-		float *cell = c + unit + v * VEC_LANES;
+		float *cell = step->c + unit + v * VEC_LANES;
 		vec fresh = gate_tanh(sums[v][3]);
 		vec input = gate_sigmoid(sums[v][0]);
 		vec forget = gate_sigmoid(sums[v][2]);
 
-		vec_store(cell, forget * vec_load(cell) + input * fresh);
+		cells[v] = forget * vec_load(cell) + input * fresh;
+		vec_store(cell, cells[v]);
 	}
 	VEC_UNROLL
 	for (size_t v = 0; v < group; v++)
-		vec_store(opening + unit + v * VEC_LANES, gate_sigmoid(sums[v][1]));
+		cells[v] = gate_tanh(cells[v]) * gate_sigmoid(sums[v][1]);
+	VEC_UNROLL
+	for (size_t v = 0; v < group; v++)
+		store_result(s, step, unit + v * VEC_LANES, cells[v]);
 }
 
-static void copy_padded(float *to, const float *from, size_t n_units)
-{
-	memset(to, 0, XNND_ROUND_UP(n_units, VEC_LANES) * sizeof(float));
-	memcpy(to, from, n_units * sizeof(float));
-}
-
-static void lstm(const struct xnnd_sequence *given)
-{
-	const struct xnnd_sequence s = *given; /* a copy, which no store can change */
-	size_t n = s.n_units;
-	size_t padded = XNND_ROUND_UP(n, VEC_LANES);
-	float *h = s.scratch;
-	float *c = h + padded;
-	float *opening = c + padded;
-
-	copy_padded(h, s.first_h, n);
-	copy_padded(c, s.c, n);
-	for (size_t step = 0; step < s.n_steps; step++) {
-		const float *gates = s.gates + step * 4 * n;
-		size_t unit = 0;
-
-		for (; unit + MAX_GROUP * VEC_LANES <= padded; unit += MAX_GROUP * VEC_LANES)
-			lstm_units(&s, gates, h, c, opening, unit, MAX_GROUP);
-		if (unit < padded)
-			lstm_units(&s, gates, h, c, opening, unit, 1);
-		for (unit = 0; unit < n; unit += VEC_LANES) {
-			vec result = vec_load(opening + unit) * gate_tanh(vec_load(c + unit));
-
-			vec_store(h + unit, result);
-			vec_store_upto(s.all_h + step * n + unit, result, n - unit);
-		}
-	}
-	memcpy(s.c, c, n * sizeof(float));
-}
-
-/* The state before and after a GRU's step. */
-struct gru_step {
-	const float *gates, *h;
-	float *new_h, *out;
-};
-
-VEC_INLINE void gru_units(const struct xnnd_sequence *s, const struct gru_step *step, size_t unit, size_t group)
+VEC_INLINE void gru_units(const struct xnnd_sequence *s, const struct step *step, size_t unit, size_t group)
 {
 	vec sums[MAX_GROUP][MAX_GATES];
 
@@ -176,34 +154,52 @@ VEC_INLINE void gru_units(const struct xnnd_sequence *s, const struct gru_step *
 		size_t at = unit + v * VEC_LANES;
 		vec update = sums[v][0];
 		vec fresh = gate_tanh(sums[v][1] * sums[v][2] + vec_load(step->gates + 2 * s->n_units + at));
-		vec result = (1 - update) * fresh + update * vec_load(step->h + at);
 
-		vec_store(step->new_h + at, result);
-		vec_store_upto(step->out + at, result, s->n_units - at);
+		store_result(s, step, at, (1 - update) * fresh + update * vec_load(step->h + at));
 	}
 }
 
-static void gru(const struct xnnd_sequence *given)
+static void copy_padded(float *to, const float *from, size_t n_units)
 {
-	const struct xnnd_sequence s = *given;
-	size_t n = s.n_units;
-	size_t padded = XNND_ROUND_UP(n, VEC_LANES);
+	memset(to, 0, XNND_ROUND_UP(n_units, VEC_LANES) * sizeof(float));
+	memcpy(to, from, n_units * sizeof(float));
+}
 
-	copy_padded(s.scratch, s.first_h, n);
+/* The scratch holds c, and then two rows of h that take turns. */
+VEC_INLINE void run_steps(const struct xnnd_sequence *given, units_fn *units, size_t n_gates)
+{
+	const struct xnnd_sequence s = *given; /* a copy, which no store can change */
+	size_t padded = XNND_ROUND_UP(s.n_units, VEC_LANES);
+	float *h = s.scratch + padded;
+
+	copy_padded(h, s.first_h, s.n_units);
 	for (size_t i = 0; i < s.n_steps; i++) {
-		struct gru_step step = {
-			.gates = s.gates + i * 3 * n,
-			.h = s.scratch + i % 2 * padded,
-			.new_h = s.scratch + (i + 1) % 2 * padded,
-			.out = s.all_h + i * n,
+		struct step step = {
+			.gates = s.gates + i * n_gates * s.n_units,
+			.h = h + i % 2 * padded,
+			.new_h = h + (i + 1) % 2 * padded,
+			.c = s.scratch,
+			.out = s.all_h + i * s.n_units,
 		};
 		size_t unit = 0;
 
 		for (; unit + MAX_GROUP * VEC_LANES <= padded; unit += MAX_GROUP * VEC_LANES)
-			gru_units(&s, &step, unit, MAX_GROUP);
+			units(&s, &step, unit, MAX_GROUP);
 		if (unit < padded)
-			gru_units(&s, &step, unit, 1);
+			units(&s, &step, unit, 1);
 	}
+}
+
+static void lstm(const struct xnnd_sequence *s)
+{
+	copy_padded(s->scratch, s->c, s->n_units);
+	run_steps(s, lstm_units, 4);
+	memcpy(s->c, s->scratch, s->n_units * sizeof(float));
+}
+
+static void gru(const struct xnnd_sequence *s)
+{
+	run_steps(s, gru_units, 3);
 }
 
 XNND_DEFINE_KERNELS(sequence) = { lstm, gru };
