@@ -33,6 +33,9 @@ EXTRA_DIST += \
 	%D%/shapes \
 	%D%/shapes.py \
 	%D%/soak.py \
+	%D%/stage_models.py \
+	%D%/stages \
+	%D%/stages.py \
 	%D%/streams \
 	%D%/time-model \
 	%D%/triton_model.py \

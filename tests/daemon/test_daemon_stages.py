@@ -159,6 +159,24 @@ class Memory(unittest.TestCase):
         self.assertLess(growth[0], 1 << 20)
         self.assertTrue(is_sanitized() or growth[1] < 2 << 20, levels)
 
+    def test_a_request_survives_the_failure_of_each_allocation(self):
+        with Probe() as probe, serve({"workers": 1}, probe.env, m=models.positives(600)) as daemon:
+            for number in range(1, 600):
+                x = np.float32(number) - np.arange(600, dtype="float32")
+                with Wire(daemon.socket) as client:
+                    client.stats("m")
+                    probe.fail_allocation(number)
+                    try:
+                        reply = client.ask("m", x)
+                    except (EOFError, ConnectionError):  # there was no memory even for the error
+                        reply = None
+                    was_reached = probe.disarm()
+                if reply and reply.status == "ok":
+                    assert_array_equal(reply.outputs[0], x[:number])
+                if not was_reached:
+                    break
+            self.assertEqual((was_reached, reply.status), (False, "ok"))
+
     def test_a_stage_past_the_memory_limit_is_refused(self):
         with serve({"memory_limit": "32M"}, m=models.layer_on_ones(WEIGHTS)) as daemon, Wire(daemon.socket) as client:
             self.assertEqual(client.ask("m", np.int64([1_000_000])).status, "limit")

@@ -62,13 +62,23 @@ static uint32_t split(struct xnnd_builder *b, const struct onnx_call *c)
 	return c->out[0];
 }
 
+/* The largest integer of either type stands for "to the end", which here is the start. */
+static uint32_t backward_end(struct xnnd_builder *b, uint32_t end)
+{
+	uint32_t is_long = xnnd_build_binary_scalar(b, XNND_EQUAL, end, (double)INT64_MAX);
+	uint32_t is_open =
+		xnnd_build_binary(b, XNND_OR, is_long, xnnd_build_binary_scalar(b, XNND_EQUAL, end, INT32_MAX));
+
+	return xnnd_build_select(b, is_open, xnnd_build_scalar(b, XNND_I64, (double)INT64_MIN), end);
+}
+
 /* Only the lengths of the result key a stage, so a window may move through a tensor under one plan. */
 static uint32_t slice_by_data(struct xnnd_builder *b, const struct onnx_call *c)
 {
 	struct onnx_list axes = onnx_list(b, c, NULL, c->in[3]), steps = onnx_list(b, c, NULL, c->in[4]);
 	int64_t n_axes = (int64_t)xnnd_build_count(b, c->in[1]);
 	uint32_t starts = ONNX_RESHAPE(b, xnnd_build_cast(b, c->in[1], XNND_I64), n_axes);
-	uint32_t ends = ONNX_RESHAPE(b, c->in[2], n_axes);
+	uint32_t ends = ONNX_RESHAPE(b, xnnd_build_cast(b, c->in[2], XNND_I64), n_axes);
 	uint32_t x = c->in[0];
 
 	onnx_resolve_axes(b, &axes, xnnd_build_rank(b, x));
@@ -78,10 +88,12 @@ static uint32_t slice_by_data(struct xnnd_builder *b, const struct onnx_call *c)
 	for (int i = 0; i < n_axes; i++) {
 		int64_t length = onnx_dim(b, c->in[0], (int)axes.at[i]);
 		uint32_t start = xnnd_build_pick(b, starts, 0, i);
+		uint32_t end = xnnd_build_pick(b, ends, 0, i);
+		int64_t step = steps.given ? steps.at[i] : 1;
 
 		start = xnnd_build_binary_scalar(b, XNND_MAXIMUM, start, (double)-length);
-		x = xnnd_build_computed_range(b, x, (int)axes.at[i], length, start, xnnd_build_pick(b, ends, 0, i),
-					      steps.given ? steps.at[i] : 1);
+		end = step < 0 ? backward_end(b, end) : end;
+		x = xnnd_build_computed_range(b, x, (int)axes.at[i], length, start, end, step);
 	}
 	return x;
 }
