@@ -173,7 +173,7 @@ int xnnd_daemon_run(struct xnnd_config *config, const struct xnnd_daemon_options
 	signal(SIGPIPE, SIG_IGN);
 #ifdef __GLIBC__
 	/* Left alone, these grow to 32 and 64 MiB, and each thread's arena keeps that much of what a load has freed. */
-	mallopt(M_MMAP_THRESHOLD, 1 << 20);
+	mallopt(M_MMAP_THRESHOLD, 1 << 18);
 	mallopt(M_TRIM_THRESHOLD, 1 << 19);
 #endif
 

@@ -1,11 +1,14 @@
 #include "daemon/base/blocks.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "lib/base/tensor.h"
 
 #define MAX_SPARE_BYTES (16 << 20) /* a few camera frames and their replies */
 #define SPARE_SHARE 8		   /* under a memory limit, spares take at most this fraction of what is left */
+#define MIN_DISCARD_BYTES 65536 /* less is not worth a system call */
 
 struct xnnd_spare_block {
 	struct xnnd_spare_block *next;
@@ -39,6 +42,17 @@ static void *take_spare(struct xnnd_block_pool *pool, unsigned size_class)
 	return block;
 }
 
+/* A block counts as its @size, so the pages that an earlier user touched beyond that must go. */
+static void discard_surplus(char *block, size_t size, size_t capacity)
+{
+	uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), data = (uintptr_t)block + XNND_CACHE_LINE;
+	uintptr_t start = XNND_ROUND_UP(data + size + XNND_TENSOR_TAIL, page);
+	uintptr_t end = (data + capacity) / page * page;
+
+	if (end >= start + MIN_DISCARD_BYTES)
+		madvise((void *)start, end - start, MADV_DONTNEED);
+}
+
 void xnnd_block_pool_init(struct xnnd_block_pool *pool, struct xnnd_budget *budget)
 {
 	*pool = (struct xnnd_block_pool){ .budget = budget, .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -55,6 +69,8 @@ void *xnnd_block_new(struct xnnd_block_pool *pool, size_t size)
 	void *block = take_spare(pool, size_class);
 
 	pthread_mutex_unlock(&pool->lock);
+	if (block && pool->budget->limit)
+		discard_surplus(block, size, class_capacity(size_class));
 	return block ? block : xnnd_tensor_alloc(XNND_CACHE_LINE + class_capacity(size_class));
 }
 

@@ -3,6 +3,21 @@
 #include "lib/base/text.h"
 #include "lib/runtime/workspace.h"
 
+/*
+ * Some memory cannot be counted: the code that a run touches, the threads' stacks, the graphs that planning passes
+ * through, and the gaps in malloc's heaps. Together they measure 4 to 7 MiB, so that much of a limit is left to them.
+ */
+#define MARGIN_BYTES ((size_t)8 << 20)
+#define MARGIN_SHARE 8 /* of a small limit */
+
+/* 0 if there is no limit. */
+static size_t countable_limit(const struct xnnd_budget *budget)
+{
+	size_t limit = atomic_load_explicit(&budget->limit, memory_order_relaxed);
+
+	return limit - XNND_MIN(limit / MARGIN_SHARE, MARGIN_BYTES);
+}
+
 size_t xnnd_budget_used(const struct xnnd_budget *budget)
 {
 	return atomic_load_explicit(&budget->charged, memory_order_relaxed) + xnnd_workspace_total_bytes();
@@ -10,7 +25,7 @@ size_t xnnd_budget_used(const struct xnnd_budget *budget)
 
 size_t xnnd_budget_room(const struct xnnd_budget *budget)
 {
-	size_t limit = atomic_load_explicit(&budget->limit, memory_order_relaxed);
+	size_t limit = countable_limit(budget);
 
 	if (!limit)
 		return SIZE_MAX;
@@ -22,7 +37,7 @@ size_t xnnd_budget_room(const struct xnnd_budget *budget)
 
 bool xnnd_budget_try_charge(struct xnnd_budget *budget, size_t bytes)
 {
-	size_t limit = atomic_load_explicit(&budget->limit, memory_order_relaxed);
+	size_t limit = countable_limit(budget);
 	size_t charged = atomic_load(&budget->charged);
 
 	do {
@@ -35,7 +50,7 @@ bool xnnd_budget_try_charge(struct xnnd_budget *budget, size_t bytes)
 int xnnd_budget_refuse(const struct xnnd_budget *budget, size_t bytes, size_t running_bytes, const char *what,
 		       struct xnnd_error *err)
 {
-	size_t limit = budget->limit;
+	size_t limit = countable_limit(budget);
 	size_t used = xnnd_budget_used(budget);
 	size_t lasting = used - XNND_MIN(running_bytes, used);
 	bool may_fit_later = running_bytes && bytes <= limit && lasting <= limit - bytes;
@@ -44,17 +59,17 @@ int xnnd_budget_refuse(const struct xnnd_budget *budget, size_t bytes, size_t ru
 		return xnnd_error_set(err, -EBUSY, "busy: %s needs memory that other runs hold (memory_limit)", what);
 	if (!bytes)
 		return xnnd_error_set(err, -ENOSPC, "%s needs more memory than the memory_limit of %s leaves", what,
-				      xnnd_size_text(limit).text);
+				      xnnd_size_text(budget->limit).text);
 	return xnnd_error_set(err, -ENOSPC, "%s needs %s of memory, but only %s of the memory_limit of %s is left",
 			      what, xnnd_size_text(bytes).text, xnnd_size_text(limit - XNND_MIN(lasting, limit)).text,
-			      xnnd_size_text(limit).text);
+			      xnnd_size_text(budget->limit).text);
 }
 
 int xnnd_budget_reserve(struct xnnd_budget *budget, size_t bytes, const char *what, struct xnnd_error *err)
 {
 	/* Read before and after the evictions, since a run may end or begin between them. */
 	size_t running_bytes = budget->running_bytes;
-	bool may_evict = bytes <= budget->limit;
+	bool may_evict = bytes <= countable_limit(budget);
 
 	/* Even an eviction that finds nothing has waited for another thread's, so one more try follows it. */
 	while (!xnnd_budget_try_charge(budget, bytes)) {

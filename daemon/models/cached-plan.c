@@ -1,15 +1,37 @@
 #include "daemon/models/cached-plan.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "lib/base/text.h"
 
 /* Beside other runs, a new instance leaves this fraction of `memory_limit` free, for the requests that come in. */
 #define HEADROOM_SHARE 4
+/* Returning malloc's free pages takes up to a millisecond, so it waits until this much has been freed. */
+#define MAX_UNRETURNED_BYTES (1 << 20)
 
 static struct xnnd_budget *budget_of(const struct xnnd_cached_plan *cached)
 {
 	return cached->maker->resources->budget;
+}
+
+void xnnd_return_free_pages(struct xnnd_resources *resources)
+{
+	resources->unreturned_bytes = 0;
+#ifdef __GLIBC__
+	malloc_trim(0);
+#endif
+}
+
+/* Under a limit, what the budget is about to get back must leave the process, since it may be allocated elsewhere. */
+static void note_freed(const struct xnnd_plan_maker *maker, size_t bytes)
+{
+	struct xnnd_resources *resources = maker->resources;
+	size_t weights = xnnd_source_bytes(maker->file->source), charged = maker->file->charged;
+
+	resources->unreturned_bytes += bytes + charged - XNND_MIN(weights, charged);
+	if (resources->budget->limit && resources->unreturned_bytes > MAX_UNRETURNED_BYTES)
+		xnnd_return_free_pages(resources);
 }
 
 /* Notes @bytes, which wrap round if they are negative, that the budget has been charged for @cached. */
@@ -74,8 +96,10 @@ static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_pl
 	size_t plan_bytes = maker->resources->plan_bytes;
 	int r = order->plan(order->context, XNND_MIN(max_bytes, plan_bytes), &planning.checkpoint, err);
 
-	if (r < 0)
+	if (r < 0) {
+		note_freed(maker, 0);
 		xnnd_file_account(maker->file);
+	}
 	if (r < 0 && planning.code < 0)
 		return xnnd_error_set(err, planning.code, "%s", planning.err.message);
 	if (r == -ENOSPC && max_bytes < plan_bytes)
@@ -213,6 +237,7 @@ void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd
 	size_t table_bytes = xnnd_plan_info(cached->plan)->table_bytes;
 
 	xnnd_instance_free(instance);
+	note_freed(cached->maker, table_bytes);
 	xnnd_budget_refund(budget_of(cached), table_bytes);
 	count_in_cache(cached, -table_bytes);
 	account(cached);
@@ -279,6 +304,7 @@ void xnnd_cached_plan_free(struct xnnd_cached_plan *cached)
 	size_t bytes = xnnd_plan_info(cached->plan)->own_bytes + cached->staged_bytes;
 
 	xnnd_plan_unref(cached->plan);
+	note_freed(cached->maker, bytes);
 	xnnd_budget_refund(budget_of(cached), bytes);
 	count_in_cache(cached, -bytes);
 	xnnd_file_account(cached->maker->file);

@@ -68,6 +68,9 @@ int xnnd_cached_plan_make_instance(struct xnnd_cached_plan *cached, const struct
 /* @instance may be NULL. */
 void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd_instance *instance);
 
+/* malloc keeps the pages between the blocks that are still in use, unless it is told otherwise. Slow. */
+void xnnd_return_free_pages(struct xnnd_resources *resources);
+
 /* One of a plan's instances, while a worker has it. */
 struct xnnd_plan_lease {
 	struct xnnd_cached_plan *cached;

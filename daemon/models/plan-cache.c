@@ -1,7 +1,5 @@
 #include "daemon/models/plan-cache.h"
 
-#include <malloc.h>
-
 /* With the timer's slack and the freeing itself, idle memory is back with the system within 10 seconds. */
 #define IDLE_MS 8000
 #define MIN_EXPIRY_PERIOD_MS 1000
@@ -98,14 +96,6 @@ static bool evict_one(struct xnnd_plan_cache *cache, const struct criteria *crit
 	return victim.cached;
 }
 
-/* malloc keeps the pages between the blocks that are still in use, unless it is told otherwise. */
-static void return_free_pages(void)
-{
-#ifdef __GLIBC__
-	malloc_trim(0);
-#endif
-}
-
 /* From what is cheapest to make again to what is dearest. */
 static bool evict_for_limit(struct xnnd_evictor *evictor)
 {
@@ -115,10 +105,7 @@ static bool evict_for_limit(struct xnnd_evictor *evictor)
 		return true;
 	if (evict_one(cache, &(struct criteria){ .idle_since_ms = UINT64_MAX }))
 		return true;
-	if (!evict_one(cache, &(struct criteria){ .idle_since_ms = UINT64_MAX, .takes_last_plans = true }))
-		return false;
-	return_free_pages();
-	return true;
+	return evict_one(cache, &(struct criteria){ .idle_since_ms = UINT64_MAX, .takes_last_plans = true });
 }
 
 static void sweep(struct xnnd_task *task)
@@ -133,7 +120,7 @@ static void sweep(struct xnnd_task *task)
 		;
 	if (cache->sweep.idle_since_ms) {
 		xnnd_block_pool_trim(cache->resources->blocks);
-		return_free_pages();
+		xnnd_return_free_pages(cache->resources);
 	}
 }
 
