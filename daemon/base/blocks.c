@@ -8,7 +8,7 @@
 
 #define MAX_SPARE_BYTES (16 << 20) /* a few camera frames and their replies */
 #define SPARE_SHARE 8		   /* under a memory limit, spares take at most this fraction of what is left */
-#define MIN_DISCARD_BYTES 65536 /* less is not worth a system call */
+#define MIN_DISCARD_BYTES 65536	   /* less is not worth a system call */
 
 struct xnnd_spare_block {
 	struct xnnd_spare_block *next;

@@ -52,28 +52,41 @@ static void account(struct xnnd_cached_plan *cached)
 	xnnd_file_account(cached->maker->file);
 }
 
-/* Planning, which makes room for weights as it packs them. */
+/* Planning, which makes room for weights before it packs them. */
 struct planning {
 	struct xnnd_checkpoint checkpoint;
 	struct xnnd_checkpoint *callers;
 	const struct xnnd_plan_maker *maker;
+	size_t held_bytes; /* charged for the weights that are being made */
 	int code;
 	struct xnnd_error err;
 };
 
-static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+/* Charges the weights that have been made, and holds @bytes more until the next call. */
+static int make_room(struct xnnd_checkpoint *checkpoint, size_t bytes)
 {
 	struct planning *planning = XNND_CONTAINER(checkpoint, struct planning, checkpoint);
 	const struct xnnd_plan_maker *maker = planning->maker;
-	size_t growth = xnnd_file_growth(maker->file);
+	struct xnnd_budget *budget = maker->resources->budget;
+	bool has_grown = xnnd_file_growth(maker->file);
 
-	if (growth) {
-		planning->code = xnnd_budget_check(maker->resources->budget, growth, "the plan", &planning->err);
-		if (planning->code < 0)
-			return planning->code;
-		xnnd_file_account(maker->file);
-	}
-	return xnnd_checkpoint_pass(planning->callers);
+	note_freed(maker, 0);
+	xnnd_file_account(maker->file);
+	xnnd_budget_refund(budget, planning->held_bytes);
+	planning->held_bytes = 0;
+	if (!bytes && !has_grown)
+		return 0;
+	planning->code = xnnd_budget_reserve(budget, bytes, "the plan", &planning->err);
+	if (planning->code == 0)
+		planning->held_bytes = bytes;
+	return planning->code;
+}
+
+static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	int r = make_room(checkpoint, 0);
+
+	return r < 0 ? r : xnnd_checkpoint_pass(XNND_CONTAINER(checkpoint, struct planning, checkpoint)->callers);
 }
 
 /* No more than this could be had without evicting weights. */
@@ -92,14 +105,13 @@ static size_t memory_bound(const struct xnnd_resources *resources)
 static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_planning_order *order, size_t max_bytes,
 		       struct xnnd_error *err)
 {
-	struct planning planning = { { on_checkpoint }, .callers = order->checkpoint, .maker = maker };
+	struct planning planning = { { on_checkpoint, make_room }, .callers = order->checkpoint, .maker = maker };
 	size_t plan_bytes = maker->resources->plan_bytes;
 	int r = order->plan(order->context, XNND_MIN(max_bytes, plan_bytes), &planning.checkpoint, err);
 
-	if (r < 0) {
-		note_freed(maker, 0);
-		xnnd_file_account(maker->file);
-	}
+	note_freed(maker, 0);
+	xnnd_file_account(maker->file);
+	xnnd_budget_refund(maker->resources->budget, planning.held_bytes);
 	if (r < 0 && planning.code < 0)
 		return xnnd_error_set(err, planning.code, "%s", planning.err.message);
 	if (r == -ENOSPC && max_bytes < plan_bytes)

@@ -19,8 +19,8 @@ struct xnnd_resources {
 	bool tries_models; /* for --check: a load also looks for what only a request would find unsupported */
 
 	/* any thread */
-	_Atomic size_t plan_bytes;   /* the config's */
-	_Atomic size_t cached_bytes; /* of the plans that are not prepared, and their instances */
+	_Atomic size_t plan_bytes;	 /* the config's */
+	_Atomic size_t cached_bytes;	 /* of the plans that are not prepared, and their instances */
 	_Atomic size_t unreturned_bytes; /* freed since malloc last gave its pages back */
 	pthread_mutex_t leasing_lock;
 

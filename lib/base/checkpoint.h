@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stddef.h>
+
 /* The caller embeds this in whatever describes its work. */
 struct xnnd_checkpoint {
 	/*
@@ -12,6 +14,8 @@ struct xnnd_checkpoint {
 	 * Returns 0 to go on. Otherwise the work ends and returns that code, which is usually -ECANCELED.
 	 */
 	int (*reached)(struct xnnd_checkpoint *checkpoint);
+	/* Optional: planning calls it before it allocates @bytes of weights, so that something can be freed first. */
+	int (*make_room)(struct xnnd_checkpoint *checkpoint, size_t bytes);
 };
 
 /* @checkpoint may be NULL. */

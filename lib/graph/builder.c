@@ -69,6 +69,22 @@ bool xnnd_build_goes_on(struct xnnd_builder *b)
 	return !b->status;
 }
 
+#define MIN_ANNOUNCED_BYTES 65536 /* the next checkpoint is soon enough for less */
+
+bool xnnd_build_make_room(struct xnnd_builder *b, size_t bytes)
+{
+	struct xnnd_checkpoint *checkpoint = b->options.checkpoint;
+
+	if (b->status || !checkpoint || !checkpoint->make_room || bytes < MIN_ANNOUNCED_BYTES)
+		return !b->status;
+
+	int rc = checkpoint->make_room(checkpoint, bytes);
+
+	if (rc)
+		xnnd_build_fail(b, rc, "there is no room for %zu bytes of weights", bytes);
+	return !b->status;
+}
+
 bool xnnd_builder_spend(struct xnnd_builder *b, uint64_t work)
 {
 	uint64_t before = b->work;

@@ -55,6 +55,8 @@ uint32_t xnnd_build_fail(struct xnnd_builder *b, int code, const char *format, .
 void xnnd_build_no_memory(struct xnnd_builder *b);
 /* Passes the checkpoint, which may fail the builder. Building nodes does so by itself. Returns xnnd_build_ok(). */
 bool xnnd_build_goes_on(struct xnnd_builder *b);
+/* Tells the caller of planning that @bytes of weights are about to be allocated. Returns xnnd_build_ok(). */
+bool xnnd_build_make_room(struct xnnd_builder *b, size_t bytes);
 /* Zeroed memory that lives as long as the graph. After NULL, the builder has failed. */
 void *xnnd_build_alloc(struct xnnd_builder *b, size_t count, size_t size);
 

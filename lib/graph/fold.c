@@ -17,7 +17,9 @@ void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes)
 		xnnd_build_fail(b, -ENOSPC, "its constants need more than the %zu bytes that the memory limit leaves",
 				b->options.max_bytes);
 
-	void *data = xnnd_builder_spend(b, bytes) ? xnnd_tensor_alloc(bytes) : NULL;
+	xnnd_builder_spend(b, bytes);
+
+	void *data = xnnd_build_make_room(b, bytes) ? xnnd_tensor_alloc(bytes) : NULL;
 
 	if (data)
 		b->folded_bytes += bytes;

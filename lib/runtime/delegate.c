@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "lib/base/hash.h"
+#include "lib/graph/builder.h"
 #include "lib/ops/lower.h"
 #include "lib/runtime/bands.h"
 #include "lib/runtime/heap.h"
@@ -32,6 +33,7 @@ struct xnnd_delegate {
 	/* The weights cache. Its "offsets" are addresses, which never move. */
 	struct xnn_weights_cache_provider cache;
 	struct xnnd_pool *pool;
+	struct xnnd_builder *builder; /* only while the runtimes are made */
 	uint64_t key;
 	struct xnnd_blob *packed[XNND_MAX_PACKED];
 	size_t n_packed;
@@ -101,6 +103,10 @@ static void *cache_reserve(void *context, size_t size)
 
 	if (!may_allocate(delegate, (double)size))
 		return NULL;
+	if (delegate->builder && !xnnd_build_make_room(delegate->builder, size)) {
+		delegate->status = -ENOSPC;
+		return NULL;
+	}
 	free(delegate->reserved);
 	if (!(delegate->reserved = xnnd_tensor_alloc(size)))
 		delegate->status = -ENOMEM;
@@ -152,6 +158,7 @@ static enum xnn_status cache_alias(void *context XNND_UNUSED, void *alias XNND_U
 static void init_cache(struct xnnd_delegate *delegate, const struct xnnd_delegate_request *request)
 {
 	delegate->pool = request->pool;
+	delegate->builder = request->builder;
 	delegate->key = request->key;
 	delegate->may_pack = !request->lacks_weights;
 	delegate->cache = (struct xnn_weights_cache_provider){

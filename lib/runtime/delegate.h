@@ -23,7 +23,8 @@ struct xnnd_delegate_request {
 	pthreadpool_t threads;
 	/* Input 1 is a constant without its data. It fails with -ENOTSUP unless the pool has it packed already. */
 	bool lacks_weights;
-	size_t max_bytes; /* of its tables, and of its packed weights; 0 for no limit */
+	size_t max_bytes;	      /* of its tables, and of its packed weights; 0 for no limit */
+	struct xnnd_builder *builder; /* is asked to make room before weights are packed; may be NULL */
 };
 
 /* Returns 0, -ENOTSUP if the operator or XNNPACK declines, -ENOSPC past max_bytes, or -ENOMEM. */

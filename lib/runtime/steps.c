@@ -34,7 +34,8 @@ static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
 						 b->options.pool,
 						 step->key,
 						 .lacks_weights = step->packed_mark,
-						 .max_bytes = XNND_MAX(b->options.max_bytes, MIN_DELEGATE_BYTES) };
+						 .max_bytes = XNND_MAX(b->options.max_bytes, MIN_DELEGATE_BYTES),
+						 .builder = b };
 	struct xnnd_delegate *delegate;
 	int rc = xnnd_delegate_new(&request, &delegate);
 

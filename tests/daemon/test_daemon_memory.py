@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from support import wire
 from support.daemon import Daemon, is_sanitized, wait_until
-from support.onnx_writer import Layers, model, node, scratch_hungry
+from support.onnx_writer import Layers, model, node
 from support.traffic import is_close, noise
 from support.wire import Wire
 
@@ -24,7 +24,22 @@ PICTURES = model(
     {"w": WEIGHTS},
 )
 DENSE = Layers(400, depth=12, rows="n")  # 7 MiB, in pieces, and as much again once packed
-FILES = {"square": scratch_hungry("n"), "other": scratch_hungry("m"), "pictures": PICTURES, "dense": DENSE.file}
+# 16 MiB of weights in one piece. With an open axis that is no batch, they are packed only for the first request.
+WIDE = model(
+    [node("MatMul", ["x", "w"], ["y"])],
+    {"x": ("float32", [1, "n", 2048])},
+    {"y": ("float32", None)},
+    {"w": np.ones((2048, 2048), "float32")},
+)
+
+
+def square(side):
+    """Small at both ends, with a square of that side in between."""
+    nodes = [node("MatMul", ["a", "b"], ["square"]), node("MatMul", ["square", "a"], ["y"])]
+    return model(nodes, {"a": ("float32", [side, 2]), "b": ("float32", [2, side])}, {"y": ("float32", None)})
+
+
+FILES = {"square": square("n"), "other": square("m"), "pictures": PICTURES, "dense": DENSE.file}
 
 
 def serve(*names, **config):
@@ -32,10 +47,9 @@ def serve(*names, **config):
 
 
 def ask_for_scratch(client, name, mib):
-    """With equal scores, each row of the result is the mean of the ones that it is given."""
     side = int((mib * MIB / 4) ** 0.5)
     reply = client.ask(name, np.ones((side, 2), "float32"), np.ones((2, side), "float32"))
-    assert reply.status != "ok" or np.allclose(reply.outputs[0], 1, atol=1e-3)
+    assert reply.status != "ok" or (reply.outputs[0] == 2 * side).all()
     return reply
 
 
@@ -92,6 +106,16 @@ class Resident(unittest.TestCase):
             statuses = {status for part in pool.map(ask, range(4)) for status in part}
             self.assertEqual(statuses, {"ok"})
             self.assertLess(peak_bytes(daemon), 56 * MIB + idle)
+
+    def test_idle_memory_makes_way_before_weights_are_packed(self):
+        files = {"square": square("n"), "wide": WIDE}
+        config = {"workers": 1, "memory_limit": "64M", "models": {name: {"path": name} for name in files}}
+        with serve(workers=1) as daemon:
+            idle = daemon.resident_bytes()
+        with Daemon(config, files) as daemon, Wire(daemon.socket) as client:
+            self.assertEqual(ask_for_scratch(client, "square", 38).status, "ok")
+            client.infer("wide", noise(1, 100, 2048))
+            self.assertLess(peak_bytes(daemon), 64 * MIB + idle)
 
     def test_only_the_worker_that_runs_a_large_shape_pays_and_it_gives_the_memory_back(self):
         with serve("square", workers=4) as daemon, Wire(daemon.socket) as client:
