@@ -89,7 +89,7 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 	struct xnnd_version *version = job->version;
 	struct xnnd_cached_plan *plan = job->plan;
 	struct running_job running = {
-		.checkpoint = { on_checkpoint },
+		.checkpoint = { .reached = on_checkpoint },
 		.job = job,
 		.execution = { xnnd_version_work_kind(version), job->work.expected_ns, .stop_code = &job->stop_code },
 		.lease = { plan,

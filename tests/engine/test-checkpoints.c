@@ -119,7 +119,7 @@ START_TEST(short_work_inside_a_long_step_changes_nothing)
 {
 	struct layer small = { XNND_SHAPE(30, 64), XNND_SHAPE(64, 64) };
 	struct runner runner, short_work;
-	struct caller caller = { { reached }, .short_work = &short_work };
+	struct caller caller = { { .reached = reached }, .short_work = &short_work };
 
 	runner_init(&runner, long_layer(_i % 3), _i < 3 ? 1 : 2);
 	runner_init(&short_work, &small, 1);
@@ -138,7 +138,7 @@ END_TEST
 
 START_TEST(a_cancelled_run_ends_inside_its_step_and_the_next_is_whole)
 {
-	struct caller caller = { { reached }, .cancel_at = 1 };
+	struct caller caller = { { .reached = reached }, .cancel_at = 1 };
 	struct runner runner;
 
 	runner_init(&runner, long_layer(_i), 1);
@@ -156,7 +156,7 @@ END_TEST
 START_TEST(a_tiny_run_has_no_checkpoint)
 {
 	struct layer tiny = { XNND_SHAPE(1, 64), XNND_SHAPE(64, 64) };
-	struct caller caller = { .checkpoint = { reached } };
+	struct caller caller = { .checkpoint = { .reached = reached } };
 	struct runner runner;
 
 	runner_init(&runner, &tiny, 1);
@@ -186,7 +186,7 @@ START_TEST(planning_can_be_cancelled_at_each_checkpoint_and_leaves_nothing)
 	int cancel_at = 0;
 
 	while (!plan) {
-		struct caller caller = { { reached }, .cancel_at = ++cancel_at };
+		struct caller caller = { { .reached = reached }, .cancel_at = ++cancel_at };
 		struct xnnd_plan_request request = { .checkpoint = &caller.checkpoint };
 		int rc = xnnd_plan_new(model, &request, &plan, &err);
 
