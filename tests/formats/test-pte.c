@@ -89,7 +89,7 @@ static int plan_model(struct xnnd_model *model, const void **data, struct xnnd_p
 		if (!is_small(&inputs[i]))
 			return -ENOSPC;
 	}
-	return xnnd_plan_new(model, &(struct xnnd_plan_request){ inputs, info->stateful, MAX_BYTES, false }, plan,
+	return xnnd_plan_new(model, &(struct xnnd_plan_request){ inputs, info->stateful, .max_bytes = MAX_BYTES }, plan,
 			     &err);
 }
 
