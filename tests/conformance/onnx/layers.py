@@ -276,6 +276,10 @@ def pool(d: Draft, x: Tensor) -> Tensor:
     attributes = window(d, x, d.opset >= (10 if is_max else 19))
     if d.chance(0.15):
         return d.add(d.random.choice(["GlobalAveragePool", "GlobalMaxPool"]), x)
+    # A window that steps over the whole input holds only padding. Its maximum is minus infinity for PyTorch and us, and
+    # the lowest float for ONNX Runtime.
+    if any(step > length for step, length in zip(attributes.get("dilations", []), x.shape[2:], strict=False)):
+        raise Unfit
     if d.opset >= 10:
         attributes["ceil_mode"] = int(d.chance())
     if is_max:

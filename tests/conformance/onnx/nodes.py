@@ -31,6 +31,7 @@ def check_distribution(server: Server, test: Path, feeds: dict[str, Any]) -> str
         for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:
             node.attribute.remove(seed)
     server.load(model.SerializeToString())
+    model.opset_import[0].version = 21  # ONNX Runtime lacks their next versions, which only add a type
     session = reference(model.SerializeToString())
     draws = [server.infer(feeds) for _ in range(N_DRAWS)]
     expected = [session.run(None, feeds) for _ in range(N_DRAWS)]

@@ -73,9 +73,9 @@ def suppressed(d: Draft, x: Tensor) -> Tensor:
 
 
 def inner_layers(d: Draft, x: Tensor) -> Tensor:
-    """A few layers that keep the shape, and stay bounded however often they repeat."""
-    plain = layers.activation, layers.arithmetic, layers.idiom, layers.normalise, layers.convolution, layers.product
-    choices = dict.fromkeys(plain, 3) | (LAYERS if d.depth < 3 else {})
+    """A few layers that keep the shape. None is a norm, since nested loops would multiply its gain on rounding."""
+    plain = layers.activation, layers.clip, layers.arithmetic, layers.convolution, layers.product
+    choices = dict.fromkeys(plain, 4) | (LAYERS if d.depth < 3 else {})
     for _ in range(d.random.randint(1, 3)):
         x = layers.grow(d, x, choices, same_shape=True)
     return d.add("Tanh", x)
