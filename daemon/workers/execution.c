@@ -5,6 +5,19 @@
 /* Work is short beside a run that takes this many times as long. */
 #define SHORT_RATIO 4
 
+#ifdef XNND_TSAN
+/*
+ * Interruptions take workspaces' mutexes in any order. ThreadSanitizer cannot see that their try-locks, which are taken
+ * first and never waited for, rule out a deadlock. NOLINTBEGIN(bugprone-reserved-identifier)
+ */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+	return "deadlock:xnnd_workspace_acquire\n";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+#endif
+
 /* What may interrupt @execution now. */
 static struct xnnd_work_filter make_filter(const struct xnnd_execution *execution, uint64_t now_ns)
 {
