@@ -143,7 +143,9 @@ static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const st
 	info->own_bytes = sizeof(*plan) + plan->graph->region.total + info->n_steps * sizeof(*plan->steps) +
 			  ((size_t)plan->graph->value_capacity + plan->graph->node_capacity) * sizeof(void *);
 	info->stream = request->stream;
-	info->incremental = plan->report.incremental;
+	/* A causal model without a window keeps each layer's past itself. */
+	info->incremental = plan->report.incremental ||
+			    (request->stream && model->info.audio_causal && !model->history && !model->has_window);
 	if (request->stream && (model->history || model->has_window) && !info->incremental)
 		info->whole_window = plan->unoptimised ? "the optional passes are off" : plan->report.whole_window;
 	return 0;

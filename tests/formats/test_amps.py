@@ -91,6 +91,7 @@ class Sound(unittest.TestCase):
         rates = {name: info["audio"]["rate"] for name, info in infos.items()}
         self.assertEqual(rates, {"plain": 48000, "proteus": 44100, "aida": amps.SLOW_RATE, "told": 96000})
         self.assertEqual((infos["plain"]["format"], infos["aida"]["format"]), ("nam", "rtneural"))
+        self.assertTrue(infos["plain"]["audio"]["incremental"])
         self.assertNotIn("loudness_db", infos["plain"]["audio"])
         roles = [(port["name"], port["role"]) for port in infos["aida"]["inputs"][1:]]
         self.assertEqual(roles, [("knob1", "control"), ("knob2", "control")])

@@ -26,7 +26,7 @@ DOUBLE, INVERT = amps.linear([2])[0], amps.linear([-1], 0.25)[0]
 FILES = {"wavenet.nam": WAVENET, "lstm.nam": LSTM, "knobs.json": KNOBS, "double.nam": DOUBLE, "invert.nam": INVERT}
 FILES |= {"sizes.nam": amps.container(DOUBLE, INVERT), "echo.json": stream_models.echo_config()}
 
-# As release 0.2 saves it, in a session's folder. Later releases must restore exactly this.
+# Format 1, as it lies in a session's folder. Later releases must restore exactly this.
 STATE_1 = """
 @prefix lv2: <http://lv2plug.in/ns/lv2core#> .
 @prefix pset: <http://lv2plug.in/ns/ext/presets#> .
