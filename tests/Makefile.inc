@@ -48,6 +48,7 @@ EXTRA_DIST += \
 	tests/support/__init__.py \
 	tests/support/amp_models.py \
 	tests/support/daemon.py \
+	tests/support/decoder_models.py \
 	tests/support/examples.py \
 	tests/support/long_work.py \
 	tests/support/onnx_writer.py \

@@ -11,7 +11,6 @@
 #define TILE_KEYS XNND_ATTEND_TILE_KEYS
 #define WIDTH 3			   /* vectors of queries */
 #define HEIGHT (VEC_REGISTERS / 4) /* with WIDTH, the sums take three quarters of the registers */
-#define FLOATS_PER_LINE (XNND_CACHE_LINE / sizeof(float))
 
 /* The keys that any row sees, and those that all rows see. */
 struct reach {
@@ -262,16 +261,31 @@ VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, si
 	return sums[0];
 }
 
-/* The lines of the next tile, which the work on this one asks for a few at a time. */
+/*
+ * A tile that the work on the one before asks for, a few lines at a time. A core reads memory twice as fast from four
+ * places at once as from one, so its keys and its values are each fetched in two halves.
+ */
 struct lookahead {
-	const float *next, *end;
-	size_t n_lines; /* for each vector of keys */
+	const char *keys, *values;
+	size_t key_half, value_half; /* in bytes */
+	size_t done, end;	     /* within a half */
+	size_t step;		     /* for each vector of keys in each of the two products */
 };
 
 VEC_INLINE void look_ahead(struct lookahead *ahead)
 {
-	for (size_t i = 0; i < ahead->n_lines && ahead->next < ahead->end; i++, ahead->next += FLOATS_PER_LINE)
-		__builtin_prefetch(ahead->next, 0, 2);
+	size_t end = XNND_MIN(ahead->done + ahead->step, ahead->end);
+
+	for (size_t at = ahead->done; at < end; at += XNND_CACHE_LINE) {
+		size_t key = XNND_MIN(at, ahead->key_half);
+		size_t value = XNND_MIN(at, ahead->value_half);
+
+		__builtin_prefetch(ahead->keys + key);
+		__builtin_prefetch(ahead->keys + ahead->key_half + key);
+		__builtin_prefetch(ahead->values + value);
+		__builtin_prefetch(ahead->values + ahead->value_half + value);
+	}
+	ahead->done = end;
 }
 
 VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const float *values, size_t size, size_t n_keys,
@@ -317,7 +331,7 @@ struct running {
 };
 
 static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_attend_row *row, size_t first, size_t n_keys,
-			    struct running *running, struct lookahead ahead[2])
+			    struct running *running, struct lookahead *ahead)
 {
 	vec scores[TILE_KEYS / VEC_LANES];
 	vec top = running->top;
@@ -330,7 +344,7 @@ static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_atten
 		vec score = left >= VEC_LANES ? score_keys(row->query, keys, a->key_size, VEC_LANES)
 					      : score_keys(row->query, keys, a->key_size, left);
 
-		look_ahead(&ahead[0]);
+		look_ahead(ahead);
 		score *= a->scale;
 		if (a->softcap != 0)
 			score = cap(score, a->softcap);
@@ -350,39 +364,51 @@ static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_atten
 		scores[v] = vec_exp_negative(scores[v] - shift);
 		running->sum += scores[v];
 	}
-	blend(row->out, keep, (const float *)scores, a->values + first * a->value_size, a->value_size, n_keys,
-	      &ahead[1]);
+	blend(row->out, keep, (const float *)scores, a->values + first * a->value_size, a->value_size, n_keys, ahead);
 }
 
-static struct lookahead lookahead_of(const float *rows, size_t size, size_t first, size_t end, size_t n_queries)
+/* For the tile from key @first, which may be in the next group. It is spread over the work on @n_keys keys. */
+static struct lookahead lookahead_of(const struct xnnd_attend *a, size_t first, size_t count, size_t n_keys)
 {
-	size_t n_lines = XNND_DIV_UP(size * VEC_LANES, FLOATS_PER_LINE * n_queries);
+	struct lookahead ahead = {
+		.keys = (const char *)(a->keys + first * a->key_size),
+		.values = (const char *)(a->values + first * a->value_size),
+		.key_half = count * a->key_size * sizeof(float) / 2,
+		.value_half = count * a->value_size * sizeof(float) / 2,
+	};
+	size_t n_turns = 2 * a->n_rows * XNND_DIV_UP(n_keys, VEC_LANES);
 
-	return (struct lookahead){ rows + first * size, rows + XNND_MIN(first + TILE_KEYS, end) * size, n_lines };
+	ahead.end = XNND_MAX(ahead.key_half, ahead.value_half);
+	ahead.step = XNND_ROUND_UP(XNND_DIV_UP(ahead.end, n_turns), XNND_CACHE_LINE);
+	return ahead;
 }
 
 static void attend_rows(const struct xnnd_attend *a)
 {
 	struct reach reach = reach_of(a);
 	struct running running[VEC_LANES];
+	size_t n_keys = reach.end - reach.first;
+	/* Tiles of one length, so that each has time to fetch the next. */
+	size_t tile_keys =
+		XNND_MIN(XNND_ROUND_UP(XNND_DIV_UP(n_keys, XNND_DIV_UP(n_keys, TILE_KEYS)), VEC_LANES), n_keys);
 
 	for (size_t r = 0; r < a->n_rows; r++) {
 		running[r] = (struct running){ .top = vec_splat(-INFINITY) };
 		memset(a->rows[r].out, 0, a->value_size * sizeof(float));
 	}
-	for (size_t tile = reach.first; tile < reach.end; tile += TILE_KEYS) {
-		size_t next = XNND_MIN(tile + TILE_KEYS, reach.end);
-		struct lookahead ahead[] = {
-			lookahead_of(a->keys, a->key_size, next, reach.end, a->n_rows),
-			lookahead_of(a->values, a->value_size, next, reach.end, a->n_rows),
-		};
+	for (size_t tile = reach.first; tile < reach.end; tile += tile_keys) {
+		size_t next = XNND_MIN(tile + tile_keys, reach.end);
+		struct lookahead ahead =
+			next < reach.end ? lookahead_of(a, next, XNND_MIN(tile_keys, reach.end - next), next - tile)
+					 : lookahead_of(a, a->next_group + reach.first, a->next_group ? tile_keys : 0,
+							next - tile);
 
 		for (size_t r = 0; r < a->n_rows; r++) {
 			size_t first = XNND_MAX(tile, a->rows[r].first);
 			size_t end = XNND_MIN(next, a->rows[r].end);
 
 			if (first < end)
-				attend_row_tile(a, &a->rows[r], first, end - first, &running[r], ahead);
+				attend_row_tile(a, &a->rows[r], first, end - first, &running[r], &ahead);
 		}
 	}
 	for (size_t r = 0; r < a->n_rows; r++) {

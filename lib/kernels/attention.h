@@ -25,6 +25,7 @@ struct xnnd_attend {
 	size_t n_rows;
 	const float *keys, *values; /* [key][key_size] and [key][value_size] */
 	size_t key_size, value_size;
+	size_t next_group; /* how many keys further on lie those that the next call is likely to read; or 0 */
 	float scale;
 	float softcap;	    /* if not 0, a score s becomes softcap * tanh(s / softcap) before the bias is added */
 	bool zeroes_masked; /* a row whose scores are all minus infinity gives zeros, and not NaN */

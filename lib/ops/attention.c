@@ -164,6 +164,7 @@ static void run_tile(const void *context, size_t thread, size_t task)
 		.values = work->values + group * work->n_keys * dim(call, VALUE, SIZE),
 		.key_size = dim(call, KEY, SIZE),
 		.value_size = dim(call, VALUE, SIZE),
+		.next_group = group + 1 < dim(call, KEY, BATCH) * dim(call, KEY, HEADS) ? work->n_keys : 0,
 		.scale = params->scale,
 		.softcap = params->softcap,
 		.zeroes_masked = params->guard >= XNND_GUARD_MASKED,

@@ -134,6 +134,17 @@ static uint32_t match_gelu(struct xnnd_builder *b, const uint32_t *in)
 	return XNND_NO_VALUE;
 }
 
+/* What @value is the reciprocal of. ONNX has no reciprocal square root, so exporters also divide 1 by the root. */
+static uint32_t match_reciprocal(struct xnnd_builder *b, uint32_t value)
+{
+	const uint32_t *quotient = xnnd_match_binary(b, value, XNND_DIV);
+
+	if (quotient && is_scalar(b, quotient[0], 1) &&
+	    xnnd_build_rank(b, quotient[0]) <= xnnd_build_rank(b, quotient[1]))
+		return quotient[1];
+	return xnnd_match_unary(b, value, XNND_RECIPROCAL);
+}
+
 static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn fn, const uint32_t *in)
 {
 	uint32_t found = XNND_NO_VALUE;
@@ -143,7 +154,7 @@ static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn f
 	if (fn == XNND_DIV)
 		return match_normalisation(b, in[0], xnnd_match_unary(b, in[1], XNND_SQRT));
 	for (int i = 0; fn == XNND_MUL && !found && i < 2; i++) {
-		uint32_t root = xnnd_match_unary(b, in[i], XNND_RECIPROCAL);
+		uint32_t root = match_reciprocal(b, in[i]);
 
 		found = match_normalisation(b, in[1 - i],
 					    root ? xnnd_match_unary(b, root, XNND_SQRT)

@@ -1,4 +1,5 @@
 c_suites += \
+	%D%/test-attention \
 	%D%/test-compact \
 	%D%/test-conv \
 	%D%/test-functions \

@@ -4,6 +4,7 @@ c_suites += \
 	$(NULL)
 
 python_suites += \
+	%D%/test_decoders.py \
 	%D%/test_pipelines.py \
 	%D%/test_stream_files.py \
 	%D%/test_streams.py \

@@ -1,5 +1,7 @@
 EXTRA_DIST += \
 	%D%/check.py \
 	%D%/families.py \
+	%D%/programs.py \
 	%D%/run \
+	tests/data/decoders \
 	$(NULL)
