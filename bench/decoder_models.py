@@ -100,6 +100,7 @@ def pte(path: Path) -> None:
     path.with_name("params.json").write_text(json.dumps(params))
     options = "-c w.pth -p params.json -kv -d fp32 --use_sdpa_with_kv_cache -X --xnnpack-extended-ops"
     options += " --max_seq_length 1024 --max_context_length 1024 -qmode 8da4w --group_size 32 -E 8,0"
+    options += " --disable_dynamic_shape"  # one token at a time; with a dynamic length, the export takes far longer
     module = "executorch.examples.models.llama.export_llama"
     subprocess.run([sys.executable, "-m", module, *options.split(), "-n", path.name], cwd=path.parent, check=True)
     path.with_name("w.pth").unlink()

@@ -120,8 +120,9 @@ class ExecuTorch:
         self._length = 0
 
     def feed(self, ids: Sequence[int], **others: Array) -> Array:
-        inputs = [self._tensor([ids]), self._tensor([self._length])]
-        self._length += len(ids)
-        self._method.set_inputs(inputs)
-        self._method.execute()
+        for token in ids:
+            inputs = [self._tensor([[token]]), self._tensor([self._length])]
+            self._length += 1
+            self._method.set_inputs(inputs)
+            self._method.execute()
         return np.array(self._method.get_outputs()[0]).ravel()

@@ -8,6 +8,7 @@ dist_doc_DATA += %D%/architecture.md
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
+dist_doc_DATA += %D%/decoders.md
 dist_doc_DATA += %D%/engine-library.md
 dist_doc_DATA += %D%/http.md
 dist_doc_DATA += %D%/json.md
