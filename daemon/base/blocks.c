@@ -8,7 +8,8 @@
 
 #define MAX_SPARE_BYTES (16 << 20) /* a few camera frames and their replies */
 #define SPARE_SHARE 8		   /* under a memory limit, spares take at most this fraction of what is left */
-#define MIN_DISCARD_BYTES 65536	   /* less is not worth a system call */
+#define HUGE_PAGE_BYTES ((uintptr_t)2 << 20)
+#define MIN_DISCARD_BYTES 65536 /* less is not worth a system call */
 
 struct xnnd_spare_block {
 	struct xnnd_spare_block *next;
@@ -53,6 +54,18 @@ static void discard_surplus(char *block, size_t size, size_t capacity)
 		madvise((void *)start, end - start, MADV_DONTNEED);
 }
 
+/* Faulting in a picture's buffer page by page takes longer than reading the picture from the socket. */
+static void *allocate(size_t size, size_t capacity)
+{
+	char *block = xnnd_tensor_alloc(XNND_CACHE_LINE + capacity);
+	uintptr_t start = XNND_ROUND_UP((uintptr_t)block, HUGE_PAGE_BYTES);
+	uintptr_t end = ((uintptr_t)block + size) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+
+	if (block && start < end)
+		madvise((void *)start, end - start, MADV_HUGEPAGE);
+	return block;
+}
+
 void xnnd_block_pool_init(struct xnnd_block_pool *pool, struct xnnd_budget *budget)
 {
 	*pool = (struct xnnd_block_pool){ .budget = budget, .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -63,7 +76,7 @@ void *xnnd_block_new(struct xnnd_block_pool *pool, size_t size)
 	unsigned size_class = class_of(size);
 
 	if (size_class == XNND_BLOCK_CLASSES)
-		return xnnd_tensor_alloc(XNND_CACHE_LINE + size);
+		return allocate(size, size);
 	pthread_mutex_lock(&pool->lock);
 
 	void *block = take_spare(pool, size_class);
@@ -71,7 +84,7 @@ void *xnnd_block_new(struct xnnd_block_pool *pool, size_t size)
 	pthread_mutex_unlock(&pool->lock);
 	if (block && pool->budget->limit)
 		discard_surplus(block, size, class_capacity(size_class));
-	return block ? block : xnnd_tensor_alloc(XNND_CACHE_LINE + class_capacity(size_class));
+	return block ? block : allocate(size, class_capacity(size_class));
 }
 
 /* False if there are enough. */
