@@ -146,7 +146,8 @@ static const struct xnnd_graph *make_body(struct xnnd_assembler *a, const struct
 		xnnd_graph_add_output(body, xnnd_graph_add_value(body, XNND_DTYPE_NONE, NULL));
 	if (!body->status)
 		xnnd_graph_add_node(body, &(struct xnnd_node){ &xnnd_op_pipeline_invoke, kept, body->inputs.ids,
-							       body->outputs.ids, call->n_inputs, call->n_outputs, .uses = NULL });
+							       body->outputs.ids, call->n_inputs, call->n_outputs,
+							       .uses = NULL });
 	return body->status ? NULL : body;
 }
 

@@ -104,7 +104,9 @@ class Recipe(unittest.TestCase):
         ]
         for link in links:
             self.tool("pw-link", *link)
-        self.assertEqual(self.find("Node", "node.name", "xnnd.microphone")["info"]["props"]["media.class"], "Audio/Source")
+        self.assertEqual(
+            self.find("Node", "node.name", "xnnd.microphone")["info"]["props"]["media.class"], "Audio/Source"
+        )
         self.assertEqual(player.wait(TIMEOUT), 0)
         recorder.terminate()
         recorder.wait(TIMEOUT)
