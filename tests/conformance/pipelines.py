@@ -1,7 +1,7 @@
 """Compares the configs in examples/pipelines with ONNX Runtime and LiteRT, with numpy around them.
 
-The wake word's files come from pyopen-wakeword. The denoisers' are looked for in FOLDER, under the configs' names, and a
-config whose files are not there is reported as left out.
+The wake word's files come from pyopen-wakeword. The denoisers' are looked for in FOLDER, under the configs' names, and
+a config whose files are not there is reported as left out.
 """
 
 import re

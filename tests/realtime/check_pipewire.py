@@ -23,7 +23,8 @@ EXAMPLES = SOURCE / "examples/pipelines"
 SERVER = """
 context.properties = {
     core.daemon = true core.name = pipewire-0 support.dbus = false
-    default.clock.rate = 48000 default.clock.quantum = 8192 default.clock.min-quantum = 8192 default.clock.max-quantum = 8192
+    default.clock.rate = 48000
+    default.clock.quantum = 8192 default.clock.min-quantum = 8192 default.clock.max-quantum = 8192
 }
 context.spa-libs = { audio.convert.* = audioconvert/libspa-audioconvert support.* = support/libspa-support }
 context.modules = [
