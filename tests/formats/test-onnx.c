@@ -55,6 +55,15 @@ START_TEST(onnx_matches_onnx_runtime)
 }
 END_TEST
 
+/* True if all that follows byte @size is the import of com.microsoft, which a model can do without. */
+static bool only_loses_contrib_import(struct xnnd_bytes file, size_t size)
+{
+	static const char import[] = "\x42\x11\x0a\x0d"
+				     "com.microsoft\x10\x01";
+
+	return file.size - size == strlen(import) && memcmp(file.data + size, import, strlen(import)) == 0;
+}
+
 START_TEST(onnx_rejects_a_file_cut_at_any_length)
 {
 	struct xnnd_bytes file = read_fixture(names[_i]);
@@ -63,7 +72,7 @@ START_TEST(onnx_rejects_a_file_cut_at_any_length)
 		struct test_any_result result;
 		int rc = test_any_run(file.data, size, (struct test_any_options){ 0 }, &result);
 
-		if (rc != -EBADMSG && rc != -ENOTSUP)
+		if (rc != -EBADMSG && rc != -ENOTSUP && !only_loses_contrib_import(file, size))
 			ck_abort_msg("%s, cut to %zu bytes, gives %d: %s", names[_i], size, rc, result.err.message);
 		test_any_result_fini(&result);
 	}

@@ -31,16 +31,16 @@ def check_distribution(server: Server, test: Path, feeds: dict[str, Any]) -> str
         for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:
             node.attribute.remove(seed)
     server.load(model.SerializeToString())
-    model.opset_import[0].version = 21  # ONNX Runtime lacks their next versions, which only add a type
-    session = reference(model.SerializeToString())
     draws = [server.infer(feeds) for _ in range(N_DRAWS)]
-    expected = [session.run(None, feeds) for _ in range(N_DRAWS)]
-    for k in range(len(draws[0])):
-        ours, theirs = (np.float64([outputs[k] for outputs in side]) for side in (draws, expected))
-        error = ((ours.var(0) + theirs.var(0) + 0.01) / N_DRAWS) ** 0.5
-        right = next(iter(feeds.values())) if model.graph.node[0].op_type == "Bernoulli" else theirs.mean(0)
-        if (abs(ours.mean(0) - right) > 6 * error).any():
-            return f"output {k} has the means {ours.mean(0)} instead of {right}"
+    x, *others = feeds.values()
+    if "dropout" in test.name:
+        means = [x, 1 - others[0]]  # of the result, and of the mask
+    else:  # the specification's own expansion of Bernoulli compares the wrong way round
+        means = [1 - x if test.name.endswith("expanded") else x]
+    for k, values in enumerate(map(np.float64, zip(*draws, strict=True))):
+        error = ((values.var(0) + 0.01) / N_DRAWS) ** 0.5
+        if (abs(values.mean(0) - means[k]) > 6 * error).any():
+            return f"output {k} has the means {values.mean(0)} instead of {means[k]}"
     return None
 
 
