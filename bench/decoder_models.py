@@ -17,7 +17,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/conformance/
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
-SENTENCE = "Please turn on the kitchen light, set a timer for twenty minutes, and then tell me what the weather will be."
+SENTENCE = (
+    "Please turn on the kitchen light, set a timer for twenty minutes, and then tell me what the weather will be."
+)
 # A layer's tensors, by their names on the hub, in ExecuTorch and in llama.cpp.
 LAYER_NAMES = [
     ("self_attn.q_proj", "attention.wq", "attn_q"),

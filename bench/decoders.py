@@ -96,7 +96,9 @@ def against_llama_cpp(folder: Path) -> Iterator[Row]:
     with served(folder / Q4) as ours:
         both: list[Decoder] = [ours, LlamaCpp(folder / GGUF)]
         for length in (128, 512):
-            yield compared(f"SmolLM2 4-bit, a token after {length}", "llama.cpp Q4_0", per_token(both, prompt(folder, Q4, length)))
+            yield compared(
+                f"SmolLM2 4-bit, a token after {length}", "llama.cpp Q4_0", per_token(both, prompt(folder, Q4, length))
+            )
         ids = prompt(folder, Q4, 512)
         times = in_turns([partial(read_afresh, decoder, ids) for decoder in both], 3)
         yield compared("SmolLM2 4-bit, a prompt of 512", "llama.cpp Q4_0", times)

@@ -7,11 +7,10 @@ import sys
 from collections.abc import Iterator
 
 import numpy as np
+import xnnd
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
-
-import xnnd
 
 SYSTEM = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>"
 TURN = "\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"

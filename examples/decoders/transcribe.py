@@ -8,9 +8,8 @@ import sys
 
 import soundfile
 import soxr
-from transformers import WhisperProcessor
-
 import xnnd
+from transformers import WhisperProcessor
 
 RATE = 16000
 PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]

@@ -1,6 +1,7 @@
 #include "lib/decoder/cache-site.h"
 
 #include "lib/ops/copy.h"
+#include "lib/ops/elementwise.h"
 #include "lib/ops/index.h"
 
 enum {
@@ -9,12 +10,24 @@ enum {
 	SIZE
 };
 
+static bool is_short_float(const struct xnnd_builder *b, uint32_t value)
+{
+	return xnnd_build_dtype(b, value) == XNND_F32 || xnnd_dtype_is_half(xnnd_build_dtype(b, value));
+}
+
+/* A cache holds float32, and leaves out the roundings to 16 bits on its way, as the builder does between nodes. */
+static bool changes_precision(const struct xnnd_builder *b, const struct xnnd_node *node)
+{
+	return (node->op == &xnnd_op_cast || node->op == &xnnd_op_implicit_cast) &&
+	       is_short_float(b, node->inputs[0]) && is_short_float(b, node->outputs[0]);
+}
+
 /* What @value is a reshape of, or a change of precision. */
 static uint32_t plain(const struct xnnd_builder *b, uint32_t value)
 {
 	const struct xnnd_node *node = xnnd_build_value(b, value)->producer;
 
-	while (node && (node->op == &xnnd_op_reshape || node->op == &xnnd_op_implicit_cast)) {
+	while (node && (node->op == &xnnd_op_reshape || changes_precision(b, node))) {
 		value = node->inputs[0];
 		node = xnnd_build_value(b, value)->producer;
 	}
@@ -22,7 +35,7 @@ static uint32_t plain(const struct xnnd_builder *b, uint32_t value)
 }
 
 /* What the past or state @old is in the next step; XNND_NO_VALUE if it is neither. */
-static uint32_t next_of(const struct xnnd_sample *sample, uint32_t old)
+static uint32_t next_of_whole(const struct xnnd_sample *sample, uint32_t old)
 {
 	const struct xnnd_graph *graph = sample->b.graph;
 
@@ -33,6 +46,29 @@ static uint32_t next_of(const struct xnnd_sample *sample, uint32_t old)
 		if (graph->states[i].current == old)
 			return graph->states[i].next;
 	return XNND_NO_VALUE;
+}
+
+/* The same, but @old may also be one half of a past that stacks the keys on the values. */
+static uint32_t next_of(const struct xnnd_sample *sample, uint32_t old)
+{
+	const struct xnnd_builder *b = &sample->b;
+	const struct xnnd_node *half = xnnd_build_producer(b, old, &xnnd_op_slice);
+
+	if (!half)
+		return next_of_whole(sample, old);
+
+	const struct xnnd_slice_params *slice = half->params;
+	uint32_t both = plain(b, half->inputs[0]);
+	const struct xnnd_node *stack = xnnd_build_producer(b, plain(b, next_of_whole(sample, both)), &xnnd_op_concat);
+	const struct xnnd_shape *shape = xnnd_build_shape(b, half->inputs[0]);
+
+	if (!stack || stack->n_inputs != 2 || ((const struct xnnd_concat_params *)stack->params)->axis != 0 ||
+	    xnnd_build_count(b, stack->inputs[0]) != xnnd_build_count(b, stack->inputs[1]) || shape->dims[0] != 2)
+		return XNND_NO_VALUE;
+	for (int axis = 0; axis < shape->rank; axis++)
+		if (slice->step[axis] != 1 || slice->count[axis] != (axis ? shape->dims[axis] : 1))
+			return XNND_NO_VALUE;
+	return stack->inputs[slice->start[0]];
 }
 
 static bool undo_each_other(const struct xnnd_builder *b, const struct xnnd_node *first, const struct xnnd_node *second)
@@ -116,7 +152,7 @@ struct xnnd_cache_site xnnd_find_cache_site(const struct xnnd_sample *sample, ui
 	int64_t inner = (int64_t)xnnd_shape_span(buffer, axis + 1, buffer->rank);
 	int64_t size = shape->dims[SIZE];
 
-	if (!site.old || xnnd_build_dtype(b, whole) != XNND_F32)
+	if (!site.old || !is_short_float(b, whole))
 		return none;
 	if (outer == shape->dims[GROUPS] && inner == size && has_strides(&view, shape, buffer->dims[axis] * size, size))
 		return site;

@@ -217,7 +217,7 @@ static void build_cache(struct recogniser *r, const struct xnnd_node *node, int 
 	const struct xnnd_cache_site *site = &pairing->sites[which];
 	const int64_t *dims = xnnd_build_shape(&r->far->b, node->inputs[XNND_ATTENTION_KEY + which])->dims;
 	int64_t n_tokens = r->far->span.n_tokens;
-	uint32_t rows = operand(r, node, site->added, pairing->added_twins[which]);
+	uint32_t rows = xnnd_build_cast(r->b, operand(r, node, site->added, pairing->added_twins[which]), XNND_F32);
 
 	if (site->is_by_token)
 		rows = xnnd_build_move_axis(

@@ -5,6 +5,7 @@ import unittest
 
 import numpy as np
 from support.daemon import SOURCE, Daemon
+from support.decoder_models import Decoder
 from support.onnx_writer import model, node
 from support.stream_models import FILES, echo_config
 from support.stream_wire import Stepped
@@ -19,6 +20,8 @@ MODELS = {
     "quantized": {"path": str(TFLITE / "depthwise-i1.tflite")},
     "reshape": {"path": "reshape.onnx"},
     "signatures": {"path": str(TFLITE / "signatures.tflite"), "method": "negate"},
+    "decoder": {"path": "decoder.onnx", "decoder": {}},
+    "slow-decoder": {"path": "slow-decoder.onnx", "decoder": {}},
     "broken": {"path": "labels"},
 }
 
@@ -45,10 +48,11 @@ class Keys(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         files = FILES | {"reshape.onnx": RESHAPE, "labels": b"a\nb\nc\nd\n"}
+        files |= {"decoder.onnx": Decoder().file(), "slow-decoder.onnx": Decoder(quirk="mean").file()}
         cls.daemon = cls.enterClassContext(Daemon({"workers": 1, "models": MODELS}, files))
 
     def test_the_daemons_replies(self):
-        with Stepped(self.daemon.socket, "echo") as stream:
+        with Stepped(self.daemon.socket, "echo") as stream, Stepped(self.daemon.socket, "decoder"):
             stream.step(np.zeros((1, 1, 64), "float32"))
             replies = [self.daemon.json(command) for command in ("models", "stats", "reload")]
         replies += [self.daemon.json("info", name) for name in MODELS if name != "broken"]

@@ -28,11 +28,15 @@ IN_PLACE = {
     "table": Decoder("table", groups=4),
     "slopes": Decoder("slopes", groups=1),
     "window": Decoder(window=20, softcap=2.0),
-    "fused": Decoder(fused=True),
-    "fused-window": Decoder(fused=True, window=20),
+    "fused": Decoder(fused="GroupQueryAttention"),
+    "fused-window": Decoder(fused="GroupQueryAttention", window=20),
+    "multi-head": Decoder("table", groups=4, fused="MultiHeadAttention"),
+    "stacked": Decoder("table", groups=4, fused="stacked"),
+    "standard": Decoder("table", fused="Attention"),
 }
 GENERAL = {quirk: Decoder(quirk=quirk) for quirk in ("blocks", "mean", "staged")}
 FILES = {name: decoder.file() for name, decoder in (IN_PLACE | GENERAL).items()} | {
+    "half": Decoder(half=True).file(),
     "whole": PLAIN.file(has_past=False, has_presents=False),
     "merged": CROSS.merged_file(),
     "odd-merged": ODD_CROSS.merged_file(),
@@ -73,8 +77,12 @@ class Served(Base):
     def test_each_spelling_is_kept_in_place_and_right(self):
         for name, decoder in IN_PLACE.items():
             with self.subTest(name):
-                self.assertTrue(self.client.info(name)["decoder"]["in_place"])
+                self.assertIsNone(self.client.info(name)["decoder"].get("obstacle"))
                 self.assert_decodes(self.stream(name), decoder.logits(IDS))
+
+    def test_a_cache_of_float16_is_kept_in_place(self):
+        self.assertIsNone(self.client.info("half")["decoder"].get("obstacle"))
+        assert_allclose(feed(self.stream("half"), IDS)[0, 0], PLAIN.logits(IDS)[-1], atol=0.05)
 
     def test_a_merged_file_and_either_file_of_a_pair_take_the_encoders_result_once(self):
         for name in ("merged", "decoder_model.onnx", "decoder_with_past_model.onnx"):
@@ -83,7 +91,12 @@ class Served(Base):
                 self.assert_decodes(self.stream(name), CROSS.logits(IDS, STATES), encoder_hidden_states=STATES)
 
     def test_what_is_not_recognised_is_still_right_and_says_why(self):
-        reasons = {"blocks": "mask is not causal", "mean": "with the length", "staged": "from the data", "whole": "no cache"}
+        reasons = {
+            "blocks": "mask is not causal",
+            "mean": "with the length",
+            "staged": "from the data",
+            "whole": "no cache",
+        }
         for name, reason in reasons.items():
             with self.subTest(name):
                 self.assertRegex(self.client.info(name)["decoder"]["obstacle"], reason)

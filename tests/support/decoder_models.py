@@ -52,8 +52,9 @@ class Decoder:
     groups: int = 2
     window: int = 0
     softcap: float = 0
-    fused: bool = False  # as GroupQueryAttention, with the size of a head left open
+    fused: str = ""  # the operator, of which "Attention" is ONNX's own and "stacked" is ONNX Runtime's of that name
     cross: bool = False
+    half: bool = False  # the cache is joined in float16, between float32 inputs and outputs
     # What keeps the cache from being recognised: "blocks" hides the keys of earlier blocks of 40, "mean" adds up the
     # values outside attention, and "staged" has a size that follows from the data.
     quirk: str = ""
@@ -133,30 +134,37 @@ class Decoder:
         turned = g.Concat(g.Neg(g.Slice(x, [8], [16], [3])), g.Slice(x, [0], [8], [3]), axis=3)
         return g.Add(g.Mul(x, cos), g.Mul(turned, sin))
 
+    def _extend(self, g, past, new):
+        if self.half:
+            return g.Cast(g.Concat(g.Cast(past, to=10), g.Cast(new, to=10), axis=2), to=1)
+        return g.Concat(past, new, axis=2)
+
     def _names(self, layer, kind):
         part = f".{kind}" if self.cross else ""
-        return [f"{layer}{part}.{what}" for what in ("key", "value")]
+        return [str(layer)] if self.fused == "stacked" else [f"{layer}{part}.{what}" for what in ("key", "value")]
 
     def _fused_attention(self, g, x, weights, names, outputs):
+        parts, pasts = [g.MatMul(x, matrix) for matrix in weights], [f"past_key_values.{name}" for name in names]
+        outputs |= {f"present.{name}": f"kept.{name}" for name in names}
+        ports = {"outputs": [f"attended.{names[0]}", *(f"kept.{name}" for name in names)]}
+        if self.fused == "Attention":
+            return g.Attention(*parts, "", *pasts, q_num_heads=HEADS, kv_num_heads=self.groups, is_causal=1, **ports)
+        contrib, mask = ports | {"domain": "com.microsoft", "num_heads": HEADS}, g.Cast("attention_mask", to=6)
+        if self.fused == "stacked":
+            return g.Attention(
+                x, np.hstack(weights), np.zeros(3 * HEADS * SIZE), mask, *pasts, unidirectional=1, **contrib
+            )
+        if self.fused == "MultiHeadAttention":
+            return g.MultiHeadAttention(*parts, "", mask, "", *pasts, unidirectional=1, **contrib)
         lengths = g.Cast(g.Sub(g.ReduceSum("attention_mask", [1], keepdims=0), 1), to=6)
         total = g.Cast(g.Gather(g.Shape("attention_mask"), 1), to=6)
-        outputs |= {f"present.{name}": f"kept.{name}" for name in names}
-        return g.GroupQueryAttention(
-            *(g.MatMul(x, matrix) for matrix in weights),
-            *(f"past_key_values.{name}" for name in names),
-            *(lengths, total, self.cos, self.sin),
-            outputs=[f"attended.{names[0]}", *(f"kept.{name}" for name in names)],
-            domain="com.microsoft",
-            num_heads=HEADS,
-            kv_num_heads=self.groups,
-            do_rotary=1,
-            local_window_size=self.window or -1,
-        )
+        options = {"kv_num_heads": self.groups, "do_rotary": 1, "local_window_size": self.window or -1}
+        return g.GroupQueryAttention(*parts, *pasts, lengths, total, self.cos, self.sin, **options, **contrib)
 
     def _body(self, g, has_past):
         """The values that the outputs are, by their names."""
         outputs = {}
-        start = g.Gather(g.Shape(f"past_key_values.{self._names(0, 'decoder')[0]}"), 2) if has_past else 0
+        start = g.Gather(g.Shape(f"past_key_values.{self._names(0, 'decoder')[0]}"), -2) if has_past else 0
         end = g.Add(start, g.Gather(g.Shape("input_ids"), 1))
         x = g.Gather(self.embedding, "input_ids")
         if self.positions == "table":
@@ -173,7 +181,10 @@ class Decoder:
                 query, *new = (self._heads(g, x, matrix) for matrix in weights)
                 if self.positions == "rotary":
                     query, new[0] = self._rotate(g, query), self._rotate(g, new[0])
-                kept = [g.Concat(f"past_key_values.{n}", y, axis=2) if has_past else y for n, y in zip(names, new, strict=True)]
+                kept = [
+                    self._extend(g, f"past_key_values.{n}", y) if has_past else y
+                    for n, y in zip(names, new, strict=True)
+                ]
                 outputs |= {f"present.{name}": value for name, value in zip(names, kept, strict=True)}
                 attended = self._attend(g, query, *kept, bias)
             x = g.Add(x, g.MatMul(attended, out))
@@ -201,14 +212,15 @@ class Decoder:
             inputs["encoder_hidden_states"] = ("float32", ["batch", "frames", WIDTH])
         for layer in range(LAYERS * has_past):
             for kind in ("decoder", "encoder")[: 1 + self.cross]:
-                shape = ["batch", self.groups, kind, "size" if self.fused else SIZE]
+                size = "size" if self.fused == "GroupQueryAttention" else SIZE  # as onnxruntime-genai leaves it
+                shape = [2] * (self.fused == "stacked") + ["batch", self.groups, kind, size]
                 inputs |= {f"past_key_values.{name}": ("float32", shape) for name in self._names(layer, kind)}
         return inputs
 
     @staticmethod
     def _file(g, inputs, names):
         outputs = {name: ("float32", ["batch", "n", VOCABULARY] if name == "logits" else None) for name in names}
-        return model(g.nodes, inputs, outputs, g.weights) + field(8, field(1, "com.microsoft") + field(2, 1))
+        return model(g.nodes, inputs, outputs, g.weights, opset=23) + field(8, field(1, "com.microsoft") + field(2, 1))
 
     def file(self, has_past=True, has_presents=True):
         g = Graph({}, count())
