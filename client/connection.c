@@ -8,6 +8,7 @@
 #include "client/dial.h"
 #include "lib/base/clock.h"
 
+#define SMALL_FRAME_BYTES 2048 /* copying this takes some tens of nanoseconds */
 /* The daemon's own timeout reply gets this long to arrive, since it leaves the connection usable. */
 #define GRACE_NS 100000000
 /* Longer timeouts are cut to this, some 146 years, so that deadlines do not overflow. */
@@ -103,7 +104,21 @@ static int send_parts(const struct call *call, struct iovec *parts, size_t n_par
 	return 0;
 }
 
-/* The inputs go from where they are, without a copy. */
+/* The kernel takes one piece faster than several, by more than it costs to copy a small frame. */
+static int send_small(const struct call *call, const struct iovec *parts, size_t n_parts, size_t n_fds)
+{
+	char frame[SMALL_FRAME_BYTES];
+	struct iovec whole = { frame, 0 };
+
+	for (const struct iovec *part = parts; part < parts + n_parts; part++) {
+		if (part->iov_len)
+			memcpy(frame + whole.iov_len, part->iov_base, part->iov_len);
+		whole.iov_len += part->iov_len;
+	}
+	return send_parts(call, &whole, 1, n_fds);
+}
+
+/* Large inputs go from where they are, without a copy. */
 static int send_request(const struct call *call)
 {
 	static const char zeros[XNND_FRAME_ALIGN];
@@ -125,6 +140,8 @@ static int send_request(const struct call *call)
 		parts[n_parts++] = (struct iovec){ (void *)request->inputs[i].tensor.data, size };
 		parts[n_parts++] = (struct iovec){ (void *)zeros, -size % XNND_FRAME_ALIGN };
 	}
+	if (request->header.size <= SMALL_FRAME_BYTES)
+		return send_small(call, parts, n_parts, n_fds);
 	return send_parts(call, parts, n_parts, n_fds);
 }
 
@@ -154,6 +171,8 @@ static int receive_frame(struct call *call, struct inbox *inbox)
 {
 	struct xnnd_client *client = call->client;
 	struct xnnd_header header = { .size = (uint32_t)client->last_reply_size };
+	/* No other reply has a descriptor. */
+	struct xnnd_fds *fds = call->request->header.type == XNND_FRAME_STREAM_OPEN ? &inbox->fds : NULL;
 
 	while (inbox->size < header.size) {
 		int rc = header.size > inbox->capacity ? grow(inbox, header.size) : 0;
@@ -161,8 +180,8 @@ static int receive_frame(struct call *call, struct inbox *inbox)
 		if (rc < 0 || (call->deadline_ns && (rc = await(call, POLLIN)) < 0))
 			return rc;
 
-		ssize_t n_read = xnnd_socket_receive(client->fd, inbox->bytes + inbox->size, header.size - inbox->size,
-						     0, &inbox->fds);
+		ssize_t n_read =
+			xnnd_socket_receive(client->fd, inbox->bytes + inbox->size, header.size - inbox->size, 0, fds);
 
 		/* A Unix socket is reset, rather than ended, if its peer closed it with data unread. */
 		call->unread |= n_read == -ECONNRESET;

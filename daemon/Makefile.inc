@@ -19,6 +19,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/base/tasks.h \
 	%D%/base/thread.c \
 	%D%/base/thread.h \
+	%D%/base/ticker.c \
+	%D%/base/ticker.h \
 	%D%/config/config.c \
 	%D%/config/config.h \
 	%D%/daemon.c \

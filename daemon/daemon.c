@@ -94,14 +94,17 @@ static int open_to_clients(struct daemon *daemon, struct xnnd_error *err)
 	const char *path = daemon->options.socket ? daemon->options.socket : daemon->models.config->socket;
 	struct rlimit files;
 	int inherited_fd = -1;
-	int r = 0;
 
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
 	watch_signals(daemon);
-	xnnd_service_init(&daemon->service, &daemon->models);
+
+	int r = xnnd_service_init(&daemon->service, &daemon->models);
+
+	if (r < 0)
+		return xnnd_error_set(err, r, "cannot make a timer: %s", strerror(-r));
 #ifdef HAVE_SYSTEMD
 	r = xnnd_systemd_start(&daemon->systemd, &daemon->models, &inherited_fd, err);
 #endif
@@ -155,6 +158,7 @@ static void stop(struct daemon *daemon)
 #ifdef HAVE_LLHTTP
 	xnnd_http_stop(&daemon->http);
 #endif
+	xnnd_service_fini(&daemon->service);
 	xnnd_workers_stop(&daemon->workers);
 	xnnd_models_fini(&daemon->models);
 	/* Closing the signal handles restores the default actions, and a late signal must not spoil our status. */

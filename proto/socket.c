@@ -77,6 +77,10 @@ ssize_t xnnd_socket_receive(int socket, void *data, size_t size, int flags, stru
 	};
 	ssize_t n_received;
 
+	if (!fds) {
+		n_received = TEMP_FAILURE_RETRY(recv(socket, data, size, flags));
+		return n_received < 0 ? -errno : n_received;
+	}
 	do
 		n_received = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
 	while (n_received < 0 && errno == EINTR);

@@ -25,6 +25,7 @@ ssize_t xnnd_socket_send(int socket, const struct iovec *parts, size_t n_parts, 
 /*
  * One recvmsg() with @flags, which appends any descriptors to @fds. Returns the number of bytes, 0 at the end, or
  * -errno: -EMFILE if descriptors were lost because @fds or the process had no room. The connection is useless then.
+ * With a NULL @fds, which is cheaper, the kernel closes any that come.
  */
 ssize_t xnnd_socket_receive(int socket, void *data, size_t size, int flags, struct xnnd_fds *fds);
 

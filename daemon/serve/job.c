@@ -37,8 +37,8 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	xnnd_dlist_remove(&job->deadline_link);
 	if (xnnd_dlist_is_empty(&jobs->deadlines))
 		uv_timer_stop(&jobs->deadline_timer);
-	if (job->state >= XNND_JOB_QUEUED && --jobs->n_queued == 0)
-		uv_timer_stop(&jobs->reap_timer);
+	if (job->state >= XNND_JOB_QUEUED)
+		jobs->n_queued--;
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
 	free(results);
@@ -120,14 +120,15 @@ static void watch_deadline(struct xnnd_jobs *jobs, struct xnnd_job *job)
 		uv_timer_start(&jobs->deadline_timer, on_deadline, job->timeout_ns / NS_PER_MS + 1, 0);
 }
 
-static void on_reap(uv_timer_t *timer)
+static bool on_reap(struct xnnd_ticker *ticker)
 {
-	struct xnnd_jobs *jobs = XNND_CONTAINER(timer, struct xnnd_jobs, reap_timer);
+	struct xnnd_jobs *jobs = XNND_CONTAINER(ticker, struct xnnd_jobs, reaper);
 
 	xnnd_inbox_drain(&jobs->loop->inbox);
 	/* The run that a job was deferred for may have ended before the loop heard of that job. */
 	if (!jobs->budget->running_bytes)
 		retry_deferred(jobs);
+	return jobs->n_queued;
 }
 
 /* Only now that the run has sized its outputs can the reply be laid out. */
@@ -178,8 +179,8 @@ static void start(struct xnnd_job *job)
 {
 	struct xnnd_jobs *jobs = job->jobs;
 
-	if (jobs->n_queued++ == 0)
-		uv_timer_start(&jobs->reap_timer, on_reap, REAP_PERIOD_MS, REAP_PERIOD_MS);
+	jobs->n_queued++;
+	xnnd_ticker_start(&jobs->reaper);
 	job->queued_ns = xnnd_clock_ns();
 	job->returned.handle = on_returned;
 	job->work.item.n_pending = job->plan_wait.item.n_pending;
@@ -309,12 +310,18 @@ void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job)
 	admit(&job->waiter);
 }
 
-void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
-		    struct xnnd_registry *registry)
+int xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
+		   struct xnnd_registry *registry)
 {
 	*jobs = (struct xnnd_jobs){ .loop = loop, .budget = budget, .registry = registry };
 	xnnd_dlist_init(&jobs->deferred);
 	xnnd_dlist_init(&jobs->deadlines);
 	uv_timer_init(&loop->uv, &jobs->deadline_timer);
-	uv_timer_init(&loop->uv, &jobs->reap_timer);
+	jobs->reaper = (struct xnnd_ticker){ .tick = on_reap, .period_ms = REAP_PERIOD_MS };
+	return xnnd_ticker_init(&jobs->reaper, &loop->uv);
+}
+
+void xnnd_jobs_fini(struct xnnd_jobs *jobs)
+{
+	xnnd_ticker_fini(&jobs->reaper);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/base/ticker.h"
 #include "daemon/models/inputs.h"
 #include "daemon/serve/peer.h"
 
@@ -85,12 +86,15 @@ struct xnnd_jobs {
 	 * jobs that came back before.
 	 */
 	_Atomic unsigned n_impatient;
-	uv_timer_t deadline_timer, reap_timer;
+	uv_timer_t deadline_timer;
+	struct xnnd_ticker reaper;
 };
 
 /* These are for the loop. */
-void xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
-		    struct xnnd_registry *registry);
+int xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_budget *budget,
+		   struct xnnd_registry *registry);
+/* Zeroed ones may be finished too. */
+void xnnd_jobs_fini(struct xnnd_jobs *jobs);
 void xnnd_job_submit(struct xnnd_jobs *jobs, struct xnnd_job *job);
 /* Ends the job with -ECANCELED at once or, if it runs, at the run's next checkpoint. */
 void xnnd_job_cancel(struct xnnd_job *job);

@@ -23,7 +23,7 @@ static void on_models_changed(struct xnnd_waiter *observer)
 	start_realtime_threads(service);
 }
 
-void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
+int xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
 {
 	*service = (struct xnnd_service){
 		.loop = models->resources.loop,
@@ -37,6 +37,11 @@ void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
 	};
 	xnnd_dlist_init(&service->accounts.users);
 	xnnd_dlist_init(&service->streams.open);
-	xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
 	xnnd_waiters_add(&models->changed, &service->models_changed, on_models_changed);
+	return xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
+}
+
+void xnnd_service_fini(struct xnnd_service *service)
+{
+	xnnd_jobs_fini(&service->jobs);
 }

@@ -16,5 +16,7 @@ struct xnnd_service {
 	struct xnnd_waiter models_changed;
 };
 
-/* Borrows @models. It needs no finishing. */
-void xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models);
+/* Borrows @models. Returns 0 or -errno. */
+int xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models);
+/* Once the loop has drained. A zeroed service may be finished too. */
+void xnnd_service_fini(struct xnnd_service *service);
