@@ -122,23 +122,28 @@ static int run_call(struct xnnd_instance *instance, struct xnnd_state *state, st
 	const struct xnnd_plan_info *plan = xnnd_plan_info(xnnd_instance_plan(instance));
 	const struct xnnd_model_info *info = xnnd_model_info(xnnd_plan_model(xnnd_instance_plan(instance)));
 	void *inputs[MAX_PORTS] = { 0 }, *outputs[MAX_PORTS] = { 0 };
+	struct xnnd_tensor results[MAX_PORTS];
+	struct xnnd_run run = { .inputs = (const void *const *)inputs, .outputs = outputs, .state = state };
 
-	for (uint32_t k = 0; k < info->n_outputs; k++)
+	for (uint32_t k = 0; !plan->is_staged && k < info->n_outputs; k++)
 		if (bytes_of(&plan->outputs[k]) > MAX_PLAN_BYTES)
 			return -ENOSPC;
 	for (uint32_t i = 0; i < info->n_inputs; i++)
 		inputs[i] = next_tensor(r, &plan->inputs[i]);
-	for (uint32_t k = 0; k < info->n_outputs; k++)
-		outputs[k] = xnnd_tensor_alloc(bytes_of(&plan->outputs[k]));
+	for (uint32_t k = 0; !plan->is_staged && k < info->n_outputs; k++) {
+		results[k] = plan->outputs[k];
+		results[k].data = outputs[k] = xnnd_tensor_alloc(bytes_of(&plan->outputs[k]));
+	}
+	run.results = plan->is_staged ? results : NULL;
 
-	int rc = xnnd_instance_run(
-		instance,
-		&(struct xnnd_run){ .inputs = (const void *const *)inputs, .outputs = outputs, .state = state });
+	int rc = xnnd_instance_run(instance, &run);
 
+	if (rc)
+		xnnd_error_set(&err, rc, "%s", run.fault ? run.fault : "the run failed");
 	for (uint32_t k = 0; !rc && k < info->n_outputs; k++) {
-		void *want = next_tensor(r, &plan->outputs[k]);
+		void *want = next_tensor(r, &results[k]);
 
-		*n_wrong += count_wrong(&plan->outputs[k], outputs[k], want);
+		*n_wrong += count_wrong(&results[k], results[k].data, want);
 		free(want);
 	}
 	for (uint32_t i = 0; i < MAX_PORTS; i++) {
@@ -283,8 +288,9 @@ END_TEST
 START_TEST(tflite_stops_endless_loops_and_recursion)
 {
 	read_fixture("endless");
-	ck_assert_int_eq(replay(fixture.size, false), -ENOTSUP);
-	assert_says("limit");
+	fixture.n_calls = 1; /* on zeros */
+	ck_assert_int_eq(replay(fixture.size, false), -EDOM);
+	assert_says("limit of a million turns");
 	read_fixture("recursive");
 	ck_assert_int_eq(replay(fixture.size, false), -ENOTSUP);
 	assert_says("nest deeper");

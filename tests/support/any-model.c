@@ -1,11 +1,14 @@
 #include "tests/support/any-model.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "lib/base/macros.h"
 #include "lib/runtime/instance.h"
 
 #define MAX_BYTES (1 << 19)
 #define MAX_WORK 2000000
+#define MAX_CHECKPOINTS 2000 /* in a staged run, where only they show how long a loop goes on */
 
 static int fill_with_zeros(struct xnnd_tensor *tensor, struct xnnd_error *err)
 {
@@ -63,17 +66,49 @@ static int make_outputs(const struct xnnd_plan *plan, struct test_any_result *re
 	if (work > MAX_WORK)
 		return xnnd_error_set(&result->err, -ENOSPC, "it is too slow for a test");
 	result->n_outputs = xnnd_model_info(xnnd_plan_model(plan))->n_outputs;
-	for (uint32_t k = 0; !rc && k < result->n_outputs; k++) {
+	for (uint32_t k = 0; !rc && !info->is_staged && k < result->n_outputs; k++) {
 		result->outputs[k] = info->outputs[k];
 		rc = fill_with_zeros(&result->outputs[k], &result->err);
 	}
 	return rc;
 }
 
+/* The results of a staged run belong to its instance. */
+static int copy_results(const struct xnnd_tensor *results, struct test_any_result *result)
+{
+	for (uint32_t k = 0; k < result->n_outputs; k++) {
+		struct xnnd_tensor *copy = &result->outputs[k];
+
+		*copy = (struct xnnd_tensor){ results[k].dtype, results[k].shape, NULL };
+
+		int rc = fill_with_zeros(copy, &result->err);
+
+		if (rc)
+			return rc;
+		if (xnnd_shape_count(&copy->shape))
+			memcpy((void *)copy->data, results[k].data, xnnd_tensor_bytes(copy->dtype, &copy->shape));
+	}
+	return 0;
+}
+
+struct patience {
+	struct xnnd_checkpoint checkpoint;
+	unsigned n_passed;
+};
+
+static int count_checkpoint(struct xnnd_checkpoint *checkpoint)
+{
+	struct patience *patience = XNND_CONTAINER(checkpoint, struct patience, checkpoint);
+
+	return ++patience->n_passed > MAX_CHECKPOINTS ? -ENOSPC : 0;
+}
+
 static int run_plan(struct xnnd_plan *plan, const struct xnnd_tensor *inputs, struct test_any_result *result)
 {
 	const void *from[TEST_ANY_MAX_PORTS];
 	void *to[TEST_ANY_MAX_PORTS];
+	struct xnnd_tensor results[TEST_ANY_MAX_PORTS];
+	struct patience patience = { .checkpoint.reached = count_checkpoint };
 	struct xnnd_run run = { .inputs = from, .outputs = to };
 	struct xnnd_workspace *workspace = NULL;
 	struct xnnd_instance *instance = NULL;
@@ -83,6 +118,8 @@ static int run_plan(struct xnnd_plan *plan, const struct xnnd_tensor *inputs, st
 		from[i] = inputs[i].data;
 		to[i] = (void *)result->outputs[i].data;
 	}
+	if (xnnd_plan_info(plan)->is_staged)
+		run = (struct xnnd_run){ .inputs = from, .results = results, .checkpoint = &patience.checkpoint };
 	if (!rc && xnnd_workspace_new(false, &workspace))
 		rc = xnnd_error_no_memory(&result->err);
 	if (!rc && xnnd_plan_info(plan)->stream && xnnd_state_new(plan, &run.state))
@@ -91,6 +128,8 @@ static int run_plan(struct xnnd_plan *plan, const struct xnnd_tensor *inputs, st
 		rc = xnnd_instance_new(plan, workspace, NULL, &instance, &result->err);
 	if (!rc && (rc = xnnd_instance_run(instance, &run)))
 		xnnd_error_set(&result->err, rc, "%s", run.fault ? run.fault : "the run failed");
+	if (!rc && run.results)
+		rc = copy_results(results, result);
 	xnnd_instance_free(instance);
 	xnnd_state_free(run.state);
 	xnnd_workspace_unref(workspace);
