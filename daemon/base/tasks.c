@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "daemon/base/thread.h"
 
@@ -35,16 +33,7 @@ struct xnnd_task_pool {
  */
 static void lower_priority(void)
 {
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime_ns, deadline_ns, period_ns;
-	} attributes = { .size = sizeof(attributes), .policy = SCHED_BATCH, .runtime_ns = SLICE_NS };
-
-	attributes.nice = XNND_MIN(getpriority(PRIO_PROCESS, 0) + NICENESS, 19);
-	syscall(SYS_sched_setattr, 0, &attributes, 0);
+	xnnd_thread_make_batch(XNND_MIN(getpriority(PRIO_PROCESS, 0) + NICENESS, 19), SLICE_NS);
 }
 
 /* Sleeps until there is a task. NULL once the pool stops. */

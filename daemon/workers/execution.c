@@ -1,9 +1,20 @@
 #include "daemon/workers/execution.h"
 
+#include <sched.h>
+
+#include "daemon/base/thread.h"
 #include "lib/base/clock.h"
 
 /* Work is short beside a run that takes this many times as long. */
 #define SHORT_RATIO 4
+/*
+ * A short request passes through the loop and its client, and the kernel may keep either waiting for the rest of a
+ * worker's slice. So a run that has lasted this long takes a slice above the default, which is at most 3 ms. A much
+ * longer one would hold up the other workers on its core.
+ */
+#define LONG_SLICE_NS 4000000
+/* A yield can forfeit a whole slice to another busy process, so this bounds the loss at a quarter. */
+#define YIELD_PERIOD_NS (UINT64_C(4) * LONG_SLICE_NS)
 
 #ifdef XNND_TSAN
 /*
@@ -39,6 +50,15 @@ static struct xnnd_work_filter make_filter(const struct xnnd_execution *executio
 	return filter;
 }
 
+/* The kernel expects a thread that has replied to sleep, and so may have woken the client on this core. */
+static void let_client_run(struct xnnd_execution *execution, uint64_t now_ns)
+{
+	if (now_ns - execution->yielded_ns < YIELD_PERIOD_NS)
+		return;
+	execution->yielded_ns = now_ns;
+	sched_yield();
+}
+
 static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
 {
 	struct xnnd_execution *execution = XNND_CONTAINER(checkpoint, struct xnnd_execution, checkpoint);
@@ -51,8 +71,13 @@ static int on_checkpoint(struct xnnd_checkpoint *checkpoint)
 
 		if (stop_code)
 			return stop_code;
+		if (!execution->outer && !execution->has_long_slice && now_ns - execution->began_ns > LONG_SLICE_NS) {
+			execution->has_long_slice = true;
+			xnnd_thread_set_slice(LONG_SLICE_NS);
+		}
 		if (!xnnd_worker_run_once(execution->worker, &filter))
 			return 0;
+		let_client_run(execution, now_ns);
 		execution->paused_ns += xnnd_clock_ns() - now_ns;
 	}
 }
@@ -61,6 +86,8 @@ void xnnd_execution_begin(struct xnnd_execution *execution, struct xnnd_worker *
 {
 	execution->checkpoint.reached = on_checkpoint;
 	execution->paused_ns = 0;
+	execution->has_long_slice = false;
+	execution->yielded_ns = 0;
 	execution->worker = worker;
 	execution->outer = worker->execution;
 	execution->began_ns = now_ns;
@@ -69,5 +96,7 @@ void xnnd_execution_begin(struct xnnd_execution *execution, struct xnnd_worker *
 
 void xnnd_execution_end(struct xnnd_execution *execution)
 {
+	if (execution->has_long_slice)
+		xnnd_thread_set_slice(0);
 	execution->worker->execution = execution->outer;
 }

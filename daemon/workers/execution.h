@@ -24,7 +24,8 @@ struct xnnd_execution {
 	/* private */
 	struct xnnd_worker *worker;
 	struct xnnd_execution *outer; /* what it has interrupted, or NULL */
-	uint64_t began_ns;
+	uint64_t began_ns, yielded_ns;
+	bool has_long_slice;
 };
 
 void xnnd_execution_begin(struct xnnd_execution *execution, struct xnnd_worker *worker, uint64_t now_ns);
