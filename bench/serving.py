@@ -136,7 +136,9 @@ def reload(files: Files) -> None:
 
 
 def main() -> None:
-    figures = {function.__name__.replace("_", "-"): function for function in (round_trip, growth, scaling, lock, reload)}
+    figures = {
+        function.__name__.replace("_", "-"): function for function in (round_trip, growth, scaling, lock, reload)
+    }
     epilog = "\n".join(f"{name:12}{function.__doc__}" for name, function in figures.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help="default: all")
