@@ -26,6 +26,7 @@ EXTRA_DIST += \
 	%D%/peers.py \
 	%D%/probe.py \
 	%D%/python_client.py \
+	%D%/regressions.py \
 	%D%/report.py \
 	%D%/scaling.py \
 	%D%/serving.py \

@@ -41,8 +41,7 @@ class Target:
         return self.result <= self.bound if self.at_most else self.result >= self.bound
 
     def row(self) -> list[str]:
-        wanted = f"{'at most' if self.at_most else 'at least'} {self.bound:g}"
-        return [self.work, f"{self.result:.2f}", wanted if self.is_met() else f"**{wanted}: missed**"]
+        return [self.work, f"{self.result:.2f}"]
 
 
 @dataclass
@@ -223,7 +222,7 @@ def main() -> int:
         ),
     ]
     sections = {
-        "targets": describe_machine() + "\n\n" + table(["Work", "Result", "Target"], (t.row() for t in targets)),
+        "summary": describe_machine() + "\n\n" + table(["Work", "Result"], (t.row() for t in targets)),
         "models": table(
             ["Model", "xnnd, µs", "Peer, µs", "Ratio", "Load, ms", "Resident, MiB", "Of peak"],
             (r.row() for r in results),
@@ -242,7 +241,10 @@ def main() -> int:
     args.page.with_suffix(".svg").write_text(
         chart(bars | {f"{name}, stream": ratio for name, ratio in stream_ratios.items()})
     )
-    return 0 if all(target.is_met() for target in targets) else 1
+    missed = [target for target in targets if not target.is_met()]
+    for target in missed:
+        print(f"missed: {target.work} is {target.result:.2f}, against a target of {target.bound:g}", file=sys.stderr)
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

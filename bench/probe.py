@@ -2,6 +2,7 @@
 
 import ctypes as c
 import os
+import weakref
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -48,8 +49,8 @@ class Step:
 
 
 @cache
-def library() -> c.CDLL:
-    lib = c.CDLL(str(BUILD / "bench/.libs/libprobe.so"))
+def library(build: Path = BUILD) -> c.CDLL:
+    lib = c.CDLL(str(build / "bench/.libs/libprobe.so"))
     lib.probe_open.restype = c.c_void_p
     lib.probe_error.restype = c.c_char_p
     lib.probe_output.restype = c.c_bool
@@ -57,11 +58,6 @@ def library() -> c.CDLL:
     lib.probe_scratch_bytes.restype = c.c_size_t
     lib.probe_peak_flops_per_ns.restype = lib.probe_peak_bytes_per_ns.restype = c.c_double
     return lib
-
-
-class _Handle(c.c_void_p):
-    def __del__(self) -> None:
-        library().probe_close(self)
 
 
 class Engine:
@@ -75,14 +71,17 @@ class Engine:
         threads: int = 1,
         block: int = 0,
         history: int = 0,
+        build: Path = BUILD,
     ) -> None:
-        self._lib = library()
+        self._lib = library(build)
         arrays = [np.asarray(x, order="C") for x in inputs]
         tensors = (_Tensor * len(arrays))(
             *(_Tensor(DTYPES.index(x.dtype.name), _Shape(x.ndim, x.shape), x.ctypes.data) for x in arrays)
         )
         options = _Options(bytes(path), method.encode() if method else None, threads, block, history)
-        self._probe = _Handle(self._lib.probe_open(c.byref(options), tensors, len(arrays)))
+        self._probe = c.c_void_p(self._lib.probe_open(c.byref(options), tensors, len(arrays)))
+        # `run` holds the pointer, and may outlive this object.
+        weakref.finalize(self._probe, self._lib.probe_close, c.c_void_p(self._probe.value))
         self._check()
         self.run = partial(self._lib.probe_run, self._probe, None)
 
