@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/workers/execution.h"
+#include "lib/base/text.h"
 
 /* A job on its worker's stack. */
 struct running_job {
@@ -84,6 +85,22 @@ static int run_job(struct running_job *running, struct xnnd_run *run)
 	return r;
 }
 
+/* The engine knows the bound on a stage, but not which setting that comes from. */
+static void describe_fault(struct xnnd_job *job, const struct xnnd_run *run, int code)
+{
+	const struct xnnd_resources *resources = job->version->resources;
+	size_t plan_bytes = resources->plan_bytes;
+
+	xnnd_error_set(&job->failure, code, "%s", run->fault);
+	if (code != -ENOSPC)
+		return;
+	if (run->max_bytes < plan_bytes)
+		xnnd_error_prefix(&job->failure, code, "with a memory_limit of %s",
+				  xnnd_size_text(resources->budget->limit).text);
+	else
+		xnnd_error_prefix(&job->failure, code, "with a plan_bytes of %s", xnnd_size_text(plan_bytes).text);
+}
+
 static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct xnnd_worker *worker, uint64_t now_ns)
 {
 	struct xnnd_version *version = job->version;
@@ -104,7 +121,7 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 	r = run_job(&running, &run);
 	xnnd_execution_end(&running.execution);
 	if (r < 0 && run.fault && !job->failure.message[0])
-		xnnd_error_set(&job->failure, r, "%s", run.fault);
+		describe_fault(job, &run, r);
 	/* An answer that has been computed is worth more than the limit, which the next allocation restores. */
 	xnnd_plan_lease_update(&running.lease, NULL);
 	xnnd_plan_lease_end(&running.lease);

@@ -88,7 +88,7 @@ class Limits(unittest.TestCase):
             ("spread", [one, np.int64([2**29])], "limit", "plan_bytes"),
             ("spread", [one, np.int64([2**20, 2**20])], "invalid", "too large"),
             ("spread", [one, np.ones(9, "int64")], "invalid", "8"),
-            ("spread", [one, np.ones(9000, "int64")], "unsupported", "65536"),
+            ("spread", [one, np.ones(9000, "int64")], "invalid", "9000 elements"),
         ]:
             with self.subTest(words):
                 self.assert_refused(self.wire.ask(name, *inputs), status, words)

@@ -78,7 +78,7 @@ class CommandLine(unittest.TestCase):
             model([node("Reshape", ["x", "to"], ["y"])], inputs, {"y": ("float32", None)})
         )
         (self.dir / "c").write_text('{"models": {"m": {"path": "m.onnx", "constants": {"to": [2, 3]}}}}')
-        self.assertRegex(self.xnnd("--inspect", "m.onnx").stdout, r'No steps.*input "to".*"constants"')
+        self.assertRegex(self.xnnd("--inspect", "m.onnx").stdout, "(?s)Stage 2.*a size follows from the data")
         self.assertRegex(self.xnnd("--inspect", "--config", "c", "m").stdout, "No steps.*give shapes as")
         self.assertIn("give shapes as", self.xnnd("--profile", "--config", "c", "m", status=1).stderr)
         self.assertIn("planned as [2, 3]", self.xnnd("--inspect", "--config", "c", "m", "x=6").stdout)
