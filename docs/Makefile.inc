@@ -27,6 +27,7 @@ dist_doc_DATA += %D%/python.md
 dist_doc_DATA += %D%/quantisation.md
 dist_doc_DATA += %D%/random.md
 dist_doc_DATA += %D%/service.md
+dist_doc_DATA += %D%/stages.md
 dist_doc_DATA += %D%/stream-memory.md
 dist_doc_DATA += %D%/streams.md
 dist_doc_DATA += %D%/testing.md

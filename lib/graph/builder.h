@@ -16,9 +16,10 @@
 
 struct xnnd_build_options {
 	struct xnnd_pool *pool;
-	bool stream;			    /* states are real; otherwise each is its initial value */
-	uint32_t n_threads;		    /* that the plan will run on; 0 counts as 1 */
-	size_t max_bytes;		    /* of constants computed through this builder; 0 for no limit */
+	bool stream;	    /* states are real; otherwise each is its initial value */
+	bool sizes_vary;    /* it is a stage whose sizes follow from the data, so the next run's will differ */
+	uint32_t n_threads; /* that the plan will run on; 0 counts as 1 */
+	size_t max_bytes;   /* of constants computed through this builder; 0 for no limit */
 	struct xnnd_checkpoint *checkpoint; /* passed as the work goes on; may be NULL */
 };
 

@@ -11,6 +11,7 @@ lib_libcore_la_SOURCES += \
 	%D%/merge.c \
 	%D%/passes.c \
 	%D%/passes.h \
+	%D%/pieces.c \
 	%D%/planar.c \
 	%D%/quantized-product.c \
 	%D%/quantized-sink.c \

@@ -43,6 +43,7 @@ static bool has_bytes(const struct xnnd_graph *graph)
 static const struct pass {
 	xnnd_pass_fn *run;
 	bool (*may_match)(const struct xnnd_graph *graph); /* NULL if nearly every graph has something for it */
+	bool needs_varying_sizes;
 } passes[] = {
 	/* These keep to the core operators, */
 	{ .run = xnnd_pass_attention, .may_match = has_softmax },
@@ -52,6 +53,7 @@ static const struct pass {
 	{ .run = INCREMENTAL },
 	{ .run = xnnd_pass_quantized, .may_match = has_bytes },
 	{ .run = xnnd_pass_fuse },
+	{ .run = xnnd_pass_pieces, .may_match = xnnd_pieces_may_match, .needs_varying_sizes = true },
 	/* and these make nodes that only run. */
 	{ .run = xnnd_pass_planar, .may_match = has_delay },
 	{ .run = xnnd_pass_tune },
@@ -68,6 +70,8 @@ int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *op
 		struct xnnd_builder b;
 
 		if ((pass->run == INCREMENTAL && !controls) || (pass->may_match && !pass->may_match(old)))
+			continue;
+		if (pass->needs_varying_sizes && !options->sizes_vary)
 			continue;
 		xnnd_builder_init(&b, options, err);
 		if (pass->run == INCREMENTAL)

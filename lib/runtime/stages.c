@@ -98,6 +98,7 @@ static int make_stage(struct xnnd_stages *stages, const struct xnnd_stage_reques
 
 	options.max_bytes = request->max_bytes;
 	options.checkpoint = request->checkpoint;
+	options.sizes_vary = !stages->n_routes;
 
 	int rc = expand_stage(stages, request, &options, &stage, &graph, err);
 

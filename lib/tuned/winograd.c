@@ -25,6 +25,12 @@
 #define MAX_POINTS XNND_WINOGRAD_MAX_POINTS
 #define MIN_ROWS 48	  /* of each gemm: with fewer, reading the larger weights costs more than is saved */
 #define TRANSFORM_COST 16 /* of one vector, in multiply-adds */
+/*
+ * Where sizes differ from run to run, a choice by them would pack the weights again and again, or keep them twice.
+ * So small weights nearly always take this form, and large ones, which it would double, never.
+ */
+#define MIN_VARYING_ROWS 6
+#define MAX_VARYING_WEIGHTS (1 << 20)
 
 /*
  * How much more energy a tile may have than its weakest window: 64 times the amplitude. A value outside a window adds
@@ -305,6 +311,13 @@ static uint32_t transform_weights(struct xnnd_builder *b, uint32_t weights, int 
 	return xnnd_build_reshape(b, sum, &XNND_SHAPE(n_points, dims[0], XNND_DIM_OPEN));
 }
 
+static bool has_enough_rows(const struct xnnd_builder *b, uint32_t weights, size_t n_rows)
+{
+	if (!b->options.sizes_vary)
+		return n_rows >= MIN_ROWS;
+	return n_rows >= MIN_VARYING_ROWS && xnnd_build_count(b, weights) <= MAX_VARYING_WEIGHTS;
+}
+
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
 			     const struct xnnd_shape *result, double budget)
 {
@@ -318,7 +331,7 @@ uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_para
 
 	if (p->exact || p->groups != 1 || w->stride[1] != 1 || n_points < XNND_WINOGRAD_MIN_POINTS ||
 	    !xnnd_build_is_constant(b, in[1]) || !xnnd_shape_is_valid(&spread) || !xnnd_shape_is_valid(&products) ||
-	    xnnd_shape_span(&products, 1, 5) < MIN_ROWS)
+	    !has_enough_rows(b, in[1], xnnd_shape_span(&products, 1, 5)))
 		return XNND_NO_VALUE;
 
 	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, row_size = (int64_t)xnnd_shape_span(&spread, 3, 6);

@@ -177,6 +177,15 @@ class Memory(unittest.TestCase):
                     break
             self.assertEqual((was_reached, reply.status), (False, "ok"))
 
+    def test_a_long_signal_is_computed_in_pieces(self):
+        x, sounds, scratch = noise(50_000), [], []
+        for unoptimised in "0", "1":
+            with serve(env={"XNND_UNOPTIMISED": unoptimised}, m=models.vocoder()) as daemon:
+                sounds.append(daemon.infer("m", x)[0])
+                scratch.append(daemon.json("stats")["workspace_bytes"])
+        assert_allclose(*sounds, atol=1e-4)
+        self.assertLess(scratch[0], 0.5 * scratch[1])
+
     def test_a_stage_past_the_memory_limit_is_refused(self):
         with serve({"memory_limit": "32M"}, m=models.layer_on_ones(WEIGHTS)) as daemon, Wire(daemon.socket) as client:
             self.assertEqual(client.ask("m", np.int64([1_000_000])).status, "limit")

@@ -98,6 +98,21 @@ def layer_on_ones(weights: Any) -> bytes:
     return model(nodes, {"n": ("int64", [1])}, {"y": FLOATS}, {"w": weights, "width": np.int64([len(weights)])})
 
 
+def vocoder() -> bytes:
+    """x[n] -> sound, from the elements above 0, by an upsampling and residual convolutions"""
+    random = np.random.default_rng(0)
+    shapes = {"up": (1, 32, 7), "w0": (32, 32, 3), "w1": (32, 32, 5), "w2": (32, 32, 3), "down": (1, 32, 4)}
+    weights = {name: (random.standard_normal(shape) / 8).astype("float32") for name, shape in shapes.items()}
+    nodes = [node("Greater", ["x", "zero"], ["mask"]), node("Compress", ["x", "mask"], ["kept"])]
+    nodes += [node("Reshape", ["kept", "shape"], ["row"])]
+    nodes += [node("ConvTranspose", ["row", "up"], ["h0"], strides=[4], pads=[2, 1])]
+    for i, (dilation, pads) in enumerate([(1, [1, 1]), (3, [12, 0]), (9, [9, 9])]):
+        nodes += [node("LeakyRelu", [f"h{i}"], [f"a{i}"]), node("Add", [f"h{i}", f"c{i}"], [f"h{i + 1}"])]
+        nodes.append(node("Conv", [f"a{i}", f"w{i}"], [f"c{i}"], dilations=[dilation], pads=pads))
+    nodes += [node("Conv", ["h3", "down"], ["mixed"], strides=[2], pads=[1, 2]), node("Tanh", ["mixed"], ["y"])]
+    return model(nodes, {"x": ROW}, {"y": FLOATS}, weights | {"zero": ZERO, "shape": np.int64([1, 1, -1])})
+
+
 def suppression() -> bytes:
     """(boxes, scores) -> rows, at an overlap of 0.5 and scores above 0.3"""
     nodes = [node("NonMaxSuppression", ["boxes", "scores", "most", "overlap", "least"], ["rows"])]
