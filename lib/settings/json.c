@@ -1,4 +1,7 @@
-/* yyjson parses the text, since it takes comments and tells where things are. Its tree is then copied into cJSON's. */
+/*
+ * cJSON parses the text, once the comments and trailing commas are blanked. It takes more than JSON, such as 01, 1. or
+ * a tab in a string, and stored configs may rely on that: a stricter parser cannot take its place.
+ */
 #include "lib/settings/json.h"
 
 #include <float.h>
@@ -6,239 +9,214 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <yyjson.h>
 
 #include "lib/base/text.h"
 
 #define MAX_KEYS 4096 /* in one object */
 #define MAX_DEPTH 32
 #define TOO_DEEP "nested more than 32 deep"
-#define BAD_ESCAPE "\\u needs four hexadecimal digits, not all 0; a backslash is \\\\"
+#define NOT_JSON "not valid JSON"
+#define DIGITS "0123456789"
+#define SPACE " \t\r\n"
 
-/* In place, strings and raw numbers point to where they are in the text. Paths need not be UTF-8. */
-#define READ_FLAGS \
-	(YYJSON_READ_INSITU | YYJSON_READ_NUMBER_AS_RAW | YYJSON_READ_ALLOW_COMMENTS | \
-	 YYJSON_READ_ALLOW_TRAILING_COMMAS | YYJSON_READ_ALLOW_INVALID_UNICODE)
-
-struct source {
+struct walk {
 	const char *path;
-	const char *text; /* as given */
-	size_t size;
-	char *parsed;	/* the copy that yyjson works in, with the same offsets */
-	size_t counted; /* the offset that line is the line of */
+	const char *next; /* in the cleaned text, after the last key that was found */
 	int line;
 	struct xnnd_error *err;
 };
 
-/* Offsets must be asked for in rising order. */
-static int line_at(struct source *source, size_t offset)
+/* The closing quote of the string that starts at @text, or the end of its line. */
+static const char *find_string_end(const char *text)
 {
-	for (; source->counted < offset; source->counted++)
-		source->line += source->text[source->counted] == '\n';
-	return source->line;
+	for (text++; *text && *text != '"' && *text != '\n'; text++)
+		text += text[0] == '\\' && text[1];
+	return text;
 }
 
-static int fail_at(struct source *source, size_t offset, const char *fault)
+static int count_lines(const char *begin, const char *end)
 {
-	int line = line_at(source, XNND_MIN(offset, source->size));
-	size_t end = offset;
+	int count = 0;
 
-	if (offset >= source->size)
-		return xnnd_error_set(source->err, -EINVAL, "%s:%d: %s: it ends too early", source->path, line, fault);
-	while (end < XNND_MIN(source->size, offset + 40) && !strchr("\r\n", source->text[end]))
-		end++;
-	return xnnd_error_set(source->err, -EINVAL, "%s:%d: %s, at or just before: %.*s", source->path, line, fault,
-			      (int)(end - offset), source->text + offset);
+	while (begin < end)
+		count += *begin++ == '\n';
+	return count;
 }
 
-/*
- * Does what yyjson does not: blanks the comments that start with '#', bounds the depth, and finds a string that its
- * line leaves open.
- */
-static int prepare(struct source *source)
+/* Returns the end of the comment at @text, which it blanks; NULL if it never ends. */
+static char *blank_comment(char *text)
 {
+	char *end = text[0] == '/' && text[1] == '*' ? strstr(text + 2, "*/") : strchrnul(text, '\n');
+
+	if (!end)
+		return NULL;
+	end += *end == '*' ? 2 : 0;
+	for (; text < end; text++)
+		if (*text != '\n')
+			*text = ' ';
+	return end;
+}
+
+/* cJSON reads a bad \u escape as a zero, and then ends the string there. */
+static bool has_bad_escape(const char *string, const char *end)
+{
+	for (; (string = memchr(string, '\\', (size_t)(end - string))); string += 2)
+		if (string[1] == 'u' &&
+		    (strspn(string + 2, "0123456789abcdefABCDEF") < 4 || strspn(string + 2, "0") >= 4))
+			return true;
+	return false;
+}
+
+/* True for a whole number that cJSON, which keeps doubles, would change. */
+static bool is_inexact(const char *number, size_t length)
+{
+	char given[64], kept[64];
+
+	if (length <= DBL_DIG || strspn(number, DIGITS) < length)
+		return false;
+	if (length >= sizeof(given))
+		return true;
+	/* A copy, since in the locale of a plug-in's host strtod() might take a comma after it for a decimal point. */
+	snprintf(given, sizeof(given), "%.*s", (int)length, number);
+	snprintf(kept, sizeof(kept), "%.0f", strtod(given, NULL));
+	return strcmp(given, kept) != 0;
+}
+
+/* Sets *length to that of the token at @text. Returns what is wrong with it, or NULL. */
+static const char *check_token(const char *text, int *depth, size_t *length)
+{
+	*length = 1;
+	*depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
+	if (*depth > MAX_DEPTH)
+		return TOO_DEEP;
+	if (*text == '"') {
+		const char *end = find_string_end(text);
+
+		if (*end != '"')
+			return NOT_JSON;
+		*length += (size_t)(end - text);
+		return has_bad_escape(text, end) ? "\\u needs four hexadecimal digits, not all 0; a backslash is \\\\"
+						 : NULL;
+	}
+	if (!strchr(DIGITS, *text))
+		return NULL;
+	*length = strspn(text, DIGITS ".eE+-");
+	return is_inexact(text, *length) ? "a whole number above 2^53 would be rounded" : NULL;
+}
+
+/* Blanks all that strict JSON forbids, keeping every line's number. Returns NULL, or a fault that is at *place. */
+static const char *clean(char *text, const char **place)
+{
+	char *comma = NULL, last = 0;
 	int depth = 0;
 
-	for (char *next = source->parsed; (next = strpbrk(next, "\"#/[]{}"));) {
-		char *start = next++;
-
-		if (*start == '"') {
-			while (*next && *next != '"' && *next != '\n')
-				next += next[0] == '\\' && next[1] ? 2 : 1;
-			if (*next++ != '"')
-				return fail_at(source, (size_t)(start - source->parsed), "not valid JSON");
-		} else if (*start == '#') {
-			next = strchrnul(start, '\n');
-			memset(start, ' ', (size_t)(next - start));
-		} else if (*start != '/') {
-			depth += *start == '[' || *start == '{' ? 1 : -1;
-			if (depth > MAX_DEPTH)
-				return fail_at(source, (size_t)(start - source->parsed), TOO_DEEP);
-		} else if (*next == '/') {
-			next = strchrnul(start, '\n');
-		} else if (*next == '*') {
-			next = strstr(next + 1, "*/");
-			if (!next)
-				break;
-			next += 2;
+	if (strncmp(text, XNND_BYTE_ORDER_MARK, 3) == 0)
+		memset(text, ' ', 3);
+	for (text += strspn(text, SPACE); *text; text += strspn(text, SPACE)) {
+		*place = text;
+		if (text[0] == '#' || (text[0] == '/' && (text[1] == '/' || text[1] == '*'))) {
+			text = blank_comment(text);
+			if (!text)
+				return NOT_JSON;
+			continue;
 		}
+		if (comma && (*text == '}' || *text == ']'))
+			*comma = ' ';
+		comma = *text == ',' && last != '[' && last != '{' && last != ',' ? text : NULL;
+		last = *text;
+
+		size_t length;
+		const char *fault = check_token(text, &depth, &length);
+
+		if (fault)
+			return fault;
+		text += length;
+	}
+	return NULL;
+}
+
+/* cJSON keeps keys in the order of the text, so the tree's next key is the next string before a colon. */
+static int next_key_line(struct walk *walk)
+{
+	const char *from = walk->next, *quote;
+
+	while ((quote = strchr(walk->next, '"'))) {
+		walk->next = find_string_end(quote) + 1;
+		if (walk->next[strspn(walk->next, SPACE)] == ':')
+			break;
+	}
+	return walk->line += count_lines(from, walk->next);
+}
+
+static int check_key(struct walk *walk, const cJSON *object, const cJSON *item)
+{
+	int count = 0, line = xnnd_config_line(item);
+
+	for (const cJSON *other = object->child; other != item; other = other->next) {
+		if (strcmp(other->string, item->string) == 0)
+			return xnnd_error_set(walk->err, -EINVAL,
+					      "%s:%d: duplicate key \"%s\"; the first is on line %d", walk->path, line,
+					      item->string, xnnd_config_line(other));
+		if (++count == MAX_KEYS)
+			return xnnd_error_set(walk->err, -EINVAL, "%s:%d: more than %d keys in one object", walk->path,
+					      line, MAX_KEYS);
 	}
 	return 0;
 }
 
-/* True for a whole number that a double would change. */
-static bool is_inexact(const char *digits, size_t length, double value)
+static int number_lines(struct walk *walk, cJSON *parent)
 {
-	char printed[64];
-
-	if (length <= DBL_DIG || strspn(digits, "0123456789") < length)
-		return false;
-	return snprintf(printed, sizeof(printed), "%.0f", value) != (int)length ||
-	       strncmp(printed, digits, length) != 0;
-}
-
-static int copy_number(struct source *source, yyjson_val *raw, cJSON **out)
-{
-	const char *text = yyjson_get_raw(raw);
-	size_t n_signs = text[0] == '-';
-	size_t offset = (size_t)(text - source->parsed) + n_signs;
-	yyjson_val number;
-
-	/* Not strtod(), which follows the locale of a plug-in's host. */
-	if (!yyjson_read_number(text + n_signs, &number, YYJSON_READ_ALLOW_INF_AND_NAN, NULL, NULL))
-		return fail_at(source, offset, "not valid JSON");
-
-	double size = yyjson_get_num(&number);
-
-	if (is_inexact(text + n_signs, yyjson_get_len(raw) - n_signs, size))
-		return fail_at(source, offset, "a whole number above 2^53 would be rounded");
-	*out = cJSON_CreateNumber(n_signs ? -size : size);
-	return 0;
-}
-
-/* cJSON's strings end at a zero. */
-static int check_string(struct source *source, yyjson_val *string)
-{
-	if (strlen(yyjson_get_str(string)) == yyjson_get_len(string))
-		return 0;
-	return fail_at(source, (size_t)(yyjson_get_str(string) - source->parsed), BAD_ESCAPE);
-}
-
-static int check_key(struct source *source, const cJSON *object, yyjson_val *key)
-{
-	const char *name = yyjson_get_str(key);
-	const cJSON *first = cJSON_GetObjectItemCaseSensitive(object, name);
-	int line = line_at(source, (size_t)(name - source->parsed));
-	int result = check_string(source, key);
-
-	if (result == 0 && first)
-		return xnnd_error_set(source->err, -EINVAL, "%s:%d: duplicate key \"%s\"; the first is on line %d",
-				      source->path, line, name, xnnd_config_line(first));
-	return result;
-}
-
-static int copy_value(struct source *source, yyjson_val *value, int line, cJSON **out);
-
-static int copy_elements(struct source *source, yyjson_val *array, cJSON *parent)
-{
-	yyjson_arr_iter elements = yyjson_arr_iter_with(array);
 	int result = 0;
 
-	for (yyjson_val *element; result == 0 && (element = yyjson_arr_iter_next(&elements));) {
-		cJSON *item = NULL;
-
-		result = copy_value(source, element, xnnd_config_line(parent), &item);
-		cJSON_AddItemToArray(parent, item);
-	}
-	return result;
-}
-
-static int copy_members(struct source *source, yyjson_val *object, cJSON *parent)
-{
-	yyjson_obj_iter members = yyjson_obj_iter_with(object);
-	int result = 0;
-
-	if (yyjson_obj_size(object) > MAX_KEYS)
-		return xnnd_error_set(source->err, -EINVAL, "%s:%d: more than %d keys in one object", source->path,
-				      source->line, MAX_KEYS);
-	for (yyjson_val *key; result == 0 && (key = yyjson_obj_iter_next(&members));) {
-		cJSON *item = NULL;
-
-		result = check_key(source, parent, key);
+	for (cJSON *item = parent->child; item && result == 0; item = item->next) {
+		item->valueint = item->string ? next_key_line(walk) : parent->valueint;
+		if (item->string)
+			result = check_key(walk, parent, item);
 		if (result == 0)
-			result = copy_value(source, yyjson_obj_iter_get_val(key), source->line, &item);
-		if (item && !cJSON_AddItemToObject(parent, yyjson_get_str(key), item)) {
-			cJSON_Delete(item);
-			result = xnnd_error_no_memory(source->err);
-		}
+			result = number_lines(walk, item);
 	}
 	return result;
 }
 
-/* The caller deletes *out, also after a failure. */
-static int copy_value(struct source *source, yyjson_val *value, int line, cJSON **out)
+static int report(const char *text, const char *fault, const char *place, const char *path, struct xnnd_error *err)
 {
-	int result = 0;
+	int line = 1 + count_lines(text, place);
 
-	if (yyjson_is_raw(value)) {
-		result = copy_number(source, value, out);
-	} else if (yyjson_is_str(value)) {
-		result = check_string(source, value);
-		*out = cJSON_CreateString(yyjson_get_str(value));
-	} else if (yyjson_is_ctn(value)) {
-		*out = yyjson_is_arr(value) ? cJSON_CreateArray() : cJSON_CreateObject();
-	} else {
-		*out = yyjson_is_null(value) ? cJSON_CreateNull() : cJSON_CreateBool(yyjson_get_bool(value));
-	}
-	if (result < 0)
-		return result;
-	if (!*out)
-		return xnnd_error_no_memory(source->err);
-	(*out)->valueint = line;
-	if (yyjson_is_arr(value))
-		return copy_elements(source, value, *out);
-	return yyjson_is_obj(value) ? copy_members(source, value, *out) : 0;
-}
-
-static int parse(struct source *source, cJSON **out)
-{
-	yyjson_read_err fault;
-	yyjson_doc *document = yyjson_read_opts(source->parsed, source->size, READ_FLAGS, NULL, &fault);
-
-	if (!document && fault.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION)
-		return xnnd_error_no_memory(source->err);
-	if (!document) {
-		bool is_escape = fault.code == YYJSON_READ_ERROR_INVALID_STRING && fault.pos + 1 < source->size &&
-				 strncmp(source->text + fault.pos, "\\u", 2) == 0;
-
-		return fail_at(source, fault.pos, is_escape ? BAD_ESCAPE : "not valid JSON");
-	}
-
-	int result = copy_value(source, yyjson_doc_get_root(document), 1, out);
-
-	yyjson_doc_free(document);
-	return result;
+	place += strspn(place, SPACE);
+	if (!*place)
+		return xnnd_error_set(err, -EINVAL, "%s:%d: %s: it ends too early", path, line, fault);
+	return xnnd_error_set(err, -EINVAL, "%s:%d: %s, at or just before: %.*s", path, line, fault,
+			      (int)XNND_MIN(strcspn(place, "\r\n"), 40), place);
 }
 
 int xnnd_config_text_parse(const char *text, size_t size, const char *path, cJSON **out, struct xnnd_error *err)
 {
-	struct source source = { .path = path, .text = text, .size = size, .line = 1, .err = err };
-	cJSON *root = NULL;
-
 	if (memchr(text, 0, size))
 		return xnnd_error_set(err, -EINVAL, "%s:1: not UTF-8 text; is it a model, or saved as UTF-16?", path);
-	source.parsed = calloc(1, size + YYJSON_PADDING_SIZE);
-	if (!source.parsed)
+
+	char *copy = strndup(text, size);
+
+	if (!copy)
 		return xnnd_error_no_memory(err);
-	memcpy(source.parsed, text, size);
-	if (strncmp(source.parsed, XNND_BYTE_ORDER_MARK, 3) == 0)
-		memset(source.parsed, ' ', 3);
 
-	int result = prepare(&source);
+	struct walk walk = { .path = path, .next = copy, .line = 1, .err = err };
+	const char *place = copy;
+	const char *fault = clean(copy, &place);
+	int result;
 
-	if (result == 0)
-		result = parse(&source, &root);
-	free(source.parsed);
+	errno = 0; /* cJSON does not tell a lack of memory from bad syntax */
+
+	cJSON *root = fault ? NULL : cJSON_ParseWithOpts(copy, &place, 1);
+
+	if (root) {
+		root->valueint = 1;
+		result = number_lines(&walk, root);
+	} else if (errno == ENOMEM) {
+		result = xnnd_error_no_memory(err);
+	} else {
+		result = report(copy, fault ? fault : NOT_JSON, place, path, err);
+	}
+	free(copy);
 	if (result < 0)
 		cJSON_Delete(root);
 	else

@@ -196,6 +196,33 @@ START_TEST(config_keeps_every_number_that_a_double_holds)
 }
 END_TEST
 
+/* None is strict JSON, but each opens in format 1. */
+static const struct {
+	const char *text, *name;
+	double value;
+} lax_constants[] = {
+	{ MODEL("'constants': {'x': 0660}"), "x", 660 },
+	{ MODEL("'constants': {'x': -01}"), "x", -1 },
+	{ MODEL("'constants': {'x': 1.}"), "x", 1 },
+	{ MODEL("'constants': {'x': -.5}"), "x", -0.5 },
+	{ MODEL("'constants': {'x': 2.e3}"), "x", 2000 },
+	{ MODEL("'constants': {'a\tb\r\x01': 1}"), "a\tb\r\x01", 1 },
+	{ MODEL("'constants': {'caf\xe9\xff': 1}"), "caf\xe9\xff", 1 },
+	{ MODEL("'constants':\f{\v'x':\x01 1}") "\x1a", "x", 1 },
+};
+
+START_TEST(config_takes_the_lax_json_that_may_be_stored)
+{
+	struct xnnd_config *config = parse_ok(lax_constants[_i].text);
+	const struct xnnd_input_value *constant = &config->models[0]->options.constants[0];
+
+	ck_assert_str_eq(constant->name, lax_constants[_i].name);
+	ck_assert_uint_eq(constant->n_values, 1);
+	ck_assert_double_eq(constant->values[0], lax_constants[_i].value);
+	xnnd_config_free(config);
+}
+END_TEST
+
 START_TEST(large_counts_print_as_whole_numbers)
 {
 	struct xnnd_json json = xnnd_json_begin();
@@ -271,6 +298,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, config_takes_what_editors_and_people_write, 0, XNND_COUNT(variants));
 	tcase_add_loop_test(tests, config_errors_give_the_line_and_the_cause, 0, XNND_COUNT(faults));
 	tcase_add_test(tests, config_keeps_every_number_that_a_double_holds);
+	tcase_add_loop_test(tests, config_takes_the_lax_json_that_may_be_stored, 0, XNND_COUNT(lax_constants));
 	tcase_add_test(tests, large_counts_print_as_whole_numbers);
 	tcase_add_test(tests, config_refuses_every_cut_and_survives_any_byte);
 	tcase_add_test(tests, cores_follow_the_tightest_cgroup_quota);
