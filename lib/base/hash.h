@@ -4,7 +4,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Whoever knows @seed can make up data with any hash. */
+/* The same in every process. Anybody can make up data that collide, whatever @seed is. */
 uint64_t xnnd_hash(const void *data, size_t size, uint64_t seed);
-/* The seed for what a file chooses, if a collision would do harm. It is random for each process: never show a hash. */
-uint64_t xnnd_hash_secret(void);
+/*
+ * The hash for what a file or a client chooses, if a collision would do harm. @previous is an earlier hash, or any
+ * number that tells uses apart. The key is random for each process: never show the result.
+ */
+uint64_t xnnd_hash_keyed(const void *data, size_t size, uint64_t previous);

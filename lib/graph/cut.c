@@ -28,7 +28,7 @@ struct cutter {
 
 static void mix(struct cutter *c, const void *data, size_t size)
 {
-	c->cut->key = xnnd_hash(data, size, c->cut->key);
+	c->cut->key = xnnd_hash_keyed(data, size, c->cut->key);
 }
 
 static void *alloc_in_rest(struct cutter *c, size_t count, size_t size)
@@ -349,7 +349,7 @@ static void make_rest(struct cutter *c, const uint32_t *results, uint32_t n_resu
 
 void xnnd_builder_cut(struct xnnd_builder *b, const uint32_t *results, uint32_t n_results, struct xnnd_cut *cut)
 {
-	*cut = (struct xnnd_cut){ .key = xnnd_hash_secret(), .unbounded = b->unbounded };
+	*cut = (struct xnnd_cut){ .unbounded = b->unbounded };
 	for (uint32_t k = 0; k < n_results; k++)
 		if (!results[k])
 			xnnd_build_fail(b, -EBADMSG, "nothing makes one of the outputs");
@@ -413,9 +413,9 @@ uint64_t xnnd_cut_next_key(const struct xnnd_cut *cut, const void *const *data)
 		const struct xnnd_value *value = rest->values[rest->inputs.ids[i]];
 
 		if (is_flag(value))
-			key = xnnd_hash(&(bool){ *(const uint8_t *)data[i] }, sizeof(bool), key);
+			key = xnnd_hash_keyed(&(bool){ *(const uint8_t *)data[i] }, sizeof(bool), key);
 		else
-			key = xnnd_hash(data[i], xnnd_tensor_bytes(value->dtype, &value->shape), key);
+			key = xnnd_hash_keyed(data[i], xnnd_tensor_bytes(value->dtype, &value->shape), key);
 	}
 	return key;
 }

@@ -119,10 +119,9 @@ void xnnd_value_drop_data(struct xnnd_value *value)
 
 uint64_t xnnd_constant_key(enum xnnd_dtype dtype, const struct xnnd_shape *shape, const void *data)
 {
-	uint64_t seed =
-		xnnd_hash(shape->dims, (size_t)shape->rank * sizeof(shape->dims[0]), xnnd_hash_secret() + dtype);
+	uint64_t seed = xnnd_hash_keyed(shape->dims, (size_t)shape->rank * sizeof(shape->dims[0]), dtype);
 
-	return xnnd_hash(data, xnnd_tensor_bytes(dtype, shape), seed);
+	return xnnd_hash_keyed(data, xnnd_tensor_bytes(dtype, shape), seed);
 }
 
 uint32_t xnnd_graph_add_constant(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape,

@@ -35,9 +35,9 @@ static enum xnnd_dtype widen_inputs(struct xnnd_builder *b, uint32_t *in, uint32
 /* Keys never leave the process, so an operator's address names it. */
 static uint64_t hash_operator(const struct xnnd_node *node)
 {
-	uint64_t seed = xnnd_hash_secret() + (uintptr_t)node->op + ((uint64_t)node->n_outputs << 40);
+	uint64_t seed = (uintptr_t)node->op + ((uint64_t)node->n_outputs << 40);
 
-	return xnnd_hash(node->params, node->op->params_size, seed);
+	return xnnd_hash_keyed(node->params, node->op->params_size, seed);
 }
 
 static bool is_same_node(const struct xnnd_node *a, const struct xnnd_node *b)
@@ -91,13 +91,13 @@ static void append(struct xnnd_builder *b, struct xnnd_node node, uint64_t key, 
 		const struct xnnd_value *input = xnnd_build_value(b, node.inputs[i]);
 
 		is_constant = !node.inputs[i] || input->is_constant;
-		key = xnnd_hash(&input->key, sizeof(input->key), key);
+		key = xnnd_hash_keyed(&input->key, sizeof(input->key), key);
 	}
 	for (uint32_t k = 0; k < node.n_outputs; k++) {
 		out[k] = xnnd_graph_add_value(b->graph, types[k].dtype, &types[k].shape);
 		if (out[k] && is_constant) {
 			b->graph->values[out[k]]->is_constant = true;
-			b->graph->values[out[k]]->key = xnnd_hash(&k, sizeof(k), key);
+			b->graph->values[out[k]]->key = xnnd_hash_keyed(&k, sizeof(k), key);
 		}
 	}
 	node.params = params;
@@ -125,7 +125,7 @@ static bool is_constant_layer(const struct xnnd_builder *b, const struct xnnd_no
 static void add_node(struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_tensor *types, uint32_t *out)
 {
 	uint64_t operator_hash = hash_operator(node);
-	uint64_t hash = xnnd_hash(node->inputs, node->n_inputs * sizeof(uint32_t), operator_hash);
+	uint64_t hash = xnnd_hash_keyed(node->inputs, node->n_inputs * sizeof(uint32_t), operator_hash);
 	const struct xnnd_node *known = xnnd_build_value(b, xnnd_builder_look_up(b, hash))->producer;
 	struct xnnd_call call = { .params = node->params,
 				  .in = types,

@@ -62,7 +62,7 @@ static int start_xnnpack(void)
 /* XNNPACK's own key has addresses and lacks the quantisation scales; only its seed is used. */
 static uint64_t key_for(const struct xnnd_delegate *delegate, const struct xnn_weights_cache_look_up_key *key)
 {
-	return xnnd_hash(&key->seed, sizeof(key->seed), delegate->key);
+	return xnnd_hash_keyed(&key->seed, sizeof(key->seed), delegate->key);
 }
 
 /* Takes @blob. */

@@ -15,13 +15,13 @@
 
 static uint64_t weights_key(const struct xnnd_graph *graph, const struct xnnd_node *node)
 {
-	uint64_t key = xnnd_hash(node->params, node->op->params_size,
-				 xnnd_hash(node->op->name, strlen(node->op->name), xnnd_hash_secret()));
+	uint64_t key = xnnd_hash_keyed(node->params, node->op->params_size,
+				       xnnd_hash_keyed(node->op->name, strlen(node->op->name), 0));
 
 	for (uint32_t i = 0; i < node->n_inputs; i++) {
 		const struct xnnd_value *input = graph->values[node->inputs[i]];
 
-		key = xnnd_hash(&(uint64_t[]){ input->key, input->dtype }, 2 * sizeof(uint64_t), key);
+		key = xnnd_hash_keyed(&(uint64_t[]){ input->key, input->dtype }, 2 * sizeof(uint64_t), key);
 	}
 	return key;
 }

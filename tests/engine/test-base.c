@@ -87,7 +87,16 @@ static int by_value(const void *a, const void *b)
 	return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-/* Constants with one hash are taken to be equal. */
+/* Constants with one hash are taken to be equal. Frees @hashes. */
+static void assert_distinct(uint64_t *hashes, size_t n)
+{
+	qsort(hashes, n, sizeof(*hashes), by_value);
+	for (size_t i = 1; i < n; i++)
+		if (hashes[i] == hashes[i - 1])
+			ck_abort_msg("two inputs have one hash");
+	free(hashes);
+}
+
 START_TEST(no_few_bits_cancel_in_the_hash)
 {
 	uint8_t bytes[72] = { 0 };
@@ -102,11 +111,55 @@ START_TEST(no_few_bits_cancel_in_the_hash)
 			bytes[i / 8] = bytes[k / 8] = 0;
 		}
 	}
-	qsort(hashes, n, sizeof(*hashes), by_value);
-	for (size_t i = 1; i < n; i++)
-		if (hashes[i] == hashes[i - 1])
-			ck_abort_msg("two inputs with at most two bits set have one hash");
-	free(hashes);
+	assert_distinct(hashes, n);
+}
+END_TEST
+
+/* Each has seven ones in each of two columns. Under XXH3 of the whole, about ten pairs of these collide. */
+START_TEST(masks_with_equal_sums_have_distinct_keys)
+{
+	enum {
+		N_MASKS = 1 << 20,
+		N_ROWS = 15,
+		ROW_BITS = (1 << N_ROWS) - 1
+	};
+	uint64_t *hashes = calloc(N_MASKS, sizeof(*hashes));
+	uint32_t mask[N_ROWS + 1][16] = { 0 };
+
+	for (uint32_t n = 0, count = 0; n < N_MASKS; count++) {
+		uint32_t bits = count * 0x9e3779b1; /* an odd factor, so that the low 30 bits never repeat */
+
+		if (__builtin_popcount(bits & ROW_BITS) != 7 || __builtin_popcount(bits >> N_ROWS & ROW_BITS) != 7)
+			continue;
+		for (int row = 0; row < N_ROWS; row++) {
+			mask[row][0] = bits >> row & 1;
+			mask[row][1] = bits >> (N_ROWS + row) & 1;
+		}
+		hashes[n++] = xnnd_hash_keyed(mask, sizeof(mask), 0);
+	}
+	assert_distinct(hashes, N_MASKS);
+}
+END_TEST
+
+START_TEST(every_byte_and_the_length_change_a_key)
+{
+	enum {
+		MAX_SIZE = 500
+	};
+	uint64_t *hashes = calloc((size_t)MAX_SIZE * MAX_SIZE, sizeof(*hashes));
+	uint8_t bytes[MAX_SIZE] = { 0 };
+	size_t n = 0;
+
+	for (size_t size = 0; size <= MAX_SIZE; size++) {
+		hashes[n++] = xnnd_hash_keyed(bytes, size, 0);
+		hashes[n++] = xnnd_hash_keyed(bytes, size, 1);
+		for (size_t i = 0; i < size; i++) {
+			bytes[i] = 1;
+			hashes[n++] = xnnd_hash_keyed(bytes, size, 0);
+			bytes[i] = 0;
+		}
+	}
+	assert_distinct(hashes, n);
 }
 END_TEST
 
@@ -119,4 +172,6 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, a_region_refuses_an_overflowing_size);
 	tcase_add_test(tests, every_byte_changes_the_hash);
 	tcase_add_test(tests, no_few_bits_cancel_in_the_hash);
+	tcase_add_test(tests, masks_with_equal_sums_have_distinct_keys);
+	tcase_add_test(tests, every_byte_and_the_length_change_a_key);
 }

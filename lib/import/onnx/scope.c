@@ -6,7 +6,7 @@
 
 static struct onnx_symbol **bucket_of(const struct onnx_scope *scope, const char *name)
 {
-	return &scope->buckets[xnnd_hash(name, strlen(name), xnnd_hash_secret()) % scope->n_buckets];
+	return &scope->buckets[xnnd_hash_keyed(name, strlen(name), 0) % scope->n_buckets];
 }
 
 bool onnx_scope_init(struct onnx_scope *scope, size_t n_names)
