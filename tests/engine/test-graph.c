@@ -149,10 +149,7 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-TEST_CASES(the_builder_says_what_it_refuses, 0, XNND_COUNT(refusals))
-{
-	test_assert_refused(build_refused, &refusals[number]);
-}
+TEST_REFUSALS(the_builder_says_what_it_refuses, build_refused, refusals)
 
 static void build_long_constant(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in,
 				uint32_t *out)

@@ -120,8 +120,7 @@ static void check(uint64_t *seed, const struct layout *l, bool is_attention)
 	ck_assert_msg(!strstr(outcome.steps, "attention") == !is_attention, "%s", outcome.steps);
 	test_outcome_fini(&outcome);
 	test_assert_optimised_agrees(&graph, 2e-5);
-	for (size_t i = 0; i < XNND_COUNT(shapes); i++)
-		free((void *)graph.inputs[i].data);
+	test_graph_free_inputs(&graph);
 }
 
 START_TEST(each_spelling_becomes_one_step_with_the_same_result)

@@ -143,8 +143,7 @@ static void check(struct test_graph *graph, const struct xnnd_shape *shapes, siz
 		ck_assert_msg(strstr(outcome.steps, step), "no %s in\n%s", step, outcome.steps);
 		test_outcome_fini(&outcome);
 	}
-	for (size_t i = 0; i < n_inputs; i++)
-		free((void *)graph->inputs[i].data);
+	test_graph_free_inputs(graph);
 }
 
 static void check_conv(const struct conv_case *c, uint32_t n_threads, const char *step)
@@ -322,8 +321,7 @@ START_TEST(one_or_two_rows_read_live_weights_where_they_are)
 	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
 	ck_assert_msg(!strstr(outcome.steps, "pack") && !strstr(outcome.steps, "copy"), "%s", outcome.steps);
 	test_outcome_fini(&outcome);
-	for (int i = 0; i < 2; i++)
-		free((void *)graph.inputs[i].data);
+	test_graph_free_inputs(&graph);
 }
 END_TEST
 
@@ -419,11 +417,8 @@ START_TEST(the_definition_matches_sums_done_by_hand)
 				    _i ? "transposed" : NULL,
 				    { { XNND_F32, XNND_SHAPE(1, 1, 3), (float[]){ 1, 2, 3 } } },
 				    .unoptimised = true };
-	struct test_outcome outcome;
 
-	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
-	test_assert_close(&outcome.outputs[0], &wanted[_i], 0);
-	test_outcome_fini(&outcome);
+	test_assert_gives(&graph, &wanted[_i], 0);
 }
 END_TEST
 

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "lib/kernels/isa.h"
 #include "lib/ops/elementwise.h"
 #include "tests/support/graphs.h"
 #include "tests/support/suite.h"
@@ -52,17 +51,14 @@ static void assert_within_ulps(const struct test_outcome *outcome, double ulps)
 
 static void check_and_free(struct test_graph *graph, double ulps)
 {
-	enum xnnd_isa best = xnnd_isa();
 	struct test_outcome outcome;
 
-	for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
+	TEST_FOR_EACH_ISA {
 		assert_ok(test_graph_run(graph, &outcome), &outcome.err);
 		assert_within_ulps(&outcome, ulps);
 		test_outcome_fini(&outcome);
 	}
-	xnnd_isa_select(best);
-	for (int i = 0; i < 3; i++)
-		free((void *)graph->inputs[i].data);
+	test_graph_free_inputs(graph);
 }
 
 static const struct function float_functions[] = {
@@ -146,25 +142,19 @@ START_TEST(casts_agree_with_single_elements)
 	enum xnnd_dtype from = (enum xnnd_dtype)_i;
 	uint64_t x[3 * XNND_COUNT(special)], y[XNND_COUNT(x)];
 	struct xnnd_shape shape = XNND_SHAPE(XNND_COUNT(x));
-	enum xnnd_isa best = xnnd_isa();
 
 	for (size_t i = 0; i < XNND_COUNT(x); i++)
 		xnnd_element_set(from, x, i, special[i % XNND_COUNT(special)]);
 	for (enum xnnd_dtype to = XNND_F32; to < XNND_N_DTYPES; to++) {
 		struct test_graph graph = { build_cast, &to, .inputs = { { from, shape, x } } };
-		struct test_outcome outcome;
 
 		for (size_t i = 0; i < XNND_COUNT(x); i++)
 			if (xnnd_dtype_is_float(from) || xnnd_dtype_is_float(to))
 				xnnd_element_set(to, y, i, xnnd_element_get(from, x, i));
 			else
 				xnnd_element_set_int(to, y, i, xnnd_element_get_int(from, x, i));
-		for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
-			assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
-			test_assert_close(outcome.outputs, &(struct xnnd_tensor){ to, shape, y }, 0);
-			test_outcome_fini(&outcome);
-		}
-		xnnd_isa_select(best);
+		TEST_FOR_EACH_ISA
+			test_assert_gives(&graph, &(struct xnnd_tensor){ to, shape, y }, 0);
 	}
 }
 END_TEST

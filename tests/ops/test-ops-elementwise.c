@@ -23,11 +23,8 @@ static void check_example(test_graph_fn *build, const struct example *e)
 	struct test_graph graph = { build, e,
 				    .inputs = { tensor_of(e->dtype, e->x, x), tensor_of(e->dtype, e->y, y) } };
 	struct xnnd_tensor want = tensor_of(e->result ? e->result : e->dtype, e->want, results);
-	struct test_outcome outcome;
 
-	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
-	test_assert_close(&outcome.outputs[0], &want, 0);
-	test_outcome_fini(&outcome);
+	test_assert_gives(&graph, &want, 0);
 }
 
 static void build_binary(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
@@ -191,10 +188,7 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
-{
-	test_assert_refused(build_refused, &refusals[number]);
-}
+TEST_REFUSALS(bad_operands_are_refused, build_refused, refusals)
 
 void test_suite(TCase *tests)
 {

@@ -399,10 +399,7 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
-{
-	test_assert_refused(build_refused, &refusals[number]);
-}
+TEST_REFUSALS(bad_operands_are_refused, build_refused, refusals)
 
 void test_suite(TCase *tests)
 {

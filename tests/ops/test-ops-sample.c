@@ -303,12 +303,9 @@ START_TEST(an_uneven_mean_of_infinity_is_infinite)
 {
 	struct test_graph graph = { build_two_means, .inputs = { { XNND_F32, XNND_SHAPE(1, 1, 5),
 								   (float[]){ 1, 2, 6, 0, -INFINITY } } } };
-	struct test_outcome outcome;
 
-	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
-	test_assert_close(&outcome.outputs[0],
-			  &(struct xnnd_tensor){ XNND_F32, XNND_SHAPE(1, 1, 2), (float[]){ 3, -INFINITY } }, 1e-6);
-	test_outcome_fini(&outcome);
+	test_assert_gives(&graph, &(struct xnnd_tensor){ XNND_F32, XNND_SHAPE(1, 1, 2), (float[]){ 3, -INFINITY } },
+			  1e-6);
 }
 END_TEST
 
@@ -325,11 +322,8 @@ TEST_CASES(zeros_outside_an_image_owe_nothing_to_its_edge, XNND_RESIZE_NEAREST, 
 	struct test_graph graph = { build_grid_sample, &options,
 				    .inputs = { { XNND_F32, XNND_SHAPE(1, 1, 2, 3), image },
 						{ XNND_F32, XNND_SHAPE(1, 1, 3, 2), grid } } };
-	struct test_outcome outcome;
 
-	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
-	test_assert_close(&outcome.outputs[0], &(struct xnnd_tensor){ XNND_F32, XNND_SHAPE(1, 1, 1, 3), want }, 0);
-	test_outcome_fini(&outcome);
+	test_assert_gives(&graph, &(struct xnnd_tensor){ XNND_F32, XNND_SHAPE(1, 1, 1, 3), want }, 0);
 }
 
 static const struct test_refusal refusals[] = {
@@ -370,10 +364,7 @@ static void build_refused(struct xnnd_builder *b, const void *context, const uin
 	}
 }
 
-TEST_CASES(bad_operands_are_refused, 0, XNND_COUNT(refusals))
-{
-	test_assert_refused(build_refused, &refusals[number]);
-}
+TEST_REFUSALS(bad_operands_are_refused, build_refused, refusals)
 
 void test_suite(TCase *tests)
 {

@@ -1,7 +1,6 @@
 /* Values at the ends of the floats: none spoils an output whose window it is not in, and tiny guards hold. */
 #include <float.h>
 
-#include "lib/kernels/isa.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/matmul.h"
@@ -92,26 +91,24 @@ START_TEST(no_output_is_spoilt_from_outside_its_window)
 	uint64_t seed = 1;
 	struct test_graph graph = { build_layer, layer, .inputs = { test_random_tensor(&seed, XNND_F32, &shape) } };
 	struct test_outcome want[XNND_COUNT(outliers)], got;
-	enum xnnd_isa best = xnnd_isa();
 
 	for (size_t i = 0; i < XNND_COUNT(outliers); i++) {
 		plant(&graph.inputs[0], outliers[i]);
 		graph.unoptimised = true;
 		assert_ok(test_graph_run(&graph, &want[i]), &want[i].err);
 		graph.unoptimised = false;
-		for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
+		TEST_FOR_EACH_ISA {
 			graph.n_threads = 1 + i % 2;
 			assert_ok(test_graph_run(&graph, &got), &got.err);
-			ck_assert_msg(isa != XNND_ISA_AVX2 || strstr(got.steps, layer->step), "no %s in\n%s",
+			ck_assert_msg(xnnd_isa() != XNND_ISA_AVX2 || strstr(got.steps, layer->step), "no %s in\n%s",
 				      layer->step, got.steps);
 			assert_unspoilt(&got, &want[i], want[0].outputs[0].data, outliers[i]);
 			test_outcome_fini(&got);
 		}
-		xnnd_isa_select(best);
 	}
 	for (size_t i = 0; i < XNND_COUNT(outliers); i++)
 		test_outcome_fini(&want[i]);
-	free((void *)graph.inputs[0].data);
+	test_graph_free_inputs(&graph);
 }
 END_TEST
 

@@ -369,7 +369,7 @@ START_TEST(the_largest_sums_do_not_overflow)
 			ck_assert_double_eq_tol(((const float *)result.outputs[0].data)[i] / (-255.0 * 255 * terms), 1,
 						1e-3);
 		test_outcome_fini(&result);
-		free((void *)graph.inputs[0].data);
+		test_graph_free_inputs(&graph);
 	}
 }
 END_TEST

@@ -16,16 +16,8 @@
 
 static void assert_gives(const struct test_graph *graph, const struct xnnd_tensor *want)
 {
-	enum xnnd_isa best = xnnd_isa();
-	struct test_outcome result;
-
-	for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
-		assert_ok(test_graph_run(graph, &result), &result.err);
-		for (uint32_t k = 0; k < XNND_MAX(graph->n_outputs, 1); k++)
-			test_assert_close(&result.outputs[k], &want[k], 0);
-		test_outcome_fini(&result);
-	}
-	xnnd_isa_select(best);
+	TEST_FOR_EACH_ISA
+		test_assert_gives(graph, want, 0);
 }
 
 static void build_round_trip(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
@@ -139,8 +131,7 @@ START_TEST(integer_convolution_is_exact_beyond_floats)
 		       (((const int8_t *)graph.inputs[1].data)[i] + 128);
 	ck_assert_int_gt(sum, 1 << 26);
 	assert_gives(&graph, &(struct xnnd_tensor){ XNND_I32, XNND_SHAPE(1, 1, 1), &sum });
-	free((void *)graph.inputs[0].data);
-	free((void *)graph.inputs[1].data);
+	test_graph_free_inputs(&graph);
 }
 END_TEST
 
@@ -160,7 +151,7 @@ START_TEST(integer_convolution_is_exact_where_floats_would_go_by_winograd)
 				    .inputs = { test_random_tensor(&seed, XNND_U8, &XNND_SHAPE(1, 14, 18, 64)) } };
 
 	test_assert_optimised_agrees(&graph, 0);
-	free((void *)graph.inputs[0].data);
+	test_graph_free_inputs(&graph);
 }
 END_TEST
 

@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/kernels/isa.h"
 #include "lib/runtime/instance.h"
 #include "lib/runtime/model-private.h"
 #include "tests/support/suite.h"
@@ -173,24 +172,40 @@ void test_assert_close(const struct xnnd_tensor *got, const struct xnnd_tensor *
 	ck_assert_msg(is_close(got, want, tolerance, &why), "%s", why.message);
 }
 
+void test_graph_free_inputs(struct test_graph *graph)
+{
+	for (size_t i = 0; i < TEST_MAX_PORTS; i++) {
+		free((void *)graph->inputs[i].data);
+		graph->inputs[i].data = NULL;
+	}
+}
+
+void test_assert_gives(const struct test_graph *graph, const struct xnnd_tensor *want, double tolerance)
+{
+	struct test_outcome result;
+
+	assert_ok(test_graph_run(graph, &result), &result.err);
+	for (uint32_t k = 0; k < XNND_MAX(graph->n_outputs, 1); k++)
+		test_assert_close(&result.outputs[k], &want[k], tolerance);
+	test_outcome_fini(&result);
+}
+
 void test_assert_optimised_agrees(const struct test_graph *graph, double tolerance)
 {
 	struct test_graph variant = *graph;
 	struct test_outcome want, got;
-	enum xnnd_isa best = xnnd_isa();
 
 	variant.unoptimised = true;
 	assert_ok(test_graph_run(&variant, &want), &want.err);
 	variant.unoptimised = false;
-	for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
+	TEST_FOR_EACH_ISA {
 		assert_ok(test_graph_run(&variant, &got), &got.err);
 		for (uint32_t k = 0; k < XNND_MAX(graph->n_outputs, 1); k++)
 			ck_assert_msg(is_close(&got.outputs[k], &want.outputs[k], tolerance, &got.err),
-				      "output %u on %s: %s\n%.900s\ninstead of\n%.900s", k,
-				      xnnd_isa_name((enum xnnd_isa)isa), got.err.message, got.steps, want.steps);
+				      "output %u on %s: %s\n%.900s\ninstead of\n%.900s", k, xnnd_isa_name(xnnd_isa()),
+				      got.err.message, got.steps, want.steps);
 		test_outcome_fini(&got);
 	}
-	xnnd_isa_select(best);
 	test_outcome_fini(&want);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/graph/builder.h"
+#include "lib/kernels/isa.h"
 #include "lib/runtime/plan.h"
 
 #define TEST_MAX_PORTS 8
@@ -24,9 +25,18 @@ struct test_outcome {
 	struct xnnd_error err;
 };
 
+/* A loop that selects each instruction set that the processor has, from the lowest, and ends with the best selected. */
+#define TEST_FOR_EACH_ISA \
+	for (enum xnnd_isa best_ = xnnd_isa(), isa_ = 0; \
+	     (isa_ < XNND_N_ISAS && xnnd_isa_select(isa_)) || !xnnd_isa_select(best_); isa_++)
+
 /* Returns what planning or running returned. Fails the test if a kernel wrote past an output. */
 int test_graph_run(const struct test_graph *graph, struct test_outcome *result);
 void test_outcome_fini(struct test_outcome *result);
+/* Frees the data of @graph's inputs. */
+void test_graph_free_inputs(struct test_graph *graph);
+/* Fails the test unless @graph runs, and each output is close to its element of @want. */
+void test_assert_gives(const struct test_graph *graph, const struct xnnd_tensor *want, double tolerance);
 /* Fails the test unless the types and shapes are equal, and each element is within @tolerance * (1 + |want|). */
 void test_assert_close(const struct xnnd_tensor *got, const struct xnnd_tensor *want, double tolerance);
 /* Runs @graph unoptimised, and optimised on each instruction set, and asserts that they agree. */

@@ -1,7 +1,5 @@
 #include "tests/support/naive.h"
 
-#include "lib/kernels/isa.h"
-
 struct xnnd_shape test_random_shape(uint64_t *seed, int rank, size_t max_count)
 {
 	static const int longest[] = { 1, 3, 5, 9, 20, 70, 300 };
@@ -50,33 +48,21 @@ double test_tolerance(enum xnnd_dtype dtype)
 	return dtype == XNND_F16 ? 2e-3 : dtype == XNND_F32 ? 1e-5 : dtype == XNND_F64 ? 1e-11 : 0;
 }
 
-static void assert_gives(const struct test_graph *graph, const struct xnnd_tensor *want, double tolerance)
-{
-	struct test_outcome result;
-
-	assert_ok(test_graph_run(graph, &result), &result.err);
-	test_assert_close(&result.outputs[0], want, tolerance);
-	test_outcome_fini(&result);
-}
-
 void test_assert_naive(struct test_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
 		       test_element_fn *fn, double tolerance)
 {
 	void *data = xnnd_tensor_alloc(xnnd_tensor_bytes(dtype, shape));
 	struct xnnd_tensor want = { dtype, *shape, data };
-	enum xnnd_isa best = xnnd_isa();
 
 	for (size_t i = 0; i < xnnd_shape_count(shape); i++)
 		xnnd_element_set(dtype, data, i, fn(graph->context, graph->inputs, test_position(shape, i)));
-	for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++)
-		assert_gives(graph, &want, tolerance);
-	xnnd_isa_select(best);
+	TEST_FOR_EACH_ISA
+		test_assert_gives(graph, &want, tolerance);
 	graph->unoptimised = true;
 	graph->n_threads = xnnd_shape_count(&graph->inputs[0].shape) > 20000 ? 3 : 1;
-	assert_gives(graph, &want, tolerance);
+	test_assert_gives(graph, &want, tolerance);
 	free(data);
-	for (size_t i = 0; i < TEST_MAX_PORTS; i++)
-		free((void *)graph->inputs[i].data);
+	test_graph_free_inputs(graph);
 }
 
 void test_assert_refused(test_graph_fn *build, const struct test_refusal *refusal)

@@ -19,6 +19,13 @@
 	END_TEST \
 	static void name##_case(int number)
 
+/* A test that @build is refused for each of the array @refusals; see test_assert_refused(). */
+#define TEST_REFUSALS(name, build, refusals) \
+	TEST_CASES(name, 0, XNND_COUNT(refusals)) \
+	{ \
+		test_assert_refused(build, &(refusals)[number]); \
+	}
+
 /* A position in a tensor. */
 struct test_at {
 	int64_t i[XNND_MAX_RANK];

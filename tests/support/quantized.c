@@ -51,13 +51,12 @@ static void assert_agrees(const struct test_outcome *got, const struct xnnd_tens
 int test_assert_quantized(struct test_graph *graph, const struct test_expectation *expect)
 {
 	struct test_outcome want, got;
-	enum xnnd_isa best = xnnd_isa();
 	int n_delegated = 0;
 
 	graph->unoptimised = true;
 	assert_ok(test_graph_run(graph, &want), &want.err);
 	graph->unoptimised = false;
-	for (int isa = 0; isa < XNND_N_ISAS && xnnd_isa_select((enum xnnd_isa)isa); isa++) {
+	TEST_FOR_EACH_ISA {
 		assert_ok(test_graph_run(graph, &got), &got.err);
 		for (uint32_t k = 0; k < XNND_MAX(graph->n_outputs, 1); k++)
 			assert_agrees(&got, &got.outputs[k], &want.outputs[k], expect);
@@ -69,9 +68,7 @@ int test_assert_quantized(struct test_graph *graph, const struct test_expectatio
 		n_delegated += strstr(got.steps, "xnnpack qconv") != NULL;
 		test_outcome_fini(&got);
 	}
-	xnnd_isa_select(best);
 	test_outcome_fini(&want);
-	for (size_t i = 0; i < TEST_MAX_PORTS; i++)
-		free((void *)graph->inputs[i].data);
+	test_graph_free_inputs(graph);
 	return n_delegated;
 }
