@@ -18,7 +18,7 @@ struct bench {
 	struct caller *callers;
 	pthread_t *threads;
 	uint64_t *total_ns, *compute_ns; /* by request */
-	pthread_rwlock_t gate;		 /* held for writing until all clients may start */
+	pthread_rwlock_t start_lock;	 /* held for writing until all clients may start */
 	atomic_size_t next_caller, next_request, n_errors;
 	struct xnnd_error first_error; /* written by whoever counts the first */
 	int first_rc;
@@ -31,8 +31,8 @@ static void *run_client(void *argument)
 	struct caller *caller = &bench->callers[atomic_fetch_add(&bench->next_caller, 1)];
 	struct xnnd_error err;
 
-	pthread_rwlock_rdlock(&bench->gate);
-	pthread_rwlock_unlock(&bench->gate);
+	pthread_rwlock_rdlock(&bench->start_lock);
+	pthread_rwlock_unlock(&bench->start_lock);
 	for (size_t i; (i = atomic_fetch_add(&bench->next_request, 1)) < bench->n_requests;) {
 		uint64_t compute_ns = 0, start_ns = xnnd_clock_ns();
 		int rc = caller_call(caller, &compute_ns, &err);
@@ -52,7 +52,7 @@ static int run_clients(struct bench *bench, struct xnnd_error *err)
 	size_t n_started = 0;
 	int error = 0;
 
-	pthread_rwlock_wrlock(&bench->gate);
+	pthread_rwlock_wrlock(&bench->start_lock);
 	while (!error && n_started < bench->n_clients)
 		if (!(error = pthread_create(&bench->threads[n_started], NULL, run_client, bench)))
 			n_started++;
@@ -61,7 +61,7 @@ static int run_clients(struct bench *bench, struct xnnd_error *err)
 
 	uint64_t start_ns = xnnd_clock_ns();
 
-	pthread_rwlock_unlock(&bench->gate);
+	pthread_rwlock_unlock(&bench->start_lock);
 	for (size_t i = 0; i < n_started; i++)
 		pthread_join(bench->threads[i], NULL);
 	bench->elapsed_ns = xnnd_clock_ns() - start_ns;
@@ -144,7 +144,7 @@ static int measure(struct cli *cli, struct bench *bench, struct inputs *inputs)
 
 static int run_bench(struct cli *cli)
 {
-	struct bench bench = { .n_requests = 1000, .n_clients = 1, .gate = PTHREAD_RWLOCK_INITIALIZER };
+	struct bench bench = { .n_requests = 1000, .n_clients = 1, .start_lock = PTHREAD_RWLOCK_INITIALIZER };
 	struct inputs inputs;
 	int rc = parse_options(cli, &bench);
 
