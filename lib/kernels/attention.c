@@ -92,8 +92,14 @@ VEC_INLINE void multiply(vec *to, const vec *keep, const float *scalars, size_t 
 		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 1, width);
 }
 
+VEC_INLINE vec add_bias(vec score, vec bias, bool hides)
+{
+	return hides ? vec_select(bias <= XNND_ATTEND_ABSORBING, bias, score + bias) : score + bias;
+}
+
 static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
 {
+	bool hides = a->hides;
 	bool is_shared = true;
 
 	for (size_t r = 1; r < a->n_rows; r++)
@@ -101,7 +107,8 @@ static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t fi
 	if (is_shared) {
 		for (size_t key = 0; key < n_keys; key++)
 			for (size_t v = 0; v < width; v++)
-				scores[key * width + v] += a->rows[0].bias[first + key];
+				scores[key * width + v] = add_bias(scores[key * width + v],
+								   vec_splat(a->rows[0].bias[first + key]), hides);
 		return;
 	}
 	for (size_t r = 0; r < a->n_rows; r++) {
@@ -109,8 +116,11 @@ static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t fi
 		float *column = (float *)scores + r;
 		size_t end = XNND_MIN(first + n_keys, row->end);
 
-		for (size_t key = first; key < end; key++)
-			column[(key - first) * width * VEC_LANES] += row->bias[key];
+		for (size_t key = first; key < end; key++, column += width * VEC_LANES) {
+			float bias = row->bias[key];
+
+			*column = hides && bias <= XNND_ATTEND_ABSORBING ? bias : *column + bias;
+		}
 	}
 }
 
@@ -349,7 +359,7 @@ static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_atten
 		if (a->softcap != 0)
 			score = cap(score, a->softcap);
 		if (row->bias)
-			score += vec_load(row->bias + key);
+			score = add_bias(score, vec_load(row->bias + key), a->hides);
 		scores[v] = vec_select(vec_first(left), score, vec_splat(-INFINITY));
 		top = vec_max(top, scores[v]);
 	}

@@ -13,6 +13,9 @@
 /* A tile of 64 keys of 64 floats, its scores and the queries fit a first-level cache of 32 KiB together. */
 #define XNND_ATTEND_TILE_KEYS 64
 
+/* Adding a number this low rounds any finite score away, as putting that number in the score's place does. */
+#define XNND_ATTEND_ABSORBING (-1e30f)
+
 struct xnnd_attend_row {
 	const float *query;
 	const float *bias; /* an element for each key, from key 0; NULL in all rows or in none */
@@ -28,6 +31,7 @@ struct xnnd_attend {
 	size_t next_group; /* how many keys further on lie those that the next call is likely to read; or 0 */
 	float scale;
 	float softcap;	    /* if not 0, a score s becomes softcap * tanh(s / softcap) before the bias is added */
+	bool hides;	    /* an absorbing bias takes the place of its score, even of a NaN or an infinity */
 	bool zeroes_masked; /* a row whose scores are all minus infinity gives zeros, and not NaN */
 	bool zeroes_nan;    /* so does a row with a NaN among its weights */
 	float *scratch;	    /* of xnnd_attend_scratch_bytes(), aligned to a cache line */

@@ -167,6 +167,7 @@ static void run_tile(const void *context, size_t thread, size_t task)
 		.next_group = group + 1 < dim(call, KEY, BATCH) * dim(call, KEY, HEADS) ? work->n_keys : 0,
 		.scale = params->scale,
 		.softcap = params->softcap,
+		.hides = params->hides,
 		.zeroes_masked = params->guard >= XNND_GUARD_MASKED,
 		.zeroes_nan = params->guard >= XNND_GUARD_NAN,
 		.scratch = (float *)((char *)call->scratch + thread * thread_scratch_bytes(call)),

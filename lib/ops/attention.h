@@ -14,6 +14,7 @@ struct xnnd_attention_params {
 	float scale;
 	float softcap; /* if not 0, a scaled score s becomes softcap * tanh(s / softcap) before the bias is added */
 	enum xnnd_attention_guard guard;
+	int32_t hides;	/* if not 0, a hugely negative bias replaces its score, which may then be anything */
 	int32_t window; /* with a cache: if not 0, a query sees only this many keys, its own being the last */
 };
 

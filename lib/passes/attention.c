@@ -3,14 +3,13 @@
  * still where the exporter put them.
  */
 #include "lib/ops/attention.h"
+#include "lib/kernels/attention.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/norm.h"
 #include "lib/ops/reduce.h"
 #include "lib/passes/match.h"
 #include "lib/passes/passes.h"
 
-/* Adding a number below this rounds any score away, so it does the same as putting that number in the score's place. */
-#define ABSORBING (-1e30)
 /* The nodes that one search may look at. Real exports need about a dozen. */
 #define MAX_VISITS 64
 
@@ -19,6 +18,7 @@ struct scores {
 	const struct xnnd_node *product;
 	double scale, softcap;
 	uint32_t bias;
+	bool hides;		 /* the graph chooses between scores and the bias, and does not only add it */
 	struct xnnd_shape shape; /* of the scores where the bias met them, to which it broadcasts */
 	int visits_left;
 };
@@ -101,13 +101,14 @@ static bool match_hiding(struct xnnd_builder *b, uint32_t value, const uint32_t 
 		uint32_t choices[3] = { in[0] };
 		double fill;
 
-		if (!match_uniform(b, in[3 - kept], &fill) || !(fill <= ABSORBING) ||
+		if (!match_uniform(b, in[3 - kept], &fill) || !(fill <= XNND_ATTEND_ABSORBING) ||
 		    !match_operand(b, value, in[kept], s))
 			continue;
 		add_bias(b, s, xnnd_build_scalar(b, XNND_F32, 0), value);
 		choices[kept] = s->bias;
 		choices[3 - kept] = xnnd_build_scalar(b, XNND_F32, fill);
 		s->bias = xnnd_build_select(b, choices[0], choices[1], choices[2]);
+		s->hides = true;
 		return true;
 	}
 	return false;
@@ -116,7 +117,7 @@ static bool match_hiding(struct xnnd_builder *b, uint32_t value, const uint32_t 
 static bool match_function(struct xnnd_builder *b, const struct xnnd_node *node, struct scores *s)
 {
 	const struct xnnd_unary_params *p = node->params;
-	bool is_floor = p->fn == XNND_CLAMP && p->alpha <= ABSORBING && p->beta == INFINITY;
+	bool is_floor = p->fn == XNND_CLAMP && p->alpha <= XNND_ATTEND_ABSORBING && p->beta == INFINITY;
 
 	if ((p->fn != XNND_TANH && !is_floor) || !match_scores(b, node->inputs[0], s))
 		return false;
@@ -395,6 +396,7 @@ static uint32_t match_attention(struct xnnd_builder *b, const uint32_t *mix)
 
 	params.scale = (float)(s.scale * keys.scale * (unscaled ? factor : 1));
 	params.softcap = (float)s.softcap;
+	params.hides = s.hides;
 	in[XNND_ATTENTION_QUERY] =
 		xnnd_build_reshape(b, query, &XNND_SHAPE(batch, shape.dims[1], shape.dims[2], key_size));
 	in[XNND_ATTENTION_KEY] = build_matrices(b, &keys, true, &XNND_SHAPE(batch, groups, n_keys, key_size));

@@ -145,8 +145,34 @@ START_TEST(what_only_looks_like_attention_keeps_its_meaning)
 }
 END_TEST
 
+/* A cache's unused places hold anything. One query and many take different kernels, as do one mask and several. */
+START_TEST(a_hidden_key_may_be_anything)
+{
+	uint64_t seed = (uint64_t)_i;
+	int64_t n_queries = _i % 3 ? 20 : 1;
+	struct layout layout = { HIDDEN, 1, 1, 1, n_queries, 9, 4, 4, XNND_SHAPE(_i % 3 == 2 ? n_queries : 1, 9) };
+	struct test_graph graph = { .build = build_attention, .context = &layout };
+
+	graph.inputs[0] = test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 1, 1, n_queries, 4));
+	graph.inputs[1] = test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 1, 1, 9, 4));
+	graph.inputs[2] = test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 1, 1, 9, 4));
+	graph.inputs[3] = test_random_tensor(&seed, XNND_F32, &layout.bias);
+
+	float *keys = (float *)graph.inputs[1].data;
+	float *mask = (float *)graph.inputs[3].data;
+
+	keys[0] = _i < 3 ? NAN : INFINITY;
+	for (size_t i = 0; i < xnnd_shape_count(&layout.bias); i++)
+		mask[i] = i % 9 != 0;
+	test_assert_optimised_agrees(&graph, 2e-5);
+	for (size_t i = 0; i < 4; i++)
+		free((void *)graph.inputs[i].data);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, each_spelling_becomes_one_step_with_the_same_result, 0, 96);
 	tcase_add_loop_test(tests, what_only_looks_like_attention_keeps_its_meaning, 0, 6);
+	tcase_add_loop_test(tests, a_hidden_key_may_be_anything, 0, 6);
 }
