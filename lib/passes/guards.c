@@ -10,6 +10,8 @@
 
 /* A factor of this size lifts a denormal to within 2^-62 of ordinary numbers, and a divisor as small does so too. */
 #define HUGE_FACTOR 0x1p64
+/* Epsilons are no larger than this, and a tensor of trained weights has larger ones. */
+#define LARGEST_EPSILON 1e-5
 
 struct marks {
 	bool is_guard;	 /* it is a denormal constant, or may still be as small as one that went into it */
@@ -34,16 +36,24 @@ bool xnnd_clamp_is_guard(float min, float max)
 	return is_denormal(min) || is_denormal(max);
 }
 
-/* Trained weights often have some denormals, which guard nothing. A guard has nothing else. */
+/* Trained weights often have some denormals, which guard nothing. A guard has nothing else but other epsilons. */
 static void mark_constant(const struct xnnd_value *value, struct marks *marks)
 {
-	size_t count = xnnd_shape_count(&value->shape), i = 0;
+	size_t count = xnnd_shape_count(&value->shape);
+	bool has_denormal = false;
+	size_t i;
 
 	if (!value->data || !xnnd_dtype_is_float(value->dtype) || !count)
 		return;
-	while (i < count && is_denormal(xnnd_element_get(value->dtype, value->data, i)))
-		i++;
-	marks->is_guard = i == count;
+	for (i = 0; i < count; i++) {
+		double element = xnnd_element_get(value->dtype, value->data, i);
+
+		if (is_denormal(element))
+			has_denormal = true;
+		else if (!(element > 0 && element <= LARGEST_EPSILON))
+			break;
+	}
+	marks->is_guard = has_denormal && i == count;
 	marks->is_huge = count == 1 && fabs(xnnd_element_get(value->dtype, value->data, 0)) >= HUGE_FACTOR;
 }
 

@@ -121,6 +121,7 @@ enum formula {
 	LOG_OF_LEAST_SUM,
 	LAYER_THEN_MAX,
 	LAYER_THEN_SUM,
+	LAYER_THEN_EPSILONS,
 	SUM_THEN_LAYER,
 	UNIT_LENGTH,
 	LOG_OF_EXP,
@@ -139,6 +140,7 @@ static const struct {
 	[LOG_OF_LEAST_SUM] = { 0, -103.278930 },
 	[LAYER_THEN_MAX] = { 0, -87.498234 },
 	[LAYER_THEN_SUM] = { 0, -87.498234 },
+	[LAYER_THEN_EPSILONS] = { 0, -87.498234 },
 	[SUM_THEN_LAYER] = { 0, -83.339351 },
 	[UNIT_LENGTH] = { 0x1p-70f, 0.125 },
 	[LOG_OF_EXP] = { -92, -92 },
@@ -152,6 +154,20 @@ static uint32_t sum_rows(struct xnnd_builder *b, uint32_t x)
 				 false);
 }
 
+/* Only the first column's is a denormal, and that column is then copied to all. */
+static uint32_t add_epsilons(struct xnnd_builder *b, uint32_t x)
+{
+	float epsilons[WIDTH] = { GUARD };
+
+	for (size_t i = 1; i < WIDTH; i++)
+		epsilons[i] = 1e-10f;
+
+	uint32_t sum =
+		xnnd_build_binary(b, XNND_ADD, x, xnnd_build_constant(b, XNND_F32, &XNND_SHAPE(WIDTH), epsilons));
+
+	return xnnd_build_broadcast(b, xnnd_build_narrow(b, sum, 1, 0, 1), xnnd_build_shape(b, x));
+}
+
 static uint32_t build_logged(struct xnnd_builder *b, enum formula formula, uint32_t x)
 {
 	switch (formula) {
@@ -163,6 +179,8 @@ static uint32_t build_logged(struct xnnd_builder *b, enum formula formula, uint3
 		return xnnd_build_binary_scalar(b, XNND_MAXIMUM, sum_rows(b, x), GUARD);
 	case LAYER_THEN_SUM:
 		return xnnd_build_binary_scalar(b, XNND_ADD, sum_rows(b, x), GUARD);
+	case LAYER_THEN_EPSILONS:
+		return add_epsilons(b, sum_rows(b, x));
 	case SUM_THEN_LAYER:
 		return sum_rows(b, xnnd_build_binary_scalar(b, XNND_ADD, x, GUARD));
 	default:
