@@ -7,6 +7,10 @@
 #define CHUNK_HEADER_SIZE 8
 /* A program that writes to a pipe cannot know the size, and claims this much or more. */
 #define UNKNOWN_SIZE 0x7ff00000
+/* RF64, which recorders write in case they pass 4 GiB, has the two sizes in 64 bits, in a first chunk named ds64. */
+#define RF64_FILE_SIZE_AT 20
+#define RF64_DATA_SIZE_AT 28
+#define RF64_SIZES_END 36
 
 /* Reads a chunk's name and size. False if no name stands here. */
 static bool read_chunk_header(struct xnnd_reader *r, uint32_t *size)
@@ -42,11 +46,20 @@ static bool is_metadata(const struct file *file, struct xnnd_reader r)
 	return !r.failed;
 }
 
+static bool is_rf64(const struct file *file)
+{
+	return file_has(file, 0, "RF64") && file_has(file, 12, "ds64") && file->size >= RF64_SIZES_END;
+}
+
+/* Makes the whole file, at 0, or the data's chunk reach to the end of the file. */
 static void set_size(const struct file *file, size_t chunk)
 {
-	uint32_t size = (uint32_t)(file->size - chunk - CHUNK_HEADER_SIZE);
+	uint64_t size = file->size - chunk - CHUNK_HEADER_SIZE;
 
-	memcpy(file->data + chunk + 4, &size, sizeof(size));
+	if (is_rf64(file))
+		memcpy(file->data + (chunk ? RF64_DATA_SIZE_AT : RF64_FILE_SIZE_AT), &size, sizeof(uint64_t));
+	else
+		memcpy(file->data + chunk + 4, &size, sizeof(uint32_t));
 }
 
 int wav_mend_sizes(const struct file *file, const char **warning, struct xnnd_error *err)
@@ -56,13 +69,15 @@ int wav_mend_sizes(const struct file *file, const char **warning, struct xnnd_er
 	uint32_t size;
 
 	*warning = NULL;
-	if (!file_has(file, 0, "RIFF") || !file_has(file, 8, "WAVE"))
+	if (!(file_has(file, 0, "RIFF") || is_rf64(file)) || !file_has(file, 8, "WAVE"))
 		return 0;
 	xnnd_reader_seek(&r, 12);
 	do {
 		chunk = r.pos;
 		if (!read_chunk_header(&r, &size))
-			return 0; /* libsndfile says what is wrong */
+			return 0;				    /* libsndfile says what is wrong */
+		if (is_rf64(file) && file_has(file, chunk, "data")) /* our files are small enough for the low half */
+			memcpy(&size, file->data + RF64_DATA_SIZE_AT, sizeof(size));
 		skip_chunk(&r, size);
 	} while (!file_has(file, chunk, "data"));
 

@@ -114,6 +114,14 @@ class Files(unittest.TestCase):
                         assert_allclose(self.play("mono", head + data), echoed(signal), atol=1e-6)
 
     @needs_sound
+    def test_nor_do_those_of_rf64(self):
+        whole = wav(MONO)
+        for n_frames in 0, 4, len(MONO):
+            sizes = chunk(b"ds64", struct.pack("<QQQI", 72 + 4 * n_frames, 4 * n_frames, n_frames, 0))
+            head = chunk(b"RF64", b"", 2**32 - 1) + b"WAVE" + sizes + whole[12:36] + chunk(b"data", b"", 2**32 - 1)
+            assert_allclose(self.play("mono", head + whole[44:]), echoed(MONO), atol=1e-6)
+
+    @needs_sound
     def test_what_follows_the_samples_is_not_played(self):
         odd = wav(MONO, "i1")
         for data in odd + b"TAG" + bytes(125), odd + chunk(b"id3 ", b"ID3"), odd[:-1] + chunk(b"cue ", bytes(4)):
