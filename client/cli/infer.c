@@ -136,7 +136,8 @@ static int rank(struct infer *infer)
 	const cJSON *labels = json_item(info, "labels");
 	const struct xnnd_tensor_info *output;
 
-	rc = ranking_pick_output(infer->result, &infer->inputs.list[0].tensor.shape, labels, &output, &infer->cli->err);
+	rc = ranking_pick_output(infer->inputs.model, infer->result, &infer->inputs.list[0].tensor.shape, labels,
+				 &output, &infer->cli->err);
 	if (rc < 0)
 		return rc;
 	/* A list that lacks a background class, say, would give each class its neighbour's name. */

@@ -6,6 +6,9 @@
 #include "client/cli/json.h"
 #include "client/cli/pixels.h"
 
+/* A range that was calibrated on a few pictures falls a little short of the one that was trained with. */
+#define RANGE_SLACK 0.05
+
 /* Where a picture's axes are in a tensor. */
 struct layout {
 	struct xnnd_shape shape;
@@ -123,11 +126,28 @@ static enum pixels_fit find_fit(const cJSON *settings)
 	return !strcmp(name, "crop") ? PIXELS_CROP : !strcmp(name, "pad") ? PIXELS_PAD : PIXELS_STRETCH;
 }
 
-/* An 8-bit input's range stands for the pixels'. With any other, a guess would give answers that only look right. */
+/* True if a quantised 8-bit input's range is one that all channels' pixels are commonly mapped onto. */
+static bool spans_pixels(const struct xnnd_tensor_info *input)
+{
+	static const double ranges[][2] = { { 0, 1 }, { -1, 1 }, { -0.5, 0.5 }, { 0, 255 }, { -128, 127 } };
+	double low = ((input->tensor.dtype == XNND_I8 ? INT8_MIN : 0) - input->zero_point) * (double)input->scale;
+	double high = low + UINT8_MAX * (double)input->scale;
+
+	for (size_t i = 0; i < XNND_COUNT(ranges); i++) {
+		double slack = RANGE_SLACK * (ranges[i][1] - ranges[i][0]);
+
+		if (fabs(low - ranges[i][0]) <= slack && fabs(high - ranges[i][1]) <= slack)
+			return true;
+	}
+	return false;
+}
+
+/* Unless the input's range stands for the pixels', a guess would give answers that only look right. */
 static int check_normalised(const cJSON *settings, const struct xnnd_tensor_info *input, struct xnnd_error *err)
 {
 	enum xnnd_dtype dtype = input->tensor.dtype;
-	bool takes_reals = xnnd_dtype_is_float(dtype) || (input->scale != 0 && xnnd_dtype_size(dtype) > 1);
+	bool takes_reals = xnnd_dtype_is_float(dtype) ||
+			   (input->scale != 0 && (xnnd_dtype_size(dtype) > 1 || !spans_pixels(input)));
 
 	if (!takes_reals || (settings && !json_item(settings, "unscaled")))
 		return 0;

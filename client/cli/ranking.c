@@ -72,8 +72,19 @@ static size_t count_pictures(const struct xnnd_shape *input)
 	return input->rank == 4 ? (size_t)input->dims[0] : 0;
 }
 
-int ranking_pick_output(const struct xnnd_result *result, const struct xnnd_shape *input, const cJSON *labels,
-			const struct xnnd_tensor_info **out, struct xnnd_error *err)
+/* True if the number of the first output's rows is open, and not for a batch. A detector may find just one box. */
+static bool has_open_rows(const struct xnnd_result *model)
+{
+	const struct xnnd_shape *input = &xnnd_result_input(model, 0)->tensor.shape;
+	const struct xnnd_shape *output = &xnnd_result_output(model, 0)->tensor.shape;
+	bool is_batched = input->rank < 1 || input->dims[0] == XNND_DIM_OPEN;
+
+	return output->rank > (is_batched ? 2 : 1) && output->dims[output->rank - 2] == XNND_DIM_OPEN;
+}
+
+int ranking_pick_output(const struct xnnd_result *model, const struct xnnd_result *result,
+			const struct xnnd_shape *input, const cJSON *labels, const struct xnnd_tensor_info **out,
+			struct xnnd_error *err)
 {
 	const struct xnnd_tensor_info *output, *picked = NULL;
 
@@ -94,13 +105,15 @@ int ranking_pick_output(const struct xnnd_result *result, const struct xnnd_shap
 	bool has_places = n_pictures && xnnd_shape_count(shape) / n_columns > n_pictures;
 	bool may_be_boxes = shape->rank <= 3 && n_columns >= 4 && n_columns <= MAX_BOX_COLUMNS;
 
+	if (n_pictures && may_be_boxes && !picked && has_open_rows(model))
+		has_places = true;
 	if (has_places && (!picked || may_be_boxes))
-		return xnnd_error_set(
-			err, -EINVAL,
-			"--top ranks classes, but output \"%s\" is %s, with many rows for a picture, as a detector's "
-			"boxes are%s" ADVICE,
-			(*out)->name, xnnd_shape_text(shape).text,
-			may_be_boxes ? "" : ". If its last axis is classes, name each in \"labels\"");
+		return xnnd_error_set(err, -EINVAL,
+				      "--top ranks classes, but output \"%s\" is %s, with any number of rows for a "
+				      "picture, as a detector's "
+				      "boxes are%s" ADVICE,
+				      (*out)->name, xnnd_shape_text(shape).text,
+				      may_be_boxes ? "" : ". If its last axis is classes, name each in \"labels\"");
 	return 0;
 }
 

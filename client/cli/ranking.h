@@ -12,9 +12,10 @@ size_t ranking_n_classes(const struct xnnd_tensor_info *output);
 /* True if @labels, an array of names or NULL, can be those of @output's classes. */
 bool ranking_labels_fit(const cJSON *labels, const struct xnnd_tensor_info *output);
 /* The first output that @labels fit, or else the first of all. -EINVAL if it is a detector's. @input is the first
- * one's. */
-int ranking_pick_output(const struct xnnd_result *result, const struct xnnd_shape *input, const cJSON *labels,
-			const struct xnnd_tensor_info **out, struct xnnd_error *err);
+ * one's shape, and @model the model's description. */
+int ranking_pick_output(const struct xnnd_result *model, const struct xnnd_result *result,
+			const struct xnnd_shape *input, const cJSON *labels, const struct xnnd_tensor_info **out,
+			struct xnnd_error *err);
 /*
  * The @k best of each row, as an array of { row, class, label, score }. @labels is an array of names, or NULL.
  * The caller passes it to cJSON_Delete(). NULL without memory.

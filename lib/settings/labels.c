@@ -142,18 +142,152 @@ static const char *unquote(char *name)
 	return name + 1;
 }
 
+/* Reads "dog,3" and "dog 3". Returns the name's length, or 0 if the line is not of that form. */
+static size_t read_number_last(const char *line, size_t *class)
+{
+	size_t end = strlen(line), number = end;
+
+	while (number && isdigit((unsigned char)line[number - 1]))
+		number--;
+
+	size_t length = number;
+
+	if (number == end || !number || !strchr(" \t,;:", line[number - 1]))
+		return 0;
+	/* One separator is dropped, with the spaces around it. The name may be a comma or a space itself. */
+	while (length > 1 && strchr(" \t", line[length - 1]))
+		length--;
+	if (length > 1 && strchr(",;:", line[length - 1]))
+		length--;
+	*class = strtoul(line + number, NULL, 10);
+	return length;
+}
+
+/*
+ * "Grade 1" and "class 0" are names, so the numbers must start at 0, and must not be all that tells the names apart.
+ * There may be one heading.
+ */
+static bool end_with_numbers(const struct parser *p)
+{
+	const char *first = NULL;
+	size_t first_length = 0, n_numbered = 0, highest = 0;
+	bool has_zero = false, names_differ = false;
+
+	for (size_t i = 0; i < p->n_entries; i++) {
+		const char *line = p->entries[i].name;
+		size_t class;
+		size_t length = read_number_last(line, &class);
+
+		if (!length && i > 0 && *line)
+			return false;
+		if (!length)
+			continue;
+		if (class == 0 && has_zero)
+			return false;
+		has_zero |= class == 0;
+		n_numbered++;
+		highest = XNND_MAX(highest, class);
+		if (!first) {
+			first = line;
+			first_length = length;
+		}
+		names_differ |= length != first_length || memcmp(line, first, length) != 0;
+	}
+	/* With a line for each class, each line must have one of their numbers. */
+	if (p->n_entries == p->n_classes && (n_numbered < p->n_classes || highest >= p->n_classes))
+		return false;
+	return has_zero && names_differ;
+}
+
+static void take_numbers_last(struct parser *p)
+{
+	size_t n_lines = p->n_entries;
+
+	p->n_entries = 0;
+	for (size_t i = 0; i < n_lines; i++) {
+		char *line = (char *)p->entries[i].name;
+		size_t class;
+		size_t length = read_number_last(line, &class);
+
+		if (!length)
+			continue;
+		line[length] = '\0';
+		p->entries[p->n_entries++] = (struct entry){ class, unquote(line) };
+	}
+}
+
+/* The length of a table's cell, within which a quoted separator does not count. */
+static size_t measure_cell(const char *cell, char separator)
+{
+	bool is_quoted = false;
+	size_t length = 0;
+
+	for (; cell[length] && (is_quoted || cell[length] != separator); length++)
+		is_quoted ^= cell[length] == '"';
+	return length;
+}
+
+/* In a table of three columns or more, the last whose heading speaks of a name, or else of a label. Otherwise 0. */
+static size_t find_name_column(const char *heading, char separator)
+{
+	size_t n_columns = 0, name = 0, label = 0;
+
+	for (const char *cell = heading; cell; n_columns++) {
+		size_t length = measure_cell(cell, separator);
+		const char *says_name = strcasestr(cell, "name"), *says_label = strcasestr(cell, "label");
+
+		if (says_name && says_name < cell + length)
+			name = n_columns;
+		if (says_label && says_label < cell + length)
+			label = n_columns;
+		cell = cell[length] ? cell + length + 1 : NULL;
+	}
+	return n_columns < 3 ? 0 : name ? name : label;
+}
+
+/* Cuts out cell number @column of @row. NULL if the row is shorter. */
+static char *cut_cell(char *row, char separator, size_t column)
+{
+	for (; column; column--) {
+		row += measure_cell(row, separator);
+		if (!*row++)
+			return NULL;
+	}
+	row[measure_cell(row, separator)] = '\0';
+	return row + strspn(row, " ");
+}
+
+static void take_numbers_first(struct parser *p)
+{
+	const char *heading = p->entries[0].name;
+	char separator = heading[strcspn(heading, ",;\t")];
+	size_t n_lines = p->n_entries;
+	struct entry entry;
+	size_t column = read_numbered(heading, &entry) ? 0 : find_name_column(heading, separator);
+
+	p->n_entries = 0;
+	for (size_t i = 0; i < n_lines; i++) {
+		char *line = (char *)p->entries[i].name;
+
+		if (!read_numbered(line, &entry))
+			continue;
+
+		char *cell = column ? cut_cell(line, separator, column) : NULL;
+
+		p->entries[p->n_entries++] = (struct entry){ entry.class, unquote(cell ? cell : (char *)entry.name) };
+	}
+}
+
 static int parse_lines(struct parser *p, char *text, size_t size)
 {
 	int r = split_lines(p, text, size);
-	size_t n_lines = p->n_entries;
-	struct entry entry;
 
-	if (r < 0 || !are_numbered(p))
+	if (r < 0)
 		return r;
-	p->n_entries = 0;
-	for (size_t i = 0; i < n_lines; i++)
-		if (read_numbered(p->entries[i].name, &entry))
-			p->entries[p->n_entries++] = (struct entry){ entry.class, unquote((char *)entry.name) };
+	if (are_numbered(p))
+		take_numbers_first(p);
+	else if (end_with_numbers(p))
+		take_numbers_last(p);
 	return 0;
 }
 

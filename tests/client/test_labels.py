@@ -20,6 +20,10 @@ FILES = {
     "as many lines as classes": ("id,name\n0,ant\n1,bee\n3,dog", ["ant", "bee", None, "dog"]),
     "a spreadsheet": ('Pests\n\nsep=;\n"id";"name";\n"0";"ant";\n;;\n3.0;dog;\n', GAP),
     "a listing": ("0. ant\n3 - dog", GAP),
+    "numbers last": ("name,id\r\ndog,3\r\nant, 0\r\n", GAP),
+    "tokens": ("<blk> 0\n, 2\n  1\na 3\n", ["<blk>", " ", ",", "a"]),
+    "more columns": ('index,mid,display_name\n3,/m/1,dog\n0,/m/2,"ant, red"\n', ["ant, red", None, None, "dog"]),
+    "names between": ("id;name;colour\n0;ant;red\n3;dog;brown\n", GAP),
     "list": (json.dumps(ALL).encode("utf-8-sig"), ALL),
     "object": (json.dumps(BY_NUMBER, indent=1), ALL),
     "by name": ('{"dog": 3, "ant": 0}', GAP),
@@ -34,6 +38,10 @@ PLAIN = [
     ["3", "2", "1", "0"],
     ["0-2", "0.5 l", "1-3", "2-3"],
     ["none", "1 car", "2 cars", "3 cars"],
+    ["stage 0", "stage 2", "stage 1", "stage 3"],
+    ["none", "cam 0", "lamp 1", "fan 2"],
+    ["pawn 0", "pawn 1", "rook 0", "rook 1"],
+    ["Boeing 747", "Airbus 380", "Cessna 172", "Fokker 50"],
     ["[PAD]", "[UNK]", " ", "a"],
 ]
 FILES |= {names[0]: ("\n".join(names), names) for names in PLAIN}
@@ -55,6 +63,18 @@ def giving(**shapes):
     """A model of a picture whose outputs have those names and shapes."""
     nodes = [node("Constant", [], [name], value=np.ones(shape, "f4")) for name, shape in shapes.items()]
     return model(nodes, {"x": ("float32", [1, 3, 1, 1])}, {name: ("float32", shape) for name, shape in shapes.items()})
+
+
+def finding(*shape):
+    """A model that keeps one of its rows for each element of a picture that is above 2."""
+    nodes = [
+        node("Reshape", ["x", "flat"], ["scores"]),
+        node("Greater", ["scores", "two"], ["keep"]),
+        node("Compress", ["rows", "keep"], ["y"], axis=-2),
+    ]
+    weights = {"flat": np.int64([3]), "two": np.float32(2), "rows": np.ones(shape, "f4")}
+    outputs = {"y": ("float32", [*shape[:-2], "found", shape[-1]])}
+    return model(nodes, {"x": ("float32", [1, 3, 1, 1])}, outputs, weights)
 
 
 class Labels(unittest.TestCase):
@@ -104,6 +124,8 @@ class Ranking(unittest.TestCase):
             "named": giving(boxes=[1, 6]),
             "yolo": giving(a=[1, 84, 21]),
             "suppressed": giving(a=[1, 30, 4 + 2]),
+            "one found": finding(3, 7),
+            "one in a batch": finding(1, 3, 6),
         }
         others = {"plain": giving(a=[1, 4], b=[1]), "pooled": giving(a=[1, 4, 1, 1]), "text": giving(a=[1, 5, 8])}
         files = detectors | others | {"x": b"[1, 2, 3]", "4": b"a\n" * 4, "6": b"a\n" * 6, "8": b"a\n" * 8}

@@ -39,6 +39,8 @@ DESCRIBED = {
     "tflite int8": described("int8", SHAPE, [0], [255], quantisation=(1 / 85, -100)),
     "tflite uint8": described("uint8", SHAPE, [127.5], [127.5], quantisation=(1 / 128, 128)),
     "tflite silent": described("float32", SHAPE),
+    "0 to 1": described("int8", SHAPE, quantisation=(1 / 255, -128)),
+    "ImageNet": described("int8", SHAPE, quantisation=(0.0187, -14)),
     "onnx": identity(OPEN)
     + properties({"Image.NominalPixelRange": "Normalized_1_1", "image.bitmappixelformat": "Bgr8"}),
 }
@@ -169,6 +171,7 @@ class Pictures(unittest.TestCase):
         self.check("gray", png(RGB), RGB @ [0.299, 0.587, 0.114])
         self.check("uint8", png(RGB), RGB)
         self.check("int8", png(RGB), RGB.astype(int) - 128)
+        self.check("0 to 1", png(RGB), RGB.astype(int) - 128)
 
     def test_pictures_are_stretched_cropped_or_padded(self):
         # Halving weighs four pixels 1 : 3 : 3 : 1, and the outermost of them is missing.
@@ -180,7 +183,7 @@ class Pictures(unittest.TestCase):
 
     def test_doubtful_and_broken_pictures_are_reported(self):
         path = self.daemon.write("picture", png(RGB))
-        for model in "unset", "unscaled", "tflite silent":
+        for model in "unset", "unscaled", "tflite silent", "ImageNet":
             self.assertIn('no "image" settings', self.daemon.refusal("infer", model, path))
         self.assertIn("not that of a picture", self.daemon.refusal("infer", "four", path))
         self.assertIn("damaged", self.daemon.refusal("infer", "open", self.daemon.write("picture", png(RGB)[:60])))
