@@ -1,5 +1,7 @@
 #include "lib/passes/timing.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "lib/ops/conv.h"
@@ -140,6 +142,73 @@ bool xnnd_timing_of(const struct xnnd_graph *graph, const struct xnnd_node *node
 	else
 		return avoids_axis(graph, node, axis);
 	return timing->axis >= 0 && timing->stride > 0;
+}
+
+/* @axes has room for the node's inputs. */
+static struct xnnd_reach reach_through(const struct xnnd_graph *graph, const struct xnnd_node *node,
+				       const struct xnnd_reach *reaches, int *axes)
+{
+	const struct xnnd_reach unknown = { 0 };
+	struct xnnd_reach all = { -1, 0, INT64_MAX, INT64_MIN };
+	struct xnnd_timing timing;
+
+	for (uint32_t i = 0; i < node->n_inputs; i++) {
+		const struct xnnd_reach *one = &reaches[node->inputs[i]];
+
+		axes[i] = one->axis;
+		if (one->axis < 0)
+			continue;
+		if (!one->period || (all.period && all.period != one->period) ||
+		    shape_of(graph, node->inputs[i])->dims[one->axis] < 2)
+			return unknown;
+		all = (struct xnnd_reach){ one->axis, one->period, XNND_MIN(all.first, one->first),
+					   XNND_MAX(all.last, one->last) };
+	}
+	if (all.axis < 0)
+		return all;
+	if (node->n_outputs != 1 || !xnnd_timing_of(graph, node, axes, &timing))
+		return unknown;
+	/* No signal is longer, and within these bounds the products below cannot overflow. */
+	if (timing.stride > INT32_MAX / all.period || timing.extent > INT32_MAX / all.period ||
+	    llabs(timing.before) > INT32_MAX / all.period)
+		return unknown;
+	return (struct xnnd_reach){ .axis = timing.axis,
+				    .period = all.period * timing.stride,
+				    .first = all.first - timing.before * all.period,
+				    .last = all.last + (timing.extent - 1 - timing.before) * all.period };
+}
+
+int xnnd_timing_reach(const struct xnnd_graph *graph, uint32_t signal, int axis, uint32_t result,
+		      struct xnnd_reach *out)
+{
+	uint32_t widest = 1;
+
+	for (uint32_t n = 0; n < graph->n_nodes; n++)
+		widest = XNND_MAX(widest, graph->nodes[n]->n_inputs);
+
+	struct xnnd_reach *reaches = calloc(graph->n_values, sizeof(*reaches));
+	int *axes = calloc(widest, sizeof(*axes));
+
+	if (!reaches || !axes) {
+		free(reaches);
+		free(axes);
+		return -ENOMEM;
+	}
+	for (uint32_t id = 0; id < graph->n_values; id++)
+		reaches[id].axis = -1;
+	reaches[signal] = (struct xnnd_reach){ .axis = axis, .period = 1 };
+	for (uint32_t n = 0; n < graph->n_nodes; n++) {
+		const struct xnnd_node *node = graph->nodes[n];
+		struct xnnd_reach reach = reach_through(graph, node, reaches, axes);
+
+		for (uint32_t k = 0; k < node->n_outputs; k++)
+			if (node->outputs[k] != XNND_NO_VALUE)
+				reaches[node->outputs[k]] = reach;
+	}
+	*out = reaches[result];
+	free(reaches);
+	free(axes);
+	return 0;
 }
 
 /* A steady operand that is spread along time, for @n_steps. */

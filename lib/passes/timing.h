@@ -21,3 +21,14 @@ bool xnnd_timing_of(const struct xnnd_graph *graph, const struct xnnd_node *node
  */
 uint32_t xnnd_timing_build(struct xnnd_builder *b, const struct xnnd_graph *graph, const struct xnnd_node *node,
 			   const int *axes, const struct xnnd_timing *timing, uint32_t *in, int64_t n_steps);
+
+/* Step i of a value is made from samples i * period + first to i * period + last. Those past either end are padding. */
+struct xnnd_reach {
+	int axis;	/* -1 if the value is not made from the signal */
+	int64_t period; /* 0 if some node on the way does not do the same at every step */
+	int64_t first, last;
+};
+
+/* The reach of the value @result into the value @signal, whose time is along @axis. Returns 0 or -ENOMEM. */
+int xnnd_timing_reach(const struct xnnd_graph *graph, uint32_t signal, int axis, uint32_t result,
+		      struct xnnd_reach *out);

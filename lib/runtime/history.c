@@ -1,4 +1,5 @@
 /* history.c: works out how many past samples a model needs, by specialising it for windows of several lengths. */
+#include "lib/passes/timing.h"
 #include "lib/runtime/source-private.h"
 #include "lib/runtime/stages.h"
 
@@ -11,20 +12,27 @@ struct growth {
 	int64_t n_new; /* for each block */
 };
 
-/* True if the model takes a window with @history past samples. *output is then the audio output's shape. */
-static bool probe(struct xnnd_model *model, uint32_t history, struct xnnd_shape *output)
+/* True if the model takes a window with @history past samples. */
+static bool specialise_with(struct xnnd_model *model, uint32_t history, struct xnnd_specialised *made)
 {
 	struct xnnd_build_options options = { .pool = xnnd_source_pool(model->source), .max_bytes = MAX_PROBE_BYTES };
 	uint32_t given = model->history;
-	struct xnnd_specialised made;
 	struct xnnd_error ignored;
 
 	model->history = history;
 
-	int rc = xnnd_model_specialise(model, &(struct xnnd_plan_request){ 0 }, &options, &made, &ignored);
+	int rc = xnnd_model_specialise(model, &(struct xnnd_plan_request){ 0 }, &options, made, &ignored);
 
 	model->history = given;
-	if (rc)
+	return rc == 0;
+}
+
+/* As specialise_with(), but gives only the audio output's shape. */
+static bool probe(struct xnnd_model *model, uint32_t history, struct xnnd_shape *output)
+{
+	struct xnnd_specialised made;
+
+	if (!specialise_with(model, history, &made))
 		return false;
 	if (!made.stages)
 		*output = made.graph->values[made.graph->outputs.ids[model->info.audio_output]]->shape;
@@ -96,4 +104,55 @@ uint32_t xnnd_model_find_history(struct xnnd_model *model)
 		return bisect(model, given, given + more + (growth.axis < 0 ? 0 : model->block), growth);
 	}
 	return given; /* it fails for another reason, which planning will name */
+}
+
+/* The samples of padding that the newest block of a signal is made from, at each end of the window. */
+struct padding {
+	int64_t before, after;
+	int64_t n_lost; /* the window's length less the signal's */
+};
+
+static int measure_padding(const struct xnnd_model *model, const struct xnnd_graph *graph, int64_t window,
+			   struct padding *out)
+{
+	const struct xnnd_model_info *info = &model->info;
+	uint32_t result = graph->outputs.ids[info->audio_output];
+	struct xnnd_reach reach;
+	int rc = xnnd_timing_reach(graph, graph->inputs.ids[info->audio_input], info->audio_axis, result, &reach);
+
+	if (rc < 0 || reach.period != 1)
+		return rc;
+
+	int64_t length = graph->values[result]->shape.dims[reach.axis];
+
+	out->before = XNND_MAX(model->block - length - reach.first, 0);
+	out->n_lost = XNND_MAX(window - length, 0);
+	out->after = XNND_MAX(length + reach.last - window, 0);
+	return 0;
+}
+
+int xnnd_model_cover_padding(struct xnnd_model *model, uint32_t *history, struct xnnd_error *err)
+{
+	struct padding padding = { 0 };
+	struct xnnd_specialised made;
+
+	if (!specialise_with(model, *history, &made))
+		return 0; /* planning will say why */
+
+	int rc = made.stages ? 0 : measure_padding(model, made.graph, (int64_t)*history + model->block, &padding);
+
+	xnnd_stages_free(made.stages);
+	xnnd_graph_free(made.graph);
+	if (rc < 0)
+		return xnnd_error_no_memory(err);
+	if (padding.after || padding.before > MAX_HISTORY)
+		return xnnd_error_set(
+			err, -EINVAL,
+			"the model reads %lld samples before a block and %lld after it, which a stream cannot give it. "
+			"Export it with causal padding or none, or accept errors at each block's ends by giving a "
+			"\"history\" above 0",
+			(long long)padding.before, (long long)padding.after);
+	*history += (uint32_t)padding.before;
+	model->n_lost = (uint32_t)XNND_MIN(padding.n_lost, *history);
+	return 0;
 }

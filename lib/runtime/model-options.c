@@ -124,11 +124,18 @@ static int complete_history(struct xnnd_model *model, int64_t length, struct xnn
 {
 	uint32_t given = model->history;
 	uint32_t needed = given;
+	bool can_probe =
+		length == XNND_DIM_OPEN && !model->is_pipeline && !model->info.audio_causal && !model->info.unsupported;
 
 	if (length != XNND_DIM_OPEN)
 		needed = (uint32_t)(length - model->block);
-	else if (!model->is_pipeline && !model->info.audio_causal && !model->info.unsupported)
+	else if (can_probe)
 		needed = xnnd_model_find_history(model);
+
+	int rc = can_probe && !given && !model->info.stateful ? xnnd_model_cover_padding(model, &needed, err) : 0;
+
+	if (rc < 0)
+		return rc;
 	/* State would hear each sample several times if windows overlapped, which only its owner can want. */
 	if (needed != given && (given || (model->info.stateful && length != XNND_DIM_OPEN)))
 		return xnnd_error_set(err, -EINVAL, "with a block of %u, \"history\" must be %s%u, not %u",

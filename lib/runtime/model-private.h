@@ -15,6 +15,7 @@ struct xnnd_model {
 	struct xnnd_port *inputs, *outputs;
 	int *fed_by; /* for each input, the output that a stream feeds back into it, or -1 */
 	uint32_t block, history, n_threads;
+	uint32_t n_lost; /* how much shorter than the window a self-padding model's signal comes out */
 	bool is_pipeline;
 	bool has_window;	      /* a pipeline slides a window over something, as audio history does */
 	struct xnnd_model *next_part; /* a pipeline holds a reference on its first file, and each on the next */
@@ -35,6 +36,8 @@ int xnnd_model_apply_options(struct xnnd_model *model, const struct xnnd_model_o
  * and leaves no gaps in a signal. That same one if no other helps.
  */
 uint32_t xnnd_model_find_history(struct xnnd_model *model);
+/* Lengthens *@history until no new sample is made from the model's own padding. Fails if none is long enough. */
+int xnnd_model_cover_padding(struct xnnd_model *model, uint32_t *history, struct xnnd_error *err);
 
 /* Input @index as @request gives it, or else as it defaults. Its data is NULL if there is none. RT-safe. */
 struct xnnd_tensor xnnd_model_complete_input(const struct xnnd_model *model, const struct xnnd_plan_request *request,

@@ -276,9 +276,10 @@ static void expand_trim(struct xnnd_builder *b, const struct xnnd_node *node, co
 	const struct xnnd_pipeline_node *params = node->params;
 	const struct xnnd_model *model = params->model;
 	int n_leading = count_leading(b, params);
-	int axis = find_axis(b, in[0], n_leading, (int64_t)model->history + model->block);
+	int64_t n_old = model->history - model->n_lost;
+	int axis = find_axis(b, in[0], n_leading, n_old + model->block);
 
-	out[0] = axis < 0 ? in[0] : xnnd_build_narrow(b, in[0], n_leading + axis, model->history, model->block);
+	out[0] = axis < 0 ? in[0] : xnnd_build_narrow(b, in[0], n_leading + axis, n_old, model->block);
 }
 
 const struct xnnd_op xnnd_op_pipeline_trim = { .name = "trim", .expand = expand_trim };

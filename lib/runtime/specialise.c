@@ -72,11 +72,12 @@ static void expand_newest(struct xnnd_builder *b, const struct xnnd_node *node, 
 {
 	const struct xnnd_model *model = node->params;
 	const struct xnnd_shape *shape = xnnd_build_shape(b, in[0]);
+	int64_t n_old = model->history - model->n_lost;
 	int axis = shape->rank - 1;
 
-	while (axis >= 0 && shape->dims[axis] != (int64_t)model->history + model->block)
+	while (axis >= 0 && shape->dims[axis] != n_old + model->block)
 		axis--;
-	out[0] = axis < 0 ? in[0] : xnnd_build_narrow(b, in[0], axis, model->history, model->block);
+	out[0] = axis < 0 ? in[0] : xnnd_build_narrow(b, in[0], axis, n_old, model->block);
 }
 
 static const struct xnnd_op op_newest = { .name = "newest", .expand = expand_newest };

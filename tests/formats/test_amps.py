@@ -171,9 +171,12 @@ class Refusals(unittest.TestCase):
         self.assertIn("deeper than the limit", check(amps.encode(file)))
 
 
-def convolutions(length="n", stride=1):
+def convolutions(length="n", stride=1, pads=(0, 0)):
     """Reaches back 2 + 2 * 9 * stride samples."""
-    nodes = [node("Conv", ["x", "taps"], ["h"], strides=[stride]), node("Conv", ["h", "taps"], ["y"], dilations=[9])]
+    nodes = [
+        node("Conv", ["x", "taps"], ["h"], strides=[stride]),
+        node("Conv", ["h", "taps"], ["y"], dilations=[9], pads=list(pads)),
+    ]
     return model(nodes, {"x": ("float32", [1, 1, length])}, {"y": ("float32", [1, 1, "m"])}, {"taps": TAPS})
 
 
@@ -192,6 +195,19 @@ class History(unittest.TestCase):
                 self.assertEqual(daemon.json("info", "m")["audio"]["history"], 20)
                 (output,) = daemon.infer("m", SIGNAL[:, 0].reshape(-1, 1, 1, block), command="stream")
                 assert_near(output.reshape(-1, 1), wanted)
+
+    def test_a_model_that_pads_itself_hears_across_blocks(self):
+        wanted = amps.convolve(amps.convolve(SIGNAL[:, :1], TAPS), TAPS, dilation=9)
+        for block in 16, 64:
+            with self.subTest(block), self.serve(convolutions(pads=(18, 0)), block=block) as daemon:
+                self.assertEqual(daemon.json("info", "m")["audio"]["history"], 20)
+                (output,) = daemon.infer("m", SIGNAL[:, 0].reshape(-1, 1, 1, block), command="stream")
+                assert_near(output.reshape(-1, 1), wanted)
+
+    def test_a_model_that_looks_ahead_into_its_padding_is_refused(self):
+        self.assertIn("9 after it", check(convolutions(pads=(9, 9)), audio={"block": 64}))
+        with self.serve(convolutions(pads=(9, 9)), block=64, history=11) as daemon:
+            self.assertEqual(daemon.json("info", "m")["audio"]["history"], 11)
 
     def test_a_strided_model_gives_a_whole_block_of_frames(self):
         with self.serve(convolutions(stride=2), block=16) as daemon:
