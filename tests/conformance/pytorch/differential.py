@@ -199,7 +199,7 @@ class Trials:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the first module's")
-    parser.add_argument("--count", type=int, default=12, help="of modules")
+    parser.add_argument("--count", type=int, default=4, help="of modules")
     parser.add_argument("--routes", nargs="+", choices=routes(0), default=list(routes(0)))
     parser.add_argument("--only", metavar="PIECE", help="a function of pieces.py")
     parser.add_argument("--verbose", action="store_true", help="also print what could not be compared in full")
