@@ -127,6 +127,22 @@ static void list_options(const struct cli *cli, struct option *table)
 	}
 }
 
+/* Whether @word is "--name" or "--name=VALUE", with the whole name. */
+static bool is_named(const char *word, const struct option *option)
+{
+	size_t length = strlen(option->name);
+
+	return word[1] == '-' && strcspn(word + 2, "=") == length && !strncmp(word + 2, option->name, length);
+}
+
+static int refuse_option(struct cli *cli, const char *word, const struct option *table)
+{
+	for (const struct option *option = table; option->name; option++)
+		if (is_named(word, option))
+			return xnnd_error_set(&cli->err, CLI_USAGE, "--%s takes no value", option->name);
+	return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
+}
+
 /* Returns 1 if there is nothing left to do. */
 static int read_words(struct cli *cli, int argc, char **argv)
 {
@@ -135,11 +151,17 @@ static int read_words(struct cli *cli, int argc, char **argv)
 	while (rc == 0 && optind < argc) {
 		struct option table[2 * CLI_MAX_OPTIONS + 4] = { 0 };
 		const char *word = argv[optind];
-		int index;
+		int index = -1;
 
 		list_options(cli, table);
+
 		/* The leading "-" keeps the words in order, and ":" leaves the messages to us. */
-		switch (getopt_long(argc, argv, "-:h", table, &index)) {
+		int found = getopt_long(argc, argv, "-:h", table, &index);
+
+		/* An abbreviation in a script would change its meaning when we add an option. */
+		if (index >= 0 && !is_named(word, &table[index]))
+			found = '?';
+		switch (found) {
 		case -1: /* "--" ends the options */
 			while (rc == 0 && optind < argc)
 				rc = take_argument(cli, argv[optind++]);
@@ -156,13 +178,10 @@ static int read_words(struct cli *cli, int argc, char **argv)
 		case ':':
 			return xnnd_error_set(&cli->err, CLI_USAGE, "%s needs a value", word);
 		case 0:
-			/* An abbreviation in a script would change its meaning when we add an option. */
-			if (strcspn(word + 2, "=") != strlen(table[index].name))
-				return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
 			cli->given[cli->n_given++] = (struct cli_given){ table[index].name, optarg ? optarg : "" };
 			break;
 		default:
-			return xnnd_error_set(&cli->err, CLI_USAGE, "unknown option %s", word);
+			return refuse_option(cli, word, table);
 		}
 	}
 	return rc;

@@ -63,10 +63,12 @@ class Commands(unittest.TestCase):
         lines = ["", "frob", "info", "info a b", "load m", "stats --top 1", "stats --json=no", "--json top"]
         lines += ["infer m --top 0", "infer m --top=", "infer m --out", "infer m --out y.npy", "infer m --out -"]
         lines += ["infer m --to 1", "wait --timeout 1,5", "bench m --via pigeon", "bench m --requests 1x"]
+        lines += ["--hel", "--vers"]
         for line in lines:
             with self.subTest(line):
                 done = run("xnnctl", "--socket", self.daemon.socket, *line.split(), status=2)
                 self.assertRegex(done.stderr, r"^xnnctl: .+\n(Usage|Try)")
+        self.assertIn("--json takes no value", run("xnnctl", "stats", "--json=no", status=2).stderr)
         self.assertIn("unload MODEL", run("xnnctl", "--help").stdout)
 
     def test_files_go_by_name_position_or_order(self):
