@@ -56,6 +56,17 @@ static bool holds_settings(const cJSON *root)
 	       cJSON_HasObjectItem(root, "models");
 }
 
+/* A model's file may hold what settings may not, such as NaN. If it is no model either, the first failure stands. */
+static int open_despite(int status, const char *path, struct xnnd_engine_model **out)
+{
+	struct xnnd_error failure = xnnd_engine_failure;
+
+	if (xnnd_engine_model_open(path, NULL, 0, out) == 0)
+		return 0;
+	xnnd_engine_failure = failure;
+	return status;
+}
+
 int xnnd_engine_model_load(const char *path, struct xnnd_engine_model **out)
 {
 	char *text;
@@ -75,7 +86,7 @@ int xnnd_engine_model_load(const char *path, struct xnnd_engine_model **out)
 	status = xnnd_config_text_parse(text, size, path, &root, &xnnd_engine_failure);
 	free(text);
 	if (status < 0)
-		return status;
+		return open_despite(status, path, out);
 	status = holds_settings(root) ? open_root(root, path, out) : xnnd_engine_model_open(path, NULL, 0, out);
 	cJSON_Delete(root);
 	return status;

@@ -538,6 +538,24 @@ START_TEST(engine_explains_a_wrong_entry)
 }
 END_TEST
 
+START_TEST(engine_loads_a_json_model_that_settings_could_not_be)
+{
+	struct xnnd_engine_model *model;
+	FILE *file = fopen("amp.json", "w");
+
+	fputs("{ \"in_shape\": [null, null, 1], \"metadata\": { \"esr\": NaN, \"made_ns\": 1700000000000000001 },"
+	      "  \"layers\": [{ \"type\": \"dense\", \"shape\": [null, null, 1], \"weights\": [[[2]], [0]] }] }",
+	      file);
+	fclose(file);
+	ck_assert_msg(xnnd_engine_model_load("amp.json", &model) == 0, "%s", xnnd_engine_error());
+	xnnd_engine_model_close(model);
+
+	configure("\"path\" \"echo.onnx\"");
+	ck_assert_int_eq(xnnd_engine_model_load("config.json", &model), -EINVAL);
+	ck_assert_msg(strstr(xnnd_engine_error(), "config.json:1: not valid JSON"), "%s", xnnd_engine_error());
+}
+END_TEST
+
 #define SAME "\"path\": \"same.onnx\", \"audio\": { \"rate\": 16000, \"block\": 256 }"
 
 static const unsigned rates[] = { 48000, 44100, 16000 };
@@ -655,6 +673,7 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, engine_explains_wrong_settings);
 	tcase_add_loop_test(tests, engine_takes_an_entry_in_json, 0, 2);
 	tcase_add_test(tests, engine_explains_a_wrong_entry);
+	tcase_add_test(tests, engine_loads_a_json_model_that_settings_could_not_be);
 	tcase_add_loop_test(tests, engine_plays_a_tone_at_any_rate_in_any_blocks, 0, XNND_COUNT(rates));
 	tcase_add_loop_test(tests, process_plays_a_tone_at_any_rate, 0, XNND_COUNT(rates));
 	tcase_add_test(tests, the_dry_signal_is_as_late_as_a_resampled_one);
