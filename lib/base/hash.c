@@ -14,7 +14,7 @@
  */
 #define PIECE_BYTES 240
 
-static uint8_t secret[XXH3_SECRET_DEFAULT_SIZE];
+static uint64_t secret[XXH3_SECRET_DEFAULT_SIZE / sizeof(uint64_t)];
 static pthread_once_t secret_once = PTHREAD_ONCE_INIT;
 
 uint64_t xnnd_hash(const void *data, size_t size, uint64_t seed)
@@ -24,7 +24,9 @@ uint64_t xnnd_hash(const void *data, size_t size, uint64_t seed)
 
 static void make_secret(void)
 {
-	XXH3_generateSecret(secret, sizeof(secret), (const void *)getauxval(AT_RANDOM), AT_RANDOM_BYTES);
+	/* Not XXH3_generateSecret(), whose arguments differ between versions 0.8.0 and 0.8.1. */
+	for (size_t i = 0; i < sizeof(secret) / sizeof(secret[0]); i++)
+		secret[i] = xnnd_hash((const void *)getauxval(AT_RANDOM), AT_RANDOM_BYTES, i);
 }
 
 uint64_t xnnd_hash_keyed(const void *data, size_t size, uint64_t previous)
