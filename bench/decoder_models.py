@@ -50,7 +50,18 @@ def optimum(name: str, task: str) -> Callable[[Path], None]:
 
 
 def genai(path: Path) -> None:
-    options = ["-i", snapshot(SMOLLM2), "-o", path.parent, "-c", path.parent, "-p", "int4", "-e", "cpu"]
+    options: list[str | Path] = [
+        "-i",
+        snapshot(SMOLLM2),
+        "-o",
+        path.parent,
+        "-c",
+        path.parent,
+        "-p",
+        "int4",
+        "-e",
+        "cpu",
+    ]
     subprocess.run([sys.executable, "-m", "onnxruntime_genai.models.builder", *options], check=True)
 
 
@@ -147,7 +158,7 @@ def ctranslate2(path: Path) -> None:
 
 
 def speech(path: Path) -> None:
-    subprocess.run(["espeak-ng", "-s", "160", "-w", path, SENTENCE], check=True)
+    subprocess.run(["espeak-ng", "-s", "135", "-w", path, SENTENCE], check=True)
 
 
 MAKERS: dict[str, Callable[[Path], None]] = {

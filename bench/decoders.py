@@ -145,7 +145,7 @@ def against_whispers(folder: Path) -> Iterator[Row]:
         return list(faster.model.generate(states, [WHISPER_PROMPT], **options)[0].sequences_ids[0])
 
     with served(decoder, encoder=encoder) as ours:
-        calls = [
+        calls: list[Callable[[], list[int]]] = [
             partial(transcribe, lambda: ours.client.infer("encoder", features)[0], ours),
             partial(transcribe, lambda: session.run(None, {"input_features": features})[0], OnnxRuntime(decoder)),
             in_faster_whisper,
@@ -169,14 +169,14 @@ def decode_some(decoder: Decoder, ids: Sequence[int]) -> None:
         decoder.feed([token])
 
 
-def peer_bytes(path: Path, ids: Sequence[int]) -> int:
-    """What a session adds to a Python process that has imported the runtime."""
+def peer_bytes(path: Path, ids: Sequence[int]) -> tuple[int, int]:
+    """A Python process that decodes, and what the session has added to it since the runtime was imported."""
     import onnxruntime  # noqa: F401
 
     before = resident_bytes()
     peer = OnnxRuntime(path)
     decode_some(peer, ids)
-    return resident_bytes() - before
+    return resident_bytes(), resident_bytes() - before
 
 
 def memory(folder: Path) -> Iterator[Row]:
@@ -186,7 +186,7 @@ def memory(folder: Path) -> Iterator[Row]:
             decode_some(ours, ids)
             ours_bytes = ours.daemon.resident_bytes()
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            yield model, number(ours_bytes / MB), number(pool.apply(peer_bytes, (folder / model, ids)) / MB)
+            yield model, *(number(size / MB) for size in (ours_bytes, *pool.apply(peer_bytes, (folder / model, ids))))
 
 
 def greedy(decoder: Decoder, ids: Sequence[int], forced: Sequence[int] = ()) -> Array:
@@ -226,7 +226,7 @@ PARTS: dict[str, tuple[Sequence[str], Callable[[Path], Iterator[Row]]]] = {
     "float": (SPEED, partial(against_onnx_runtime, {"SmolLM2 float": FLOAT, "DistilGPT-2 float": OTHER_FAMILY})),
     "pte": (SPEED, against_executorch),
     "whisper": (SPEED, against_whispers),
-    "memory": (("Model", "The whole daemon, MB", "An ONNX Runtime session, MB"), memory),
+    "memory": (("Model", "The whole daemon, MB", "ONNX Runtime's process", "Of that, its session"), memory),
     "float-answers": (("Model", "ONNX Runtime's tokens", "Largest error, of the peak"), float_answers),
     "quantised-answers": (("Model", "xnnd's error", "Its own runtime's"), quantised_answers),
 }

@@ -243,10 +243,12 @@ VEC_INLINE void attend_columns(const struct xnnd_attend *a, size_t width)
 #define HIGH_OF_PAIR(i, n) (((i) & (n)) ? VEC_LANES + (i) : ((i) + (n)) % VEC_LANES)
 /* Adds lanes that are @n apart, in @sums[i] and in @sums[i + n], and leaves both halves in @sums[i]. */
 #define FOLD_SUMS(sums, n) \
-	VEC_UNROLL \
-	for (size_t i = 0; i < (n); i++) \
-	(sums)[i] = __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(LOW_OF_PAIR, n)) + \
-		    __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(HIGH_OF_PAIR, n))
+	do { \
+		VEC_UNROLL \
+		for (size_t i = 0; i < (n); i++) \
+			(sums)[i] = __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(LOW_OF_PAIR, n)) + \
+				    __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(HIGH_OF_PAIR, n)); \
+	} while (0)
 
 /* Lane i is the product of @query and key i. Lanes from @n_keys on repeat the last key, so no more is read. */
 VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, size_t n_keys)
