@@ -5,9 +5,9 @@
 
 /*
  * Some memory cannot be counted: the code that a run touches, the threads' stacks, the graphs that planning passes
- * through, and the gaps in malloc's heaps. Together they measure 4 to 7 MiB, so that much of a limit is left to them.
+ * through, and the gaps in malloc's heaps. Together they measure up to 8 MiB, so a little more is left to them.
  */
-#define MARGIN_BYTES ((size_t)8 << 20)
+#define MARGIN_BYTES ((size_t)12 << 20)
 #define MARGIN_SHARE 8 /* of a small limit */
 
 /* 0 if there is no limit. */
