@@ -27,7 +27,15 @@ PHRASES = [
     ["ðə lˈaɪt", "jʊɹ tˈaɪmɚ", "ðə fɹˈʌnt dˈoːɹ", "ɐ nˈuː mˈɛsɪdʒ", "ðə wˈɔːʃɪŋ məʃˈiːn"],  # noqa: RUF001
     ["ɪz ˈɑːn", "hæz stˈɑːpt", "wʌz tʃˈɛkt", "wɪl biː ɹˈɛdi"],  # noqa: RUF001
     ["nˈaʊ", "ɪn ðə kˈɪtʃən", "æt sˈɛvən ðɪs mˈɔːɹnɪŋ"],  # noqa: RUF001
-    ["", "æz juː ˈæskt", "ænd ˈɛvɹɪθˌɪŋ ˈɛls ɪz fˈaɪn", "sˌoʊ ðɛɹ ɪz nˈʌθɪŋ mˈoːɹ tə dˈuː tədˈeɪ", "ɐɡˈɛn", "tˈuː", "stˈɪl"],  # noqa: RUF001
+    [
+        "",
+        "æz juː ˈæskt",
+        "ænd ˈɛvɹɪθˌɪŋ ˈɛls ɪz fˈaɪn",
+        "sˌoʊ ðɛɹ ɪz nˈʌθɪŋ mˈoːɹ tə dˈuː tədˈeɪ",
+        "ɐɡˈɛn",
+        "tˈuː",
+        "stˈɪl",
+    ],  # noqa: RUF001
 ]
 
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from probe import Array
 from report import number, table
-from shapes import one_core, processor_ms, serving, status_mib, xnnd
+from shapes import one_core, processor_ms, serving, status_mib
 from stage_models import Workload, workloads
+
+# isort: split
+import xnnd  # which shapes has put on the path
 
 SPECTRUM_SIZE = 1024
 
