@@ -1,4 +1,4 @@
-/* wav.h: the sizes in a WAV file's header. libsndfile trusts them, but a recorder that was stopped leaves them stale.
+/* wav.h: the sizes in a WAV or AIFF header. libsndfile trusts them, but a recorder that was stopped leaves them stale.
  */
 #pragma once
 

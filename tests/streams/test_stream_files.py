@@ -122,6 +122,16 @@ class Files(unittest.TestCase):
             assert_allclose(self.play("mono", head + whole[44:]), echoed(MONO), atol=1e-6)
 
     @needs_sound
+    def test_nor_do_those_of_rifx_and_aiff(self):
+        samples = (MONO * 32768).astype(">i2").tobytes()
+        exponent = RATE.bit_length() - 1
+        rifx = b"RIFX" + struct.pack(">I8sIHHIIHH4sI", 44, b"WAVEfmt ", 16, 1, 1, RATE, 2 * RATE, 2, 16, b"data", 8)
+        aiff = b"FORM" + struct.pack(">I8sIHIH", 54, b"AIFFCOMM", 18, 1, 4, 16)
+        aiff += struct.pack(">HQ4sI8x", 16383 + exponent, RATE << (63 - exponent), b"SSND", 16)
+        for head in rifx, aiff:
+            assert_allclose(self.play("mono", head + samples), echoed(MONO), atol=1e-6)
+
+    @needs_sound
     def test_what_follows_the_samples_is_not_played(self):
         odd = wav(MONO, "i1")
         for data in odd + b"TAG" + bytes(125), odd + chunk(b"id3 ", b"ID3"), odd[:-1] + chunk(b"cue ", bytes(4)):
