@@ -1,4 +1,5 @@
 /* history.c: works out how many past samples a model needs, by specialising it for windows of several lengths. */
+#include "lib/ops/recurrent.h"
 #include "lib/passes/timing.h"
 #include "lib/runtime/source-private.h"
 #include "lib/runtime/stages.h"
@@ -131,6 +132,17 @@ static int measure_padding(const struct xnnd_model *model, const struct xnnd_gra
 	return 0;
 }
 
+/* True if a signal comes out of a recurrent layer, whose state would start afresh in each block. */
+static bool forgets(const struct xnnd_model *model, const struct xnnd_graph *graph)
+{
+	if (!holds_a_block(model, &graph->values[graph->outputs.ids[model->info.audio_output]]->shape))
+		return false;
+	for (uint32_t n = 0; n < graph->n_nodes; n++)
+		if (graph->nodes[n]->op == &xnnd_op_recurrent)
+			return true;
+	return false;
+}
+
 int xnnd_model_cover_padding(struct xnnd_model *model, uint32_t *history, struct xnnd_error *err)
 {
 	struct padding padding = { 0 };
@@ -139,12 +151,18 @@ int xnnd_model_cover_padding(struct xnnd_model *model, uint32_t *history, struct
 	if (!specialise_with(model, *history, &made))
 		return 0; /* planning will say why */
 
+	bool is_forgetful = !made.stages && forgets(model, made.graph);
 	int rc = made.stages ? 0 : measure_padding(model, made.graph, (int64_t)*history + model->block, &padding);
 
 	xnnd_stages_free(made.stages);
 	xnnd_graph_free(made.graph);
 	if (rc < 0)
 		return xnnd_error_no_memory(err);
+	if (is_forgetful)
+		return xnnd_error_set(
+			err, -EINVAL,
+			"the model is recurrent, but would forget its state after each block. Export that as inputs "
+			"and outputs and pair them in \"state\", or give a \"history\" within which it settles");
 	if (padding.after || padding.before > MAX_HISTORY)
 		return xnnd_error_set(
 			err, -EINVAL,

@@ -209,6 +209,12 @@ class History(unittest.TestCase):
         with self.serve(convolutions(pads=(9, 9)), block=64, history=11) as daemon:
             self.assertEqual(daemon.json("info", "m")["audio"]["history"], 11)
 
+    def test_a_recurrent_model_that_would_forget_is_refused(self):
+        nodes = [node("RNN", ["x", "w", "w"], ["y"], hidden_size=1)]
+        ports = {"x": ("float32", ["n", 1, 1])}, {"y": ("float32", ["n", 1, 1, 1])}
+        rnn = model(nodes, *ports, {"w": np.float32([[[0.5]]])})
+        self.assertIn("would forget its state", check(rnn, audio={"block": 64}))
+
     def test_a_strided_model_gives_a_whole_block_of_frames(self):
         with self.serve(convolutions(stride=2), block=16) as daemon:
             self.assertEqual(daemon.json("info", "m")["audio"]["history"], 37)
