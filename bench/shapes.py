@@ -183,7 +183,9 @@ def memory(args: argparse.Namespace) -> str:
         (f"Four clients, {n_refused} requests refused", limited - idle, "`memory_limit`", args.limit),
         ("One client, no limit", free - idle, "ONNX Runtime's growth", peer),
     ]
-    rows = [[name, round(ours), other, round(theirs), f"**{ours / theirs:.2f}**"] for name, ours, other, theirs in results]
+    rows = [
+        [name, round(ours), other, round(theirs), f"**{ours / theirs:.2f}**"] for name, ours, other, theirs in results
+    ]
     return table(["Load", f"Peak over the idle {idle:.0f} MiB", "Against", "MiB", "Ratio"], rows)
 
 

@@ -102,7 +102,10 @@ class Resident(unittest.TestCase):
 
         with serve(workers=4) as daemon:
             idle = daemon.resident_bytes()
-        with serve("square", "pictures", "dense", workers=4, memory_limit="56M") as daemon, ThreadPoolExecutor() as pool:
+        with (
+            serve("square", "pictures", "dense", workers=4, memory_limit="56M") as daemon,
+            ThreadPoolExecutor() as pool,
+        ):
             statuses = {status for part in pool.map(ask, range(4)) for status in part}
             self.assertEqual(statuses, {"ok"})
             self.assertLess(peak_bytes(daemon), 56 * MIB + idle)
