@@ -85,10 +85,12 @@ class Sound(unittest.TestCase):
         del proteus["model_data"]["sample_rate"]
         files = {"plain": EXAMPLES["wavenet"][0], "proteus": proteus, "aida": EXAMPLES["keras-gru"][0]}
         files["told"] = amps.linear([1, 2], sample_rate=96000.0, metadata={"loudness": -21.5, "gain": float("nan")})[0]
+        files["quoted"] = amps.linear([1, 2], sample_rate="32000.0")[0]
         with serve(files) as daemon:
             infos = {name: daemon.json("info", name) for name in files}
             self.assertRegex(daemon.ctl("info", "told"), "loudness.*-21.5")
         rates = {name: info["audio"]["rate"] for name, info in infos.items()}
+        self.assertEqual(rates.pop("quoted"), 32000)
         self.assertEqual(rates, {"plain": 48000, "proteus": 44100, "aida": amps.SLOW_RATE, "told": 96000})
         self.assertEqual((infos["plain"]["format"], infos["aida"]["format"]), ("nam", "rtneural"))
         self.assertTrue(infos["plain"]["audio"]["incremental"])
@@ -128,6 +130,9 @@ class Refusals(unittest.TestCase):
             ("lstm", "config/hidden_size", 4096, "too few"),
             ("lstm", "config/hidden_size", 10**12, "past the limit of 4096"),
             ("lstm", "sample_rate", 0, '"sample_rate" must be a rate'),
+            ("lstm", "sample_rate", "48k", '"sample_rate" must be a rate'),
+            ("lstm", "sample_rate", "44.1", '"sample_rate" must be a rate'),
+            ("convnet-norm", "config/activation/negative_slopes", [0] * 5000, "than the limit of 4096"),
             ("lstm", "weights", lambda old: [*old, 1], 'but the "config" takes'),
             ("wavenet", "weights", lambda old: old[:-1], "too few"),
             ("wavenet", "weights/5", float("nan"), "not a finite number"),
@@ -163,6 +168,19 @@ class Refusals(unittest.TestCase):
         self.assertIn("no amplifier model", check(b'{"models": {}}'))
         self.assertIn("broken at byte", check(whole[:-20]))
         check(b"\xef\xbb\xbf\r\n" + whole, status=0)
+
+    def test_a_small_file_cannot_ask_for_much_memory_or_time(self):
+        def convnet(dilations):
+            config = {"channels": 1, "dilations": dilations, "activation": "Tanh"}
+            return EXAMPLES["linear"][0] | {
+                "architecture": "ConvNet",
+                "config": config,
+                "weights": [0.1] * (3 * len(dilations) + 2),
+            }
+
+        self.assertIn("more past samples than the limit", check(amps.encode(convnet([4000000] * 9))))
+        self.assertIn("more operations than the limit", check(amps.encode(convnet([1] * 5000))))
+        self.assertIn("more recurrent layers than the limit", check(amps.encode(amps.lstm(65, 1)[0])))
 
     def test_nesting_has_a_limit(self):
         file = EXAMPLES["linear"][0]

@@ -41,13 +41,14 @@ def leaky_hardtanh(x, min_val=-1, max_val=1, min_slope=0.01, max_slope=0.01):
 ACTIVATIONS = {
     "Fasttanh": fast_tanh,
     "Hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "Hardtanh": lambda x: np.clip(x, -1, 1),
+    "Hardtanh": lambda x, min_val=-1, max_val=1: np.clip(x, min_val, max_val),
     "LeakyHardtanh": leaky_hardtanh,
     "LeakyReLU": lambda x, negative_slope=0.01: np.where(x > 0, x, x * negative_slope),
     "PReLU": lambda x, negative_slopes=0.01: np.where(x > 0, x, x * np.array(negative_slopes)),
     "ReLU": lambda x: np.maximum(x, 0),
     "SiLU": lambda x: x * sigmoid(x),
     "Sigmoid": sigmoid,
+    "Softsigmoid": lambda x: (1 + x / (1 + abs(x))) / 2,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Tanh": np.tanh,
 }
@@ -329,6 +330,7 @@ def nam_examples():
     final = {"channels": 3, "out_channels": 1, "kernel_sizes": [3, 1], "activation": "ReLU"}
     examples = {f"convnet-{name}": convnet(False, name) for name in ACTIVATIONS}
     return examples | {
+        "convnet-limits": convnet(False, {"type": "Hardtanh", "min_val": -0.2, "max_val": 0.3}),
         "convnet-norm": convnet(True, slopes),
         "convnet-stereo": convnet(True, bends, groups=2, n_in=2),
         "linear": linear(np.cos(np.arange(300.0)) / np.arange(1, 301), 0.25),

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 yyjson_val *amp_field(yyjson_val *object, const char *key)
 {
@@ -101,10 +102,21 @@ int64_t amp_field_count(struct amp_network *net, yyjson_val *object, const char 
 	return value || fallback == AMP_REQUIRED ? amp_read_count(net, value, key, AMP_MAX_CHANNELS) : fallback;
 }
 
+/* 0 unless all of @text is a number: "48k" is not 48 Hz. */
+static double parse_whole_number(const char *text)
+{
+	char *end;
+	long number = strtol(text, &end, 10);
+
+	if (*end == '.')
+		end += 1 + strspn(end + 1, "0");
+	return *end ? 0 : (double)number;
+}
+
 void amp_field_rate(struct amp_network *net, yyjson_val *object, const char *key)
 {
 	yyjson_val *value = amp_field(object, key);
-	double rate = yyjson_is_str(value) ? (double)strtol(yyjson_get_str(value), NULL, 10) : yyjson_get_num(value);
+	double rate = yyjson_is_str(value) ? parse_whole_number(yyjson_get_str(value)) : yyjson_get_num(value);
 
 	/* NeuralAmpModelerCore says -1 for a rate that it does not know. */
 	if (!value || rate == -1 || yyjson_equals_str(value, ""))

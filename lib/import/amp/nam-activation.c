@@ -38,6 +38,8 @@ static struct amp_signal prelu(struct amp_network *net, struct amp_signal x, yyj
 
 	if (!list)
 		return leaky_relu(net, x, options);
+	if (yyjson_arr_size(list) > AMP_MAX_CHANNELS)
+		amp_fail(net, -ENOTSUP, "there are more \"negative_slopes\" than the limit of %d", AMP_MAX_CHANNELS);
 
 	/* A slimmed layer has fewer channels than slopes, and one slope serves them all. */
 	int64_t n_slopes = (int64_t)yyjson_arr_size(list);
@@ -49,17 +51,21 @@ static struct amp_signal prelu(struct amp_network *net, struct amp_signal x, yyj
 	return amp_binary_channels(net, XNND_PRELU, x, slopes);
 }
 
-static struct amp_signal leaky_hardtanh(struct amp_network *net, struct amp_signal x, yyjson_val *options)
+static struct amp_signal hardtanh(struct amp_network *net, struct amp_signal x, yyjson_val *options)
 {
 	double low = amp_field_number(net, options, "min_val", -1);
 	double high = amp_field_number(net, options, "max_val", 1);
-	double low_slope = amp_field_number(net, options, "min_slope", DEFAULT_SLOPE);
-	double high_slope = amp_field_number(net, options, "max_slope", DEFAULT_SLOPE);
 
 	if (low > high)
 		amp_fail(net, -EBADMSG, "\"min_val\" is above \"max_val\"");
+	return clamp(net, x, low, high);
+}
 
-	struct amp_signal within = clamp(net, x, low, high);
+static struct amp_signal leaky_hardtanh(struct amp_network *net, struct amp_signal x, yyjson_val *options)
+{
+	double low_slope = amp_field_number(net, options, "min_slope", DEFAULT_SLOPE);
+	double high_slope = amp_field_number(net, options, "max_slope", DEFAULT_SLOPE);
+	struct amp_signal within = hardtanh(net, x, options);
 	struct amp_signal beyond = amp_binary(net, XNND_SUB, x, within);
 	struct amp_signal below = amp_binary_scalar(net, XNND_MUL, clamp(net, beyond, -INFINITY, 0), low_slope);
 	struct amp_signal above = amp_binary_scalar(net, XNND_MUL, clamp(net, beyond, 0, INFINITY), high_slope);
@@ -70,6 +76,11 @@ static struct amp_signal leaky_hardtanh(struct amp_network *net, struct amp_sign
 static struct amp_signal softsign(struct amp_network *net, struct amp_signal x, yyjson_val *options XNND_UNUSED)
 {
 	return amp_binary(net, XNND_DIV, x, amp_binary_scalar(net, XNND_ADD, absolute(net, x), 1));
+}
+
+static struct amp_signal softsigmoid(struct amp_network *net, struct amp_signal x, yyjson_val *options)
+{
+	return line(net, softsign(net, x, options), 0.5, 0.5);
 }
 
 /* The format defines it as this quotient, which is up to 4e-4 from tanh. */
@@ -97,7 +108,7 @@ static const struct {
 } activations[] = {
 	{ "Fasttanh", .build = fast_tanh },
 	{ "Hardswish", .core.fn = XNND_HARD_SWISH },
-	{ "Hardtanh", .core = { XNND_CLAMP, -1, 1 } },
+	{ "Hardtanh", .build = hardtanh },
 	{ "LeakyHardTanh", .build = leaky_hardtanh },
 	{ "LeakyHardtanh", .build = leaky_hardtanh },
 	{ "LeakyReLU", .build = leaky_relu },
@@ -105,6 +116,7 @@ static const struct {
 	{ "ReLU", .core = { XNND_CLAMP, 0, INFINITY } },
 	{ "SiLU", .core.fn = XNND_SILU },
 	{ "Sigmoid", .core.fn = XNND_SIGMOID },
+	{ "Softsigmoid", .build = softsigmoid },
 	{ "Softsign", .build = softsign },
 	{ "Tanh", .core.fn = XNND_TANH },
 };

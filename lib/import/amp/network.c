@@ -11,6 +11,14 @@
 #define KNOB_START 0.5	 /* the trainers scale a knob's travel to between 0 and 1 */
 #define MAX_OPERANDS 7
 
+/*
+ * A few bytes of a file can ask for a layer of any reach, and for any number of layers. A plug-in's host has no budget
+ * that would stop them, so the whole network has limits too, far above what can play in real time.
+ */
+#define MAX_OPERATIONS 8192
+#define MAX_RECURRENT 64	 /* each takes a step for every sample of the warm-up, however small it is */
+#define MAX_REMEMBERED (1 << 25) /* 128 MiB */
+
 const int amp_lstm_gate_order[4] = { 0, 3, 1, 2 };
 
 void amp_fail(struct amp_network *net, int code, const char *format, ...)
@@ -104,6 +112,8 @@ static struct amp_signal add_layer(struct amp_network *net, const struct layer *
 {
 	struct amp_signal result = { 0 };
 
+	if (++net->n_operations > MAX_OPERATIONS)
+		amp_fail(net, -ENOTSUP, "the layers have more operations than the limit of %d", MAX_OPERATIONS);
 	if (!amp_ok(net))
 		return result;
 	result.value = add_node(net, layer, false);
@@ -179,7 +189,7 @@ void amp_finish(struct amp_network *net, struct amp_signal output, uint32_t defa
 	 * One step of silence does not say where a recurrent layer comes to rest, nor where knobs that the user has set
 	 * put the others. Half a second is what NeuralAmpModelerCore allows for that.
 	 */
-	audio->n_silent = net->has_recurrence || net->settings.n_controls ? audio->rate / 2 : 0;
+	audio->n_silent = net->n_recurrent || net->settings.n_controls ? audio->rate / 2 : 0;
 	net->program->settings =
 		check_memory(net, xnnd_region_copy(region_of(net), &net->settings, 1, sizeof(net->settings)));
 }
@@ -200,6 +210,10 @@ struct amp_signal amp_conv(struct amp_network *net, struct amp_signal x, const s
 {
 	if (!amp_check_conv(net, x.n_channels, conv))
 		return (struct amp_signal){ 0 };
+	net->n_remembered += (conv->n_taps - 1) * conv->dilation * x.n_channels;
+	if (net->n_remembered > MAX_REMEMBERED)
+		amp_fail(net, -ENOTSUP, "the convolutions together keep more past samples than the limit of %d",
+			 MAX_REMEMBERED);
 
 	struct amp_signal before_start = { x.silent, x.silent, x.n_channels };
 	struct amp_signal weights =
@@ -254,7 +268,8 @@ struct amp_signal amp_recurrent(struct amp_network *net, struct amp_signal x, co
 	added.in[4] = constant(net, order_gates(net, layer, layer->recurrence_bias, 1), XNND_SHAPE(n_rows));
 	added.in[5] = constant(net, layer->first_h ? layer->first_h : zeros, XNND_SHAPE(1, n_units));
 	added.in[6] = constant(net, layer->first_c ? layer->first_c : zeros, XNND_SHAPE(1, n_units));
-	net->has_recurrence = true;
+	if (++net->n_recurrent > MAX_RECURRENT)
+		amp_fail(net, -ENOTSUP, "there are more recurrent layers than the limit of %d", MAX_RECURRENT);
 	xnnd_program_count(net->program, layer->cell == XNND_CELL_LSTM ? "LSTM" : "GRU");
 	return add_layer(net, &added);
 }

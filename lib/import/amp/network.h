@@ -21,7 +21,8 @@ struct amp_network {
 	struct xnnd_program *program;
 	struct xnnd_file_settings settings;
 	const char *place; /* in the file, for messages; NULL at its top */
-	bool has_recurrence;
+	int n_operations, n_recurrent;
+	int64_t n_remembered; /* the numbers that all convolutions keep of their past */
 	int status;
 	struct xnnd_error *err;
 };
