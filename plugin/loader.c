@@ -13,6 +13,7 @@ void xnnd_lv2_loader_init(struct xnnd_lv2_loader *loader, const struct xnnd_lv2_
 void xnnd_lv2_loader_fini(struct xnnd_lv2_loader *loader)
 {
 	xnnd_lv2_model_free_list(xnnd_lv2_loader_take(loader));
+	xnnd_lv2_loader_collect(loader);
 	pthread_mutex_destroy(&loader->lock);
 }
 
@@ -50,6 +51,7 @@ void xnnd_lv2_loader_choose(struct xnnd_lv2_loader *loader, const char *path)
 
 void xnnd_lv2_loader_restore(struct xnnd_lv2_loader *loader, const char *path, float quality)
 {
+	xnnd_lv2_loader_collect(loader); /* in a host without a worker, nothing else does */
 	pthread_mutex_lock(&loader->lock);
 	snprintf(loader->path, sizeof(loader->path), "%s", path);
 	loader->quality = quality;
@@ -97,4 +99,16 @@ float xnnd_lv2_loader_get(struct xnnd_lv2_loader *loader, char path[PATH_MAX])
 struct xnnd_lv2_model *xnnd_lv2_loader_take(struct xnnd_lv2_loader *loader)
 {
 	return atomic_exchange(&loader->arrivals, NULL);
+}
+
+bool xnnd_lv2_loader_discard(struct xnnd_lv2_loader *loader, struct xnnd_lv2_model *models)
+{
+	struct xnnd_lv2_model *none = NULL;
+
+	return atomic_compare_exchange_strong(&loader->discarded, &none, models);
+}
+
+void xnnd_lv2_loader_collect(struct xnnd_lv2_loader *loader)
+{
+	xnnd_lv2_model_free_list(atomic_exchange(&loader->discarded, NULL));
 }

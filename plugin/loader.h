@@ -1,4 +1,4 @@
-/* loader.h: which file is chosen, and the way from the threads that load it to the audio thread. */
+/* loader.h: which file is chosen, and the way of models to the audio thread and back. */
 #pragma once
 
 #include <pthread.h>
@@ -11,8 +11,9 @@
 struct xnnd_lv2_loader {
 	struct xnnd_lv2_format format;
 	LV2_Log_Logger logger;
-	_Atomic float wanted_quality;		 /* the audio thread writes it */
-	struct xnnd_lv2_model *_Atomic arrivals; /* the newest first; the audio thread takes them all at once */
+	_Atomic float wanted_quality;		  /* the audio thread writes it */
+	struct xnnd_lv2_model *_Atomic arrivals;  /* the newest first; the audio thread takes them all at once */
+	struct xnnd_lv2_model *_Atomic discarded; /* a list that the audio thread has left here to be freed */
 
 	pthread_mutex_t lock; /* never taken by the audio thread */
 	/* guarded by lock */
@@ -37,5 +38,10 @@ void xnnd_lv2_loader_refuse(struct xnnd_lv2_loader *loader, const char *why);
 /* Copies the choice out. Returns its quality. */
 float xnnd_lv2_loader_get(struct xnnd_lv2_loader *loader, char path[PATH_MAX]);
 
+/* Frees what has been discarded. Not for the audio thread either. */
+void xnnd_lv2_loader_collect(struct xnnd_lv2_loader *loader);
+
 /* The list of arrivals since the last call, which the caller takes. RT-safe. */
 struct xnnd_lv2_model *xnnd_lv2_loader_take(struct xnnd_lv2_loader *loader);
+/* Takes the list @models, unless the last one has not been collected yet. RT-safe. */
+bool xnnd_lv2_loader_discard(struct xnnd_lv2_loader *loader, struct xnnd_lv2_model *models);

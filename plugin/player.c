@@ -144,16 +144,20 @@ static void advance_fade(struct xnnd_lv2_player *player, size_t n_frames)
 	}
 }
 
+static void silence_what_is_not_finite(float *samples, size_t n_frames)
+{
+	for (size_t i = 0; i < n_frames; i++)
+		samples[i] = isfinite(samples[i]) ? samples[i] : 0;
+}
+
 static void read_chunk(const struct xnnd_lv2_player *player, const float *const *in, size_t first, struct chunk *chunk)
 {
 	struct ramp gain = ramp_between(chunk->before.input_gain, player->levels.input_gain, chunk->n_frames);
 
 	for (unsigned channel = 0; channel < player->format.n_channels; channel++) {
-		for (size_t i = 0; i < chunk->n_frames; i++) {
-			float sample = in[channel][first + i] * ramp_at(gain, i);
-
-			chunk->in[channel][i] = isfinite(sample) ? sample : 0;
-		}
+		for (size_t i = 0; i < chunk->n_frames; i++)
+			chunk->in[channel][i] = in[channel][first + i] * ramp_at(gain, i);
+		silence_what_is_not_finite(chunk->in[channel], chunk->n_frames);
 	}
 }
 
@@ -173,6 +177,8 @@ void xnnd_lv2_player_process(struct xnnd_lv2_player *player, const struct xnnd_l
 			play_model(player, player->playing, &chunk, channel, out[channel] + first);
 			if (player->entering)
 				fade_in(player, &chunk, channel, out[channel] + first);
+			/* The gain and the fade can overflow what was still finite in the model. */
+			silence_what_is_not_finite(out[channel] + first, chunk.n_frames);
 		}
 		advance_fade(player, chunk.n_frames);
 		player->has_played = true;

@@ -33,13 +33,12 @@ enum port {
 enum job_kind {
 	JOB_LOAD,
 	JOB_FOLLOW_QUALITY,
-	JOB_FREE
+	JOB_COLLECT
 };
 
 /* Only as much of the path is sent as is used. It has room for one that is too long, so that the loader refuses it. */
 struct job {
 	enum job_kind kind;
-	struct xnnd_lv2_model *retired;
 	char path[PATH_MAX + 1];
 };
 
@@ -52,9 +51,10 @@ struct plugin {
 	const LV2_Worker_Schedule *worker; /* NULL if the host has none */
 	struct xnnd_lv2_player player;
 	struct xnnd_lv2_messages messages;
-	struct job load;     /* the newest that the host has asked for */
-	bool owes_load;	     /* the worker has not taken that yet */
-	float known_quality; /* the last that the worker was told of */
+	struct job load;      /* the newest that the host has asked for */
+	bool owes_load;	      /* the worker has not taken that yet */
+	bool owes_collection; /* the worker has not been told of what is discarded */
+	float known_quality;  /* the last that the worker was told of */
 };
 
 /* The host's usual number of frames in a call, or else its largest; 0 if it gives neither. */
@@ -167,13 +167,12 @@ static bool schedule(const struct plugin *plugin, const struct job *job)
 	       plugin->worker->schedule_work(plugin->worker->handle, (uint32_t)size, job) == LV2_WORKER_SUCCESS;
 }
 
-static bool schedule_without_path(const struct plugin *plugin, enum job_kind kind, struct xnnd_lv2_model *retired)
+static bool schedule_without_path(const struct plugin *plugin, enum job_kind kind)
 {
 	struct job job;
 
 	memset(&job, 0, offsetof(struct job, path) + 1);
 	job.kind = kind;
-	job.retired = retired;
 	return schedule(plugin, &job);
 }
 
@@ -193,7 +192,7 @@ static void ask_for_models(struct plugin *plugin)
 	}
 	if (plugin->owes_load)
 		plugin->owes_load = !schedule(plugin, &plugin->load);
-	if (quality != plugin->known_quality && schedule_without_path(plugin, JOB_FOLLOW_QUALITY, NULL))
+	if (quality != plugin->known_quality && schedule_without_path(plugin, JOB_FOLLOW_QUALITY))
 		plugin->known_quality = quality;
 }
 
@@ -222,6 +221,17 @@ static void take_arrivals(struct plugin *plugin)
 	}
 }
 
+/* The models stay with the loader and not in the job, since a host may drop its jobs when it removes the plug-in. */
+static void discard_retired(struct plugin *plugin)
+{
+	if (plugin->player.retired && xnnd_lv2_loader_discard(&plugin->loader, plugin->player.retired)) {
+		plugin->player.retired = NULL;
+		plugin->owes_collection = true;
+	}
+	if (plugin->owes_collection)
+		plugin->owes_collection = !schedule_without_path(plugin, JOB_COLLECT);
+}
+
 static void run(LV2_Handle handle, uint32_t n_frames)
 {
 	struct plugin *plugin = handle;
@@ -238,8 +248,7 @@ static void run(LV2_Handle handle, uint32_t n_frames)
 	ask_for_models(plugin);
 	take_arrivals(plugin);
 	xnnd_lv2_player_process(player, &levels, in, out, n_frames);
-	if (player->retired && schedule_without_path(plugin, JOB_FREE, player->retired))
-		player->retired = NULL;
+	discard_retired(plugin);
 	if (plugin->ports[PORT_LATENCY])
 		*(float *)plugin->ports[PORT_LATENCY] = (float)player->playing->latency;
 	xnnd_lv2_messages_write(&plugin->messages, plugin->ports[PORT_NOTIFY]);
@@ -258,7 +267,7 @@ static LV2_Worker_Status work(LV2_Handle handle, LV2_Worker_Respond_Function res
 	else if (job.kind == JOB_FOLLOW_QUALITY)
 		xnnd_lv2_loader_follow_quality(&plugin->loader);
 	else
-		xnnd_lv2_model_free_list(job.retired);
+		xnnd_lv2_loader_collect(&plugin->loader);
 	return LV2_WORKER_SUCCESS;
 }
 

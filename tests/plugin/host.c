@@ -40,7 +40,8 @@ static float controls[MAX_PORTS], audio[2][MAX_FRAMES];
 static _Alignas(8) uint8_t to_plugin[BUFFER_BYTES], from_plugin[BUFFER_BYTES];
 static LV2_Atom_Forge forge;
 static LV2_Atom_Forge_Frame sequence;
-static bool allocates; /* a fault on purpose, which shows that the sanitizer is watching */
+static bool is_stalled; /* the worker is given no more jobs, as when a host ends with some in its queue */
+static bool allocates;	/* a fault on purpose, which shows that the sanitizer is watching */
 
 static char *uris[MAX_URIS];
 
@@ -73,6 +74,7 @@ static struct {
 static atomic_uint n_scheduled, n_done;
 static unsigned n_posted, n_awaited;
 static sem_t posted, done;
+static atomic_bool is_ending;
 
 static LV2_Worker_Status schedule_work(LV2_Worker_Schedule_Handle handle XNND_UNUSED, uint32_t size, const void *data)
 {
@@ -84,12 +86,11 @@ static LV2_Worker_Status schedule_work(LV2_Worker_Schedule_Handle handle XNND_UN
 	return LV2_WORKER_SUCCESS;
 }
 
-/* A post without a job ends it. */
 static void *work(void *unused XNND_UNUSED)
 {
 	const LV2_Worker_Interface *worker = lilv_instance_get_extension_data(instance, LV2_WORKER__interface);
 
-	while (sem_wait(&posted) == 0 && n_done != n_scheduled) {
+	while (sem_wait(&posted) == 0 && !is_ending) {
 		worker->work(lilv_instance_get_handle(instance), NULL, NULL, jobs[n_done % N_JOBS].size,
 			     jobs[n_done % N_JOBS].data);
 		n_done++;
@@ -141,7 +142,7 @@ static void play_block(uint32_t n_frames)
 			errx(1, "the input is too short");
 	*(LV2_Atom *)from_plugin = (LV2_Atom){ sizeof(from_plugin) - sizeof(LV2_Atom), forge.Chunk };
 	callback(n_frames);
-	for (; n_posted != n_scheduled; n_posted++)
+	for (; !is_stalled && n_posted != n_scheduled; n_posted++)
 		sem_post(&posted);
 	clear_messages();
 	print_messages();
@@ -260,6 +261,11 @@ static void restart(char **words XNND_UNUSED)
 	lilv_instance_activate(instance);
 }
 
+static void stall(char **words XNND_UNUSED)
+{
+	is_stalled = true;
+}
+
 static void allocate(char **words XNND_UNUSED)
 {
 	allocates = true;
@@ -272,9 +278,9 @@ static void run_commands(char **words, int n_words)
 		void (*run)(char **words);
 		int n_words;
 	} commands[] = {
-		{ "allocate", allocate, 0 }, { "get", get, 0 },		{ "load", load, 1 },
-		{ "play", play, 2 },	     { "restart", restart, 0 }, { "restore", restore, 1 },
-		{ "save", save, 1 },	     { "set", set, 2 },		{ "settle", settle, 0 },
+		{ "allocate", allocate, 0 }, { "get", get, 0 },		{ "load", load, 1 }, { "play", play, 2 },
+		{ "restart", restart, 0 },   { "restore", restore, 1 }, { "save", save, 1 }, { "set", set, 2 },
+		{ "settle", settle, 0 },     { "stall", stall, 0 },
 	};
 
 	for (int at = 0; at < n_words;) {
@@ -348,6 +354,7 @@ int main(int argc, char **argv)
 		errx(1, "cannot start the worker");
 	lilv_instance_activate(instance);
 	run_commands(argv + 6, argc - 6);
+	is_ending = true;
 	sem_post(&posted);
 	pthread_join(worker, NULL);
 	lilv_instance_deactivate(instance);

@@ -118,6 +118,11 @@ class Sound(Hosted):
         self.assertTrue(np.isfinite(got).all())
         assert_near(got[400:], 2 * signal[400:])
 
+    def test_the_output_gain_cannot_overflow(self):
+        signal = np.full((64, 1), 1e37, "float32")
+        for commands in "", "load @double.nam settle":
+            self.assertTrue(np.isfinite(self.play(signal, f"set output_gain 40 {commands} play 64 64")).all())
+
 
 class Changes(Hosted):
     def assert_smooth(self, got, gain):
@@ -168,6 +173,12 @@ class Changes(Hosted):
 
 
 class State(Hosted):
+    def test_restores_need_no_worker_and_leave_nothing_with_it(self):
+        """LeakSanitizer, where the build has it, fails the host if a replaced model is lost in its queue."""
+        (self.dir / "state.ttl").write_text(STATE_1)
+        got = self.play(TONE, "load @invert.nam settle play 64 64 stall" + " restore @state.ttl play 10000 64" * 3)
+        assert_near(got[-1000:], 0.2 * TONE[len(got) - 1000 : len(got)], 1e-3)
+
     def test_it_saves_and_restores(self):
         commands = "set quality 0 set output_gain -20 load @sizes.nam settle save @one load @echo.json settle save @two"
         self.play(TONE, commands)
