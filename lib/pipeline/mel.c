@@ -6,6 +6,7 @@
 
 #define MAX_BANDS 4096
 #define MAX_HZ 5e6
+#define MAX_WEIGHTS (1 << 24) /* 64 MiB; the limits of bands and of points alone would allow 8 GiB */
 
 /* Slaney's scale is linear up to a knee, and logarithmic from there on. */
 #define KNEE_HZ 1000.0
@@ -98,6 +99,9 @@ static int describe_mel(const struct xnnd_pipeline_setting *settings, struct xnn
 	if (bank.low_hz + 1 > bank.high_hz || bank.high_hz > bank.rate / 2)
 		return xnnd_error_set(err, -EINVAL, "its bands, from %g to %g Hz, must rise and end by %g Hz",
 				      bank.low_hz, bank.high_hz, bank.rate / 2);
+	if (bank.n_bands * (flow->stft.n_points / 2 + 1) > MAX_WEIGHTS)
+		return xnnd_error_set(err, -EINVAL, "its bands times the stft's bins are past the limit of %d",
+				      MAX_WEIGHTS);
 	return 0;
 }
 

@@ -330,6 +330,10 @@ class Pipelines(unittest.TestCase):
         half = {"stft": {"size": SIZE // 2}}
         cases = [
             (
+                audio({"stft": {"size": SIZE, "points": 2**20}}, {"mel": {"bands": 4000, "rate": 16000}}),
+                "stage 2 (mel): its bands times the stft's bins are past the limit",
+            ),
+            (
                 audio(half, stateful("spectrum.onnx")),
                 'stage 2 (spectrum.onnx): input "x" takes [1, 17, 1, 2], but is given [1, 9, 1, 2]',
             ),
