@@ -73,16 +73,27 @@ static int recognise(const struct planner *p, struct xnnd_sample *far, int64_t n
 	return rc ? rc : b.status;
 }
 
+/*
+ * Two samples agree about what repeats, such as a mask of blocks, if its period divides their distance. No period
+ * divides that of neighbours. The other sample is for what changes slowly, and stands at no simple fraction.
+ */
+static int check_other_places(const struct planner *p, struct xnnd_sample *far)
+{
+	int64_t n_past = far->span.n_past;
+	int64_t between = NEAR_PAST + (n_past - NEAR_PAST) * 618 / 1000;
+	int rc = recognise(p, far, n_past - 1, NULL);
+
+	return rc ? rc : recognise(p, far, between, NULL);
+}
+
 static int plan_chunk(const struct planner *p, int64_t n_tokens, struct xnnd_plan **out)
 {
 	int64_t n_past = (int64_t)p->sampling.decoder->capacity - n_tokens;
-	/* Two samples could agree by chance about something that repeats, so a third stands at no simple fraction. */
-	int64_t between = NEAR_PAST + (n_past - NEAR_PAST) * 618 / 1000;
 	struct xnnd_sample far;
 	int rc = xnnd_sample_init(&far, &p->sampling, (struct xnnd_span){ n_past, n_tokens }, p->err);
 
 	if (!rc && n_tokens == 1)
-		rc = recognise(p, &far, between, NULL);
+		rc = check_other_places(p, &far);
 	if (!rc)
 		rc = recognise(p, &far, NEAR_PAST, out);
 	xnnd_sample_fini(&far);

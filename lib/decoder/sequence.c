@@ -219,12 +219,25 @@ int xnnd_sequence_prepare(struct xnnd_sequence *sequence, const struct xnnd_deco
 	return sequence->way->prepare(sequence, limits, err);
 }
 
+/* A model may read more tokens than it can give, so such a token is blamed only once a run has failed. */
+static bool has_unknown_token(const struct xnnd_sequence *sequence)
+{
+	int64_t vocabulary = (int64_t)xnnd_shape_count(&sequence->decoder->info.logits.shape);
+
+	for (uint32_t i = sequence->length; i < sequence->end; i++)
+		if (sequence->tokens[i] >= vocabulary)
+			return true;
+	return false;
+}
+
 int xnnd_sequence_advance(struct xnnd_sequence *sequence, float *logits, struct xnnd_run *run)
 {
 	copy_new_extras(sequence);
 
 	int rc = sequence->way->advance(sequence, logits, run);
 
+	if (rc == -EDOM && has_unknown_token(sequence))
+		run->fault = "input \"input_ids\" has a token that is past the end of the vocabulary";
 	if (!rc && sequence->n_computed == sequence->end) {
 		sequence->length = sequence->end;
 		sequence->has_extras = true;

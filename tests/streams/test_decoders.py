@@ -140,7 +140,9 @@ class Served(Base):
         for name, decoder in (("rotary", PLAIN), ("mean", GENERAL["mean"])):
             stream = self.stream(name)
             feed(stream, IDS[:10])
-            for ids in ([past_the_end], [[-1]], [1], [[1], [2]], np.zeros((1, 0), "int64"), np.float32([[1]])):
+            for ids in (past_the_end, past_the_end[::-1], past_the_end[-1:]):
+                self.assertRaisesRegex(xnnd.Invalid, "past the end of the vocabulary", feed, stream, ids)
+            for ids in ([[-1]], [1], [[1], [2]], np.zeros((1, 0), "int64"), np.float32([[1]])):
                 self.assertRaises(xnnd.Invalid, stream.step, input_ids=ids)
             self.assertRaisesRegex(xnnd.Invalid, "missing", stream.step)
             self.assertRaisesRegex(xnnd.Invalid, "no input", stream.step, input_ids=[[1]], attention_mask=[[1]])
@@ -197,6 +199,14 @@ class Settings(Base):
         with serving("rotary", decoder={"context": 3}) as daemon, xnnd.Client(daemon.socket).stream("rotary") as stream:
             self.assert_decodes(stream, PLAIN.logits(IDS), steps=[3])
             self.assertRaisesRegex(xnnd.Limit, "context of 3", feed, stream, IDS[:1])
+
+    def test_a_mask_of_blocks_is_no_window_whatever_the_context(self):
+        decoder = Decoder(quirk="blocks", block=4)
+        models = {f"c{context}": {"path": "m", "decoder": {"context": context}} for context in range(120, 132)}
+        with Daemon({"models": models}, {"m": decoder.file()}) as daemon, xnnd.Client(daemon.socket) as client:
+            for name in models:
+                with self.subTest(name), client.stream(name) as stream:
+                    self.assert_decodes(stream, decoder.logits(IDS), steps=[5, 1])
 
     def test_later_steps_take_no_lock_make_no_heap_call_and_plan_nothing(self):
         with Probe() as probe, serving("merged", env=probe.env) as daemon:

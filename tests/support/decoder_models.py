@@ -55,9 +55,10 @@ class Decoder:
     fused: str = ""  # the operator, of which "Attention" is ONNX's own and "stacked" is ONNX Runtime's of that name
     cross: bool = False
     half: bool = False  # the cache is joined in float16, between float32 inputs and outputs
-    # What keeps the cache from being recognised: "blocks" hides the keys of earlier blocks of 40, "mean" adds up the
+    # What keeps the cache from being recognised: "blocks" hides the keys of earlier blocks, "mean" adds up the
     # values outside attention, and "staged" has a size that follows from the data.
     quirk: str = ""
+    block: int = 40
 
     def __post_init__(self):
         random = np.random.default_rng(1)
@@ -85,7 +86,7 @@ class Decoder:
         queries, keys = np.ogrid[:n, :n]
         seen = (keys <= queries) & (queries - keys < (self.window or n))
         if self.quirk == "blocks":
-            seen &= keys // 40 == queries // 40
+            seen &= keys // self.block == queries // self.block
         bias = np.where(seen, 0, -np.inf) + (SLOPES[0] * keys if self.positions == "slopes" else 0)
         for layer in self.layers:
             q, k, v, out = layer["self"]
@@ -123,7 +124,7 @@ class Decoder:
         if self.window:
             seen = g.And(seen, g.Less(g.Sub(queries, keys), self.window))
         if self.quirk == "blocks":
-            seen = g.And(seen, g.Equal(g.Div(keys, 40), g.Div(queries, 40)))
+            seen = g.And(seen, g.Equal(g.Div(keys, self.block), g.Div(queries, self.block)))
         if not self.cross:
             seen = g.And(seen, g.Cast("attention_mask", to=9))
         bias = g.Where(seen, 0.0, LOWEST)
