@@ -94,6 +94,27 @@ static int settle_for_general(struct xnnd_decoder *decoder, const struct xnnd_te
 	return describe_logits(decoder, &info->outputs[decoder->first.logits], err);
 }
 
+static int plan_in_place(struct xnnd_decoder *decoder, uint32_t context, const struct xnnd_tensor *extras,
+			 const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
+{
+	if (decoder->capacity < MIN_CAPACITY)
+		return xnnd_error_set(err, -ENOTSUP, "it has fewer than %d positions", MIN_CAPACITY);
+
+	int rc = xnnd_decoder_plans_new(decoder, extras, limits, &decoder->plans, err);
+
+	if (!xnnd_decoder_is_refusal(rc) || decoder->capacity >= context || decoder->capacity == MIN_CAPACITY)
+		return rc;
+	/*
+	 * A table that is sliced from its end, as MPT's bias is, seems one position longer than it is. There the slice
+	 * starts at -1, and its single element broadcasts.
+	 */
+	decoder->capacity--;
+	rc = xnnd_decoder_plans_new(decoder, extras, limits, &decoder->plans, err);
+	if (rc)
+		decoder->capacity++;
+	return rc;
+}
+
 static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnnd_decoder_limits *limits,
 		struct xnnd_error *err)
 {
@@ -113,12 +134,9 @@ static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnn
 				       err);
 	if (rc)
 		return rc;
+	rc = plan_in_place(decoder, context, extras, limits, err);
 	decoder->info.context = XNND_MIN(context, decoder->capacity);
-	if (decoder->capacity < MIN_CAPACITY)
-		rc = xnnd_error_set(err, -ENOTSUP, "it has fewer than %d positions", MIN_CAPACITY);
-	else
-		rc = xnnd_decoder_plans_new(decoder, extras, limits, &decoder->plans, err);
-	if (rc == -ENOTSUP || rc == -EINVAL)
+	if (xnnd_decoder_is_refusal(rc))
 		return settle_for_general(decoder, extras, limits, err);
 	return rc ? rc : describe_in_place(decoder, err);
 }

@@ -17,12 +17,6 @@ struct planner {
 	struct xnnd_error *err;
 };
 
-/* True for a failure that comes from what the model is, and not from the limits or the machine. */
-static bool is_refusal(int rc)
-{
-	return rc == -EINVAL || rc == -ENOTSUP;
-}
-
 /* Ends @b, and makes a plan of its graph. */
 static int plan_graph(const struct planner *p, struct xnnd_builder *b, struct xnnd_plan **out)
 {
@@ -126,7 +120,7 @@ static int plan_chunks(const struct planner *p, struct xnnd_decoder_plans *plans
 		int rc = plan_chunk(p, chunk_sizes[i], &plan);
 
 		if (rc)
-			return i && is_refusal(rc) ? 0 : rc;
+			return i && xnnd_decoder_is_refusal(rc) ? 0 : rc;
 		if (i && !have_same_inputs(plans->chunks[0], plan)) {
 			xnnd_plan_unref(plan);
 			break;
@@ -312,7 +306,7 @@ static int search_context(const struct planner *p, uint32_t wanted, uint32_t *ou
 	for (uint32_t length = wanted; too_long - longest > 1; length = longest + (too_long - longest) / 2) {
 		int rc = try_length(p, length);
 
-		if (rc && !is_refusal(rc))
+		if (rc && !xnnd_decoder_is_refusal(rc))
 			return rc;
 		if (rc)
 			too_long = length;
@@ -335,5 +329,5 @@ int xnnd_decoder_find_context(const struct xnnd_decoder *decoder, const struct x
 	if (!rc)
 		rc = search_context(&p, wanted, out);
 	free((void *)p.sampling.pasts);
-	return is_refusal(rc) ? 0 : rc;
+	return xnnd_decoder_is_refusal(rc) ? 0 : rc;
 }

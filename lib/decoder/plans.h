@@ -39,3 +39,9 @@ size_t xnnd_decoder_plans_bytes(const struct xnnd_decoder_plans *plans);
 int xnnd_decoder_find_context(const struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
 			      const struct xnnd_decoder_limits *limits, uint32_t wanted, uint32_t *out,
 			      struct xnnd_error *err);
+
+/* True for a failure that comes from what the model is, and not from the limits or the machine. */
+static inline bool xnnd_decoder_is_refusal(int rc)
+{
+	return rc == -EINVAL || rc == -ENOTSUP;
+}

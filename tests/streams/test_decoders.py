@@ -27,6 +27,7 @@ IN_PLACE = {
     "rotary": PLAIN,
     "table": Decoder("table", groups=4),
     "slopes": Decoder("slopes", groups=1),
+    "sliced": Decoder("slopes", sliced=True),
     "window": Decoder(window=20, softcap=2.0),
     "fused": Decoder(fused="GroupQueryAttention"),
     "fused-window": Decoder(fused="GroupQueryAttention", window=20),
@@ -126,7 +127,7 @@ class Served(Base):
                 self.assert_decodes(stream, decoder.logits(OTHER_IDS), OTHER_IDS, [5, 1])
 
     def test_the_context_is_the_models_positions_and_going_past_it_loses_nothing(self):
-        for name in ("rotary", "table", "fused"):
+        for name in ("rotary", "table", "fused", "sliced"):
             with self.subTest(name):
                 self.assertEqual(self.client.info(name)["decoder"]["context"], POSITIONS)
                 stream = self.stream(name)

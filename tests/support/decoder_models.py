@@ -55,6 +55,7 @@ class Decoder:
     fused: str = ""  # the operator, of which "Attention" is ONNX's own and "stacked" is ONNX Runtime's of that name
     cross: bool = False
     half: bool = False  # the cache is joined in float16, between float32 inputs and outputs
+    sliced: bool = False  # the slopes' bias is the end of a table
     # What keeps the cache from being recognised: "blocks" hides the keys of earlier blocks, "mean" adds up the
     # values outside attention, and "staged" has a size that follows from the data.
     quirk: str = ""
@@ -128,6 +129,9 @@ class Decoder:
         if not self.cross:
             seen = g.And(seen, g.Cast("attention_mask", to=9))
         bias = g.Where(seen, 0.0, LOWEST)
+        if self.sliced:
+            table = SLOPES * np.arange(POSITIONS)
+            return g.Add(bias, g.Slice(table, g.Unsqueeze(g.Sub(POSITIONS, end), [0]), [POSITIONS], [3]))
         return g.Add(bias, g.Mul(SLOPES, g.Cast(keys, to=1))) if self.positions == "slopes" else bias
 
     def _rotate(self, g, x):

@@ -29,6 +29,7 @@ FAMILIES = {
     "llama-eager": ("llama", GROUPED | {"attn_implementation": "eager"}),
     "marian": ("marian", BART),
     "mistral": ("mistral", WINDOWED),
+    "mpt": ("mpt", LAYERS | {"max_seq_len": 300}),
     "neo": ("gpt_neo", SMALL | {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 20}),
     "neox": ("gpt_neox", PLAIN),
     "opt": ("opt", PLAIN | {"ffn_dim": 96, "word_embed_proj_dim": 64, "init_std": 0.15}),
