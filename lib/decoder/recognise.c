@@ -133,6 +133,18 @@ static bool pair_caches(struct recogniser *r, const struct xnnd_node *node, stru
 	return true;
 }
 
+/* Until a window is full it hides no key, and the builder drops the choice that would. */
+static bool do_the_same(const struct xnnd_node *node, const struct xnnd_node *twin)
+{
+	if (node->op != &xnnd_op_attention || twin->op != node->op)
+		return xnnd_nodes_are_alike(node, twin);
+
+	const struct xnnd_attention_params *far = node->params;
+	const struct xnnd_attention_params *near = twin->params;
+
+	return far->scale == near->scale && far->softcap == near->softcap && far->guard == near->guard;
+}
+
 static void pair_node(struct recogniser *r, const struct xnnd_node *node)
 {
 	struct pairing *pairing = &r->pairings[node->index];
@@ -142,7 +154,7 @@ static void pair_node(struct recogniser *r, const struct xnnd_node *node)
 			pairing->twin = xnnd_build_value(&r->near->b, r->twins[node->outputs[k]])->producer;
 	if (!pairing->twin)
 		return;
-	if (!xnnd_nodes_are_alike(node, pairing->twin))
+	if (!do_the_same(node, pairing->twin))
 		refuse(r, node, "what it does changes with the length of the sequence");
 	else if (!pair_caches(r, node, pairing))
 		for (uint32_t i = 0; i < node->n_inputs; i++)

@@ -29,6 +29,7 @@ IN_PLACE = {
     "slopes": Decoder("slopes", groups=1),
     "sliced": Decoder("slopes", sliced=True),
     "window": Decoder(window=20, softcap=2.0),
+    "chosen": Decoder(window=20, chosen=True),
     "fused": Decoder(fused="GroupQueryAttention"),
     "fused-window": Decoder(fused="GroupQueryAttention", window=20),
     "multi-head": Decoder("table", groups=4, fused="MultiHeadAttention"),

@@ -56,6 +56,7 @@ class Decoder:
     cross: bool = False
     half: bool = False  # the cache is joined in float16, between float32 inputs and outputs
     sliced: bool = False  # the slopes' bias is the end of a table
+    chosen: bool = False  # the mask is a choice between the scores and the lowest float
     # What keeps the cache from being recognised: "blocks" hides the keys of earlier blocks, "mean" adds up the
     # values outside attention, and "staged" has a size that follows from the data.
     quirk: str = ""
@@ -116,7 +117,9 @@ class Decoder:
         scores = g.Div(g.MatMul(query, g.Transpose(repeated(key), perm=[0, 1, 3, 2])), SIZE**0.5)
         if self.softcap:
             scores = g.Mul(g.Tanh(g.Div(scores, self.softcap)), self.softcap)
-        weights = g.Softmax(g.Add(scores, bias) if bias else scores)
+        if bias:
+            scores = g.Where(g.Equal(bias, 0.0), scores, LOWEST) if self.chosen else g.Add(scores, bias)
+        weights = g.Softmax(scores)
         return g.Reshape(g.Transpose(g.MatMul(weights, repeated(value)), perm=[0, 2, 1, 3]), [1, -1, HEADS * SIZE])
 
     def _bias(self, g, start, end):
