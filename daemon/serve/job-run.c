@@ -73,6 +73,7 @@ static int run_job(struct running_job *running, struct xnnd_run *run)
 		run->max_bytes = xnnd_plan_lease_bound(&running->lease);
 	if (!plan->sized_late)
 		return xnnd_instance_run(running->lease.instance, run);
+	run->max_result_bytes = job->max_reply_bytes;
 	run->results = calloc(n_outputs + 1, sizeof(*run->results));
 	if (!run->results)
 		return xnnd_error_no_memory(&job->failure);
@@ -92,6 +93,9 @@ static void describe_fault(struct xnnd_job *job, const struct xnnd_run *run, int
 	size_t plan_bytes = resources->plan_bytes;
 
 	xnnd_error_set(&job->failure, code, "%s", run->fault);
+	if (code == -EMSGSIZE)
+		xnnd_error_prefix(&job->failure, code, "with a queued_bytes_per_user of %s",
+				  xnnd_size_text(run->max_result_bytes).text);
 	if (code != -ENOSPC)
 		return;
 	if (run->max_bytes < plan_bytes)

@@ -183,6 +183,7 @@ static void start(struct xnnd_job *job)
 	xnnd_ticker_start(&jobs->reaper);
 	job->queued_ns = xnnd_clock_ns();
 	job->returned.handle = on_returned;
+	job->max_reply_bytes = job->peer->accounts->limits->queued_bytes_per_user;
 	job->work.item.n_pending = job->plan_wait.item.n_pending;
 	job->work.item.rank = job->plan_wait.item.rank;
 	job->work.run = xnnd_job_run;

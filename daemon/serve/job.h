@@ -61,6 +61,7 @@ struct xnnd_job {
 	enum xnnd_job_state state;
 	struct xnnd_tensor *inputs; /* by position */
 	const void **input_data;
+	size_t max_reply_bytes;
 	struct xnnd_tensor *results; /* after a run whose outputs are sized late: one block, with their data */
 	struct xnnd_waiter waiter;   /* for its model to load, or among the deferred */
 	struct xnnd_plan_wait plan_wait;

@@ -10,6 +10,9 @@
 #include "lib/graph/later.h"
 
 #define XNND_NO_SLOT UINT32_MAX
+/* In one run. A loop that is not unrolled takes one for each turn, and more if its body has stages of its own. */
+#define XNND_MAX_STAGES 1000000
+#define XNND_TURNS_REFUSAL "a loop is past the limit of a million turns"
 
 /* Where an input of the rest comes from. The tensors that a stage is given lie in numbered slots. */
 struct xnnd_carry {

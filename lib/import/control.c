@@ -3,13 +3,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/graph/cut.h"
 #include "lib/import/composite.h"
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 
 /*
- * While its condition is constant, a loop is unrolled up to so many nodes. An unrolled turn runs faster, by about
- * 0.3 us, and takes about 5 us a node to plan. A stream is planned once and runs often, so it affords more.
+ * While its condition is constant, a loop is unrolled up to so many nodes. An unrolled turn saves the passage from
+ * stage to stage, but each of its nodes has to be planned. A stream is planned once and runs often, so it affords more.
  */
 #define MAX_UNROLLED_NODES 4096
 #define MAX_UNROLLED_STREAM_NODES 65536
@@ -98,7 +99,8 @@ enum {
 struct loop_params {
 	const struct xnnd_graph *body, *test;
 	uint32_t n_carried, n_scanned, n_fixed, n_stacked, has_header;
-	uint32_t is_rolled; /* each turn is a stage */
+	uint32_t is_rolled;	      /* each turn is a stage */
+	uint64_t has_fixed_condition; /* all turns give the same */
 };
 
 /* A loop as it stands between two turns. */
@@ -184,11 +186,15 @@ static void decide_next_turn(const struct turns *t)
 					     values[CONDITION]);
 }
 
+static bool ends_only_at_limit(const struct turns *t)
+{
+	return t->params.has_fixed_condition && is_always_true(t->b, t->values[CONDITION]);
+}
+
 /* The number of turns that the loop will take, or 0 if only running it can tell. */
 static int64_t known_count(const struct turns *t)
 {
-	if (!xnnd_build_is_constant(t->b, t->values[LIMIT]) || t->params.test ||
-	    !is_always_true(t->b, t->values[CONDITION]))
+	if (!xnnd_build_is_constant(t->b, t->values[LIMIT]) || !ends_only_at_limit(t))
 		return 0;
 
 	int64_t limit = xnnd_build_read_int(t->b, t->values[LIMIT]);
@@ -293,15 +299,59 @@ static bool should_roll(const struct turns *t, uint32_t n_turns, uint32_t n_node
 	return expected > most && rolls_well(t);
 }
 
+static int infer_turns(const struct xnnd_call *call XNND_UNUSED, struct xnnd_tensor *out,
+		       struct xnnd_error *err XNND_UNUSED)
+{
+	*out = (struct xnnd_tensor){ .dtype = XNND_I64 };
+	return 0;
+}
+
+static const char *run_turns(const struct xnnd_call *call)
+{
+	int64_t n_turns = *(const int64_t *)call->src[0];
+
+	*(int64_t *)call->dst[0] = n_turns;
+	return n_turns > XNND_MAX_STAGES ? XNND_TURNS_REFUSAL : NULL;
+}
+
+/* Passes a number of turns on, unless it is too large. */
+static const struct xnnd_op op_check_turns = {
+	.name = "check_turns",
+	.min_inputs = 1,
+	.max_inputs = 1,
+	.infer = infer_turns,
+	.kernel = run_turns,
+};
+
+/* A loop that is sure to meet the limit on turns is refused before it takes them, which could last minutes. */
+static void check_end(const struct turns *t)
+{
+	struct xnnd_builder *b = t->b;
+	uint32_t limit = t->values[LIMIT];
+	bool is_known = xnnd_build_is_constant(b, limit);
+	bool has_bound = is_known && xnnd_build_read_int(b, limit) <= XNND_MAX_STAGES;
+
+	/* PyTorch gives a while loop the largest integer as its limit. */
+	if (!has_bound && !xnnd_build_is_constant(b, t->values[GOES_ON]))
+		b->unbounded = b->label ? b->label : "a loop";
+	if (has_bound || !ends_only_at_limit(t))
+		return;
+	if (!limit)
+		xnnd_build_fail(b, -ENOTSUP, "nothing ends this loop");
+	else if (is_known)
+		xnnd_build_fail(b, -ENOTSUP, XNND_TURNS_REFUSAL);
+	else
+		t->values[LIMIT] = XNND_BUILD(b, &op_check_turns, NULL, limit);
+}
+
 /* Defers the turns that remain, with nothing constant that differs between them, so that they share a stage. */
 static void roll(struct turns *t, uint32_t *out)
 {
 	struct xnnd_builder *b = t->b;
 	uint32_t *values = t->values;
-	bool has_bound = xnnd_build_is_constant(b, values[GOES_ON]) || xnnd_build_is_constant(b, values[LIMIT]);
 
-	if (!t->params.is_rolled && !has_bound)
-		b->unbounded = b->label ? b->label : "a loop";
+	if (!t->params.is_rolled)
+		check_end(t);
 	t->params.is_rolled = true;
 	values[GOES_ON] = xnnd_build_vary(b, values[GOES_ON]);
 	values[TURN] = xnnd_build_vary(b, values[TURN]);
@@ -419,6 +469,33 @@ static uint32_t scanned_length(const struct turns *t)
 	return xnnd_build_scalar(t->b, XNND_I64, (double)length);
 }
 
+/* True unless the next condition follows from the turn's number, a carried tensor or a scanned one. */
+static bool has_fixed_condition(struct xnnd_builder *b, const struct xnnd_loop *loop)
+{
+	const struct xnnd_graph *body = loop->body;
+
+	if (loop->test || !loop->has_header)
+		return !loop->test;
+
+	bool *varies = xnnd_build_alloc(b, body->n_values, sizeof(*varies));
+
+	if (!varies)
+		return false;
+	varies[body->inputs.ids[0]] = true;
+	for (uint32_t i = 0; i < loop->n_carried + loop->n_scanned; i++)
+		varies[body->inputs.ids[2 + i]] = true;
+	for (uint32_t n = 0; n < body->n_nodes; n++) {
+		const struct xnnd_node *node = body->nodes[n];
+		bool reads_varying = false;
+
+		for (uint32_t i = 0; i < node->n_inputs; i++)
+			reads_varying |= node->inputs[i] && varies[node->inputs[i]];
+		for (uint32_t k = 0; k < node->n_outputs; k++)
+			varies[node->outputs[k]] = reads_varying;
+	}
+	return !varies[body->outputs.ids[0]];
+}
+
 void xnnd_build_loop(struct xnnd_builder *b, const struct xnnd_loop *loop, uint32_t limit, uint32_t condition,
 		     const uint32_t *in, uint32_t *out)
 {
@@ -428,7 +505,8 @@ void xnnd_build_loop(struct xnnd_builder *b, const struct xnnd_loop *loop, uint3
 				      .n_scanned = loop->n_scanned,
 				      .n_fixed = loop->n_fixed,
 				      .n_stacked = loop->n_stacked,
-				      .has_header = loop->has_header };
+				      .has_header = loop->has_header,
+				      .has_fixed_condition = has_fixed_condition(b, loop) };
 	struct turns t;
 
 	if (!turns_init(&t, b, &params))

@@ -35,7 +35,8 @@ struct xnnd_run {
 	 * until its next run, or is that of an input. Without it, outputs that are sized late must be as declared.
 	 */
 	struct xnnd_tensor *results;
-	size_t max_bytes; /* for each new stage, as in a plan's request; 0 for what the plan had */
+	size_t max_bytes;	 /* for each new stage, as in a plan's request; 0 for what the plan had */
+	size_t max_result_bytes; /* a new last stage that would give more fails with -EMSGSIZE; 0 for no limit */
 	struct xnnd_stage_watcher *watcher;
 
 	/* Results */

@@ -11,6 +11,8 @@
 /* Past these, looking ahead gives up: a loop's tensors grow, or the branches do not meet again. */
 #define MAX_ROUTES 256
 #define MAX_EXPLORED_NODES 400000
+/* Stages that are found ahead get their memory at once, and a loop that doubles a tensor has few but takes all. */
+#define MAX_EXPLORED_GROWTH (16 << 20)
 
 static void free_stage(struct xnnd_stage *stage)
 {
@@ -31,6 +33,18 @@ void xnnd_stage_unref(struct xnnd_stage *stage)
 static const struct xnnd_value *result_of(const struct xnnd_cut *cut, uint32_t index)
 {
 	return cut->rest->values[cut->rest->outputs.ids[index]];
+}
+
+static double bytes_of_values(const struct xnnd_graph *graph, const struct xnnd_id_list *list)
+{
+	double bytes = 0;
+
+	for (uint32_t i = 0; i < list->n; i++) {
+		const struct xnnd_value *value = graph->values[list->ids[i]];
+
+		bytes += (double)xnnd_tensor_bytes(value->dtype, &value->shape);
+	}
+	return bytes;
 }
 
 static void check_late_states(struct xnnd_builder *b, const struct xnnd_cut *first, const struct xnnd_cut *last)
@@ -89,6 +103,17 @@ static size_t cut_bytes(const struct xnnd_cut *cut)
 	return rest ? rest->region.total + ((size_t)rest->value_capacity + rest->node_capacity) * sizeof(void *) : 0;
 }
 
+/* Before the stage is planned, since a few numbers in a request can ask for gigabytes of folded constants. */
+static int check_sizes(const struct xnnd_stage_request *request, const struct xnnd_cut *cut, struct xnnd_error *err)
+{
+	double bytes = xnnd_cut_is_last(cut) ? bytes_of_values(cut->rest, &cut->rest->outputs) : 0;
+
+	if (request->max_result_bytes && bytes > (double)request->max_result_bytes)
+		return xnnd_error_set(err, -EMSGSIZE, "its outputs would take %.0f bytes, and a reply can hold %zu",
+				      bytes, request->max_result_bytes);
+	return 0;
+}
+
 static int make_stage(struct xnnd_stages *stages, const struct xnnd_stage_request *request, struct xnnd_stage **out,
 		      struct xnnd_error *err)
 {
@@ -105,6 +130,10 @@ static int make_stage(struct xnnd_stages *stages, const struct xnnd_stage_reques
 	if (rc)
 		return rc;
 	if (graph)
+		rc = check_sizes(request, &stage->cut, err);
+	if (rc)
+		xnnd_graph_free(graph);
+	else if (graph)
 		rc = xnnd_plan_new_stage(stages->first.plan, graph, &options, &stage->plan, err);
 	if (rc) {
 		free_stage(stage);
@@ -233,6 +262,15 @@ static bool end_alike(const struct xnnd_cut *a, const struct xnnd_cut *b)
 	return true;
 }
 
+/* How many more bytes a stage passes on than the first. */
+static double growth_at(const struct explorer *e, uint32_t index)
+{
+	const struct xnnd_graph *rest = e->found[index]->cut.rest;
+	const struct xnnd_graph *first = e->stages->first.cut.rest;
+
+	return bytes_of_values(rest, &rest->inputs) - bytes_of_values(first, &first->inputs);
+}
+
 static int visit(struct explorer *e, uint32_t index, struct xnnd_error *err)
 {
 	struct xnnd_stages *stages = e->stages;
@@ -254,6 +292,10 @@ static int visit(struct explorer *e, uint32_t index, struct xnnd_error *err)
 	if (xnnd_cut_is_last(&stage->cut)) {
 		stages->sized_late |= e->end && !end_alike(&e->end->cut, &stage->cut);
 		e->end = stage;
+		return 0;
+	}
+	if (growth_at(e, index) > MAX_EXPLORED_GROWTH) {
+		give_up(e, "", "its branches and loops lead to sizes too large to plan ahead");
 		return 0;
 	}
 

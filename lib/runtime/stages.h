@@ -61,8 +61,8 @@ static inline bool xnnd_stages_are_settled(const struct xnnd_stages *stages)
 /* How a stage is to be planned. */
 struct xnnd_stage_request {
 	const struct xnnd_stage *before;
-	const void *const *data; /* as for xnnd_builder_resume() */
-	size_t max_bytes;
+	const void *const *data;	    /* as for xnnd_builder_resume() */
+	size_t max_bytes, max_result_bytes; /* as in struct xnnd_run */
 	struct xnnd_checkpoint *checkpoint;
 };
 

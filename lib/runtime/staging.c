@@ -306,7 +306,7 @@ static int run_stage(struct pass *p, const struct held *held)
 static int check_limits(const struct pass *p)
 {
 	if (p->s->turn - p->s->first_turn > XNND_MAX_STAGES)
-		p->run->fault = "a loop is past the limit of a million turns";
+		p->run->fault = XNND_TURNS_REFUSAL;
 	else if (p->work > XNND_MAX_OPERATIONS)
 		p->run->fault = "a loop is past the limit of 5e12 operations for one run";
 	else if (p->n_new > MAX_NEW_STAGES)
@@ -320,7 +320,11 @@ static int check_limits(const struct pass *p)
 static int go_on(struct pass *p, struct held **held)
 {
 	struct xnnd_staging *s = p->s;
-	struct xnnd_stage_request request = { (*held)->stage, s->data, p->max_bytes, p->run->checkpoint };
+	struct xnnd_stage_request request = { .before = (*held)->stage,
+					      .data = s->data,
+					      .max_bytes = p->max_bytes,
+					      .max_result_bytes = p->run->max_result_bytes,
+					      .checkpoint = p->run->checkpoint };
 	int rc = check_limits(p);
 
 	if (rc)

@@ -6,9 +6,6 @@
 
 #include "lib/runtime/instance.h"
 
-/* In one run. A loop that is not unrolled takes one for each turn, and more if its body has stages of its own. */
-#define XNND_MAX_STAGES 1000000
-
 struct xnnd_staging;
 
 /* Borrows @first, and takes a reference on @threads, which may be NULL. NULL if memory is out. */

@@ -125,6 +125,32 @@ class Requests(unittest.TestCase):
         self.assertRegex(text, r"Stage 2, 4999 times\n")
 
 
+class Bounds(unittest.TestCase):
+    def test_a_limit_that_no_run_can_reach_is_no_bound(self):
+        with serve(far=models.repetition(2**63 - 1, "value"), near=models.repetition(100, "value")) as daemon:
+            self.assertIn("only the data ends this loop", daemon.json("info", "far")["not_realtime"])
+            self.assertTrue(daemon.json("info", "near")["realtime_safe"])
+
+    def test_a_loop_that_leaves_early_is_not_sized_by_its_limit(self):
+        with serve(m=models.repetition(2 * 10**9, "turn", stacks=True)) as daemon, Wire(daemon.socket) as client:
+            assert_array_equal(client.infer("m", X[:1], np.int64(0)).ravel(), -np.arange(6))
+            self.assertTrue(daemon.json("info", "m")["realtime_safe"])
+
+    def test_a_loop_that_doubles_a_tensor_loads(self):
+        config = {"memory_limit": "256M"}
+        with serve(config, m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
+            assert_array_equal(client.infer("m", X[:1], np.int64(3)), np.ones(8))
+            self.assertEqual(client.ask("m", X[:1], np.int64(99)).status, "limit")
+
+    def test_too_many_turns_are_refused_before_they_are_taken(self):
+        with serve(m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
+            self.assertIn("a million turns", client.ask("m", X[:1], np.int64(10**12)).text)
+
+    def test_outputs_that_no_reply_can_hold_are_not_computed(self):
+        with serve(m=models.layer_on_ones(WEIGHTS)) as daemon, Wire(daemon.socket) as client:
+            self.assertIn("a reply can hold", client.ask("m", np.int64([10_000_000])).text)
+
+
 class Http(unittest.TestCase):
     def test_replies_are_sized_after_the_last_stage(self):
         web.need_http()
@@ -238,6 +264,11 @@ class Checking(unittest.TestCase):
     def test_what_a_later_stage_cannot_run_is_refused(self):
         for option in "--check", "--inspect":
             self.assertIn("more than 8 axes", self.check(option, models.too_many_axes(True), 1))
+
+    def test_a_loop_that_no_input_can_end_in_time_is_refused(self):
+        for option in "--check", "--inspect":
+            self.assertIn("nothing ends this loop", self.check(option, models.repetition(None), 1))
+            self.assertIn("a million turns", self.check(option, models.repetition(2_000_000), 1))
 
     def test_a_refusal_names_every_obstacle(self):
         for option in "--check", "--inspect":

@@ -64,6 +64,18 @@ def collatz() -> bytes:
     return model(nodes, {"n": NUMBER}, {"path": ("int64", ["turns"])}, numbers)
 
 
+def repetition(limit: int | str | None, ends: str = "never", grows: bool = False, stacks: bool = False) -> bytes:
+    """(x[1], n) -> x, less 1 or doubled in length at each turn. The limit may be "n". It ends by "turn" or "value"."""
+    tests = {"never": ("Identity", ["c"]), "turn": ("Less", ["turn", "five"]), "value": ("Greater", ["b", "one"])}
+    body = [node("Concat", ["a", "a"], ["b"], axis=0) if grows else node("Sub", ["a", "one"], ["b"])]
+    body.append(node(*tests[ends], ["more"]))
+    turn = graph(body, ["turn", "c", "a"], ["more", "b", "b"][: 2 + stacks])
+    weights = {"one": ONE, "five": np.int64(5)} | ({"most": np.int64(limit)} if isinstance(limit, int) else {})
+    first = "most" if isinstance(limit, int) else limit or ""
+    loop = node("Loop", [first, "", "x"], ["last", "y"] if stacks else ["y"], body=turn)
+    return model([loop], {"x": ("float32", [1]), "n": NUMBER}, {"y": FLOATS}, weights)
+
+
 def smoother(length: int | str) -> bytes:
     """x[length, 2] -> (the last, all) of h = tanh(h / 2 + row)"""
     body = [node("Mul", ["h", "half"], ["old"]), node("Add", ["old", "row"], ["sum"]), node("Tanh", ["sum"], ["new"])]
