@@ -1,6 +1,7 @@
 /* gather.c: reading by index. */
 #include "lib/ops/along.h"
 #include "lib/ops/blocks.h"
+#include "lib/ops/elementwise.h"
 #include "lib/ops/offsets.h"
 
 #define X XNND_INDEX_X
@@ -174,6 +175,15 @@ uint32_t xnnd_build_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices,
 {
 	struct xnnd_index_params params = { .axis = axis, .batch_dims = batch_dims };
 
+	return XNND_BUILD(b, &xnnd_op_gather, &params, x, indices);
+}
+
+uint32_t xnnd_build_forward_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis, int batch_dims)
+{
+	struct xnnd_index_params params = { .axis = axis, .batch_dims = batch_dims, .is_forward = true };
+
+	if (xnnd_dtype_size(xnnd_build_dtype(b, indices)) < sizeof(int32_t))
+		indices = xnnd_build_cast(b, indices, XNND_I32);
 	return XNND_BUILD(b, &xnnd_op_gather, &params, x, indices);
 }
 

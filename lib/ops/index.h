@@ -17,6 +17,7 @@ enum xnnd_scatter_mode {
 struct xnnd_index_params {
 	int axis, batch_dims;
 	enum xnnd_scatter_mode mode;
+	int is_forward; /* a negative index is out of range */
 };
 
 struct xnnd_update_params {
@@ -28,6 +29,8 @@ extern const struct xnnd_op xnnd_op_gather, xnnd_op_gather_elements, xnnd_op_gat
 
 /* @batch_dims as in TensorFlow. */
 uint32_t xnnd_build_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis, int batch_dims);
+/* The same for formats in which no index counts from the end. */
+uint32_t xnnd_build_forward_gather(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis, int batch_dims);
 uint32_t xnnd_build_gather_elements(struct xnnd_builder *b, uint32_t x, uint32_t indices, int axis);
 uint32_t xnnd_build_gather_nd(struct xnnd_builder *b, uint32_t x, uint32_t indices, int batch_dims);
 uint32_t xnnd_build_scatter_elements(struct xnnd_builder *b, uint32_t x, uint32_t indices, uint32_t updates, int axis,

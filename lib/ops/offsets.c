@@ -11,7 +11,11 @@ static inline int64_t position_of(const struct xnnd_call *call, const void *indi
 	int64_t index =
 		call->in[INDICES].dtype == XNND_I32 ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
 
-	return index < -length || index >= length ? -1 : index < 0 ? index + length : index;
+	if ((uint64_t)index < (uint64_t)length)
+		return index;
+	if (index >= 0 || index < -length || ((const struct xnnd_index_params *)call->params)->is_forward)
+		return -1;
+	return index + length;
 }
 
 static int mismatch(const struct xnnd_call *call, struct xnnd_error *err)

@@ -12,7 +12,7 @@ static uint32_t indices_in(const struct xnnd_aten *c, uint32_t index)
 
 static uint32_t embedding(const struct xnnd_aten *c)
 {
-	return xnnd_build_gather(c->b, xnnd_aten_tensor(c, 0), indices_in(c, 1), 0, 0);
+	return xnnd_build_forward_gather(c->b, xnnd_aten_tensor(c, 0), xnnd_aten_tensor(c, 1), 0, 0);
 }
 
 static uint32_t index_select(const struct xnnd_aten *c)

@@ -18,7 +18,7 @@ static void expand_gather(const struct tfl_call *c)
 	int axis = xnnd_build_axis(c->b, c->options->axis, xnnd_build_rank(c->b, c->in[0]));
 	int batch_dims = c->options->count + (c->options->count < 0 ? xnnd_build_rank(c->b, c->in[1]) : 0);
 
-	c->out[0] = xnnd_build_gather(c->b, c->in[0], indices_of(c, 1), axis, batch_dims);
+	c->out[0] = xnnd_build_forward_gather(c->b, c->in[0], c->in[1], axis, batch_dims);
 }
 
 static void expand_gather_nd(const struct tfl_call *c)
