@@ -108,7 +108,7 @@ VEC_INLINE vec vec_expm1(vec x)
 
 VEC_INLINE vec vec_softplus(vec x)
 {
-	return vec_max((vec){ 0 }, x) + vec_log1p(vec_exp_negative(-vec_abs(x)));
+	return vec_max((vec){ 0 }, x) + vec_log1p(vec_exp(-vec_abs(x)));
 }
 
 /* Ties go to even. Adding 2^23 leaves no room for a fraction. */

@@ -125,6 +125,7 @@ enum formula {
 	SUM_THEN_LAYER,
 	UNIT_LENGTH,
 	LOG_OF_EXP,
+	LOG_OF_SOFTPLUS,
 	NORM,
 	IS_POSITIVE,
 	N_FORMULAS
@@ -144,6 +145,7 @@ static const struct {
 	[SUM_THEN_LAYER] = { 0, -83.339351 },
 	[UNIT_LENGTH] = { 0x1p-70f, 0.125 },
 	[LOG_OF_EXP] = { -92, -92 },
+	[LOG_OF_SOFTPLUS] = { -92, -92 },
 	[NORM] = { 0, 0 },
 	[IS_POSITIVE] = { 1e-40f, 1 },
 };
@@ -183,6 +185,8 @@ static uint32_t build_logged(struct xnnd_builder *b, enum formula formula, uint3
 		return add_epsilons(b, sum_rows(b, x));
 	case SUM_THEN_LAYER:
 		return sum_rows(b, xnnd_build_binary_scalar(b, XNND_ADD, x, GUARD));
+	case LOG_OF_SOFTPLUS:
+		return xnnd_build_unary(b, XNND_SOFTPLUS, x);
 	default:
 		return xnnd_build_unary(b, XNND_EXP, x);
 	}
