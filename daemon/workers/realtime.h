@@ -11,7 +11,7 @@ struct xnnd_realtime {
 	const struct xnnd_realtime_config *config;
 	int priority_error;	  /* an errno, or 0 */
 	_Atomic int memory_error; /* likewise */
-	struct xnnd_pages pages; /* locked while the thread runs: its stack, and the program */
+	struct xnnd_pages pages;  /* locked while the thread runs: its stack, and the program */
 };
 
 /* -EINVAL if @config names a CPU that we cannot run on. Slow. */

@@ -55,8 +55,8 @@ static const struct xnnd_importer *detect(struct xnnd_bytes file, struct xnnd_er
 	for (size_t i = 0; !kind && xnnd_importers[i]; i++)
 		if (xnnd_importers[i]->detect(file))
 			return xnnd_importers[i];
-	xnnd_error_set(err, -EBADMSG, "the file is not a .pte, .onnx, .tflite or .nam model%s%s", kind ? ": it is " : "",
-		       kind ? kind : "");
+	xnnd_error_set(err, -EBADMSG, "the file is not a .pte, .onnx, .tflite or .nam model%s%s",
+		       kind ? ": it is " : "", kind ? kind : "");
 	return NULL;
 }
 

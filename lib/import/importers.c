@@ -6,9 +6,5 @@
 #include "lib/import/tflite/tflite.h"
 
 const struct xnnd_importer *const xnnd_importers[] = {
-	&xnnd_importer_pte,
-	&xnnd_importer_tflite,
-	&xnnd_importer_amp,
-	&xnnd_importer_onnx,
-	NULL,
+	&xnnd_importer_pte, &xnnd_importer_tflite, &xnnd_importer_amp, &xnnd_importer_onnx, NULL,
 };
