@@ -1,5 +1,6 @@
 /* movement.c: operators that cut, join, pad and reorder. */
 #include "lib/ops/movement.h"
+#include "lib/ops/counted.h"
 
 #include <inttypes.h>
 
@@ -179,6 +180,25 @@ static void append_axis(struct xnnd_builder *b, struct xnnd_shape *shape, int64_
 		xnnd_build_fail(b, -ENOTSUP, "the result has more than %d axes", XNND_MAX_RANK);
 }
 
+/* True if the entry gives one element, a new axis or whole axes, whatever its bounds are. */
+static bool has_fixed_size(const struct tfl_options *o, int entry)
+{
+	return is_set((o->begin_mask & o->end_mask) | o->shrink_mask | o->new_axis_mask | o->ellipsis_mask, entry);
+}
+
+/* Cuts @axis of @x, which may be pending, between the computed bounds of @entry. */
+static uint32_t cut_by_data(const struct tfl_call *c, uint32_t x, int axis, int64_t length, int entry, int64_t step)
+{
+	uint32_t begin = xnnd_build_pick(c->b, c->in[1], 0, entry);
+	uint32_t end = xnnd_build_pick(c->b, c->in[2], 0, entry);
+
+	if (is_set(c->options->begin_mask, entry))
+		begin = xnnd_build_scalar(c->b, XNND_I64, step > 0 ? 0 : -1);
+	if (is_set(c->options->end_mask, entry))
+		end = xnnd_build_scalar(c->b, XNND_I64, (double)(step > 0 ? length : -length - 1));
+	return xnnd_build_computed_range(c->b, x, axis, length, begin, end, step);
+}
+
 static void expand_strided_slice(const struct tfl_call *c)
 {
 	const struct tfl_options *o = c->options;
@@ -189,6 +209,7 @@ static void expand_strided_slice(const struct tfl_call *c)
 	bool is_constant = xnnd_build_is_constant(c->b, c->in[1]) && xnnd_build_is_constant(c->b, c->in[2]);
 	uint32_t x = c->in[0];
 	int axis = 0, n_spare = from->rank; /* the axes that no entry names */
+	int cut_entries[XNND_MAX_RANK], cut_axes[XNND_MAX_RANK], n_cuts = 0;
 
 	s.n = xnnd_tfl_read_list(c, 3, s.step, MAX_SLICE_ENTRIES);
 	if (is_constant && (!xnnd_tfl_read_exactly(c, 1, s.begin, s.n) || !xnnd_tfl_read_exactly(c, 2, s.end, s.n)))
@@ -203,6 +224,10 @@ static void expand_strided_slice(const struct tfl_call *c)
 				append_axis(c->b, &to, from->dims[axis++]);
 		} else if (is_set(o->new_axis_mask, entry)) {
 			append_axis(c->b, &to, 1);
+		} else if (!is_constant && !has_fixed_size(o, entry)) {
+			cut_entries[n_cuts] = entry;
+			cut_axes[n_cuts++] = to.rank;
+			append_axis(c->b, &to, from->dims[axis++]);
 		} else {
 			slice_axis(c, &s, entry, axis, &slice);
 			if (!is_set(o->shrink_mask, entry))
@@ -213,22 +238,27 @@ static void expand_strided_slice(const struct tfl_call *c)
 			axis++;
 		}
 	}
-	c->out[0] = xnnd_build_reshape(c->b, xnnd_build_slice(c->b, x, &slice), &to);
+	x = xnnd_build_reshape(c->b, xnnd_build_slice(c->b, x, &slice), &to);
+	for (int i = 0; xnnd_build_ok(c->b) && i < n_cuts; i++)
+		x = cut_by_data(c, x, cut_axes[i], to.dims[cut_axes[i]], cut_entries[i], s.step[cut_entries[i]]);
+	c->out[0] = x;
 }
 
-/* If each entry takes one element or a whole axis, as in x[:, i], one plan serves all positions. */
+/* One plan serves all positions: of x[:, i] with no stage, and of x[i:j] for each length. */
 static int import_strided_slice(struct tfl_scope *scope, struct tfl_step *step)
 {
 	const struct tfl_options *o = &step->node->options;
 	const struct tfl_tensor *steps = step->node->inputs[3];
 	size_t n_entries = xnnd_shape_count(&steps->default_shape);
-	int32_t sized = (o->begin_mask & o->end_mask) | o->shrink_mask | o->new_axis_mask | o->ellipsis_mask;
-	bool is_fixed = steps->data && n_entries <= MAX_SLICE_ENTRIES;
+	bool has_steps = steps->data && n_entries <= MAX_SLICE_ENTRIES;
+	bool is_fixed = has_steps;
 
 	for (int entry = 0; is_fixed && (size_t)entry < n_entries; entry++)
-		is_fixed = is_set(sized, entry);
+		is_fixed = has_fixed_size(o, entry);
 	if (is_fixed)
 		step->uses[1] = step->uses[2] = XNND_USE_DATA;
+	else if (has_steps && !o->end_is_offset)
+		step->uses[1] = step->uses[2] = XNND_USE_DECIDES;
 	return xnnd_tfl_add_node(scope, step);
 }
 

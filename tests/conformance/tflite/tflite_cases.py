@@ -254,7 +254,7 @@ def cutting(g: Graph) -> list[int]:
     return [*equal, *uneven, *rows, anywhere, g.op("SLICE", [x, operand(g, begin), g.constant(size)])]
 
 
-def one_strided_slice(g: Graph, x: int) -> int:
+def one_strided_slice(g: Graph, x: int, computed: bool = False) -> int:
     shape = g.shape(x)
     entries: list[tuple[int, int, int]] = []
     masks = dict.fromkeys(("beginMask", "endMask", "ellipsisMask", "newAxisMask", "shrinkAxisMask"), 0)
@@ -275,7 +275,9 @@ def one_strided_slice(g: Graph, x: int) -> int:
             masks["beginMask"] |= bit * g.pick(0, 0, 1)
             masks["endMask"] |= bit * g.pick(0, 0, 1)
         entries.append((first - g.pick(0, n) * (axis != skipped), end, step))
-    return g.op("STRIDED_SLICE", [x, *map(g.constant, zip(*entries, strict=True))], None, "StridedSlice", **masks)
+    begins, ends, steps = map(list, zip(*entries, strict=True))
+    bounds = map(g.feed if computed else g.constant, (begins, ends))
+    return g.op("STRIDED_SLICE", [x, *bounds, g.constant(steps)], None, "StridedSlice", **masks)
 
 
 @case(MOVED)
@@ -285,6 +287,12 @@ def strided_slice(g: Graph) -> list[int]:
         "STRIDED_SLICE", [g.input([9]), *map(g.constant, ([2], [5], [2]))], None, "StridedSlice", offset=True
     )
     return [by_length] + [one_strided_slice(g, x) for _ in range(6)]
+
+
+@case("f4 i1")
+def computed_windows(g: Graph) -> list[int]:
+    x = g.input(g.dims(1, 4, 7))
+    return [one_strided_slice(g, x, computed=True) for _ in range(6)]
 
 
 @case("f4 i1")
