@@ -85,7 +85,8 @@ class Limits(unittest.TestCase):
         one = np.float32([1])
         for name, inputs, status, words in [
             ("square", [np.ones((40000, 2), "float32"), np.ones((2, 40000), "float32")], "limit", "plan_bytes"),
-            ("spread", [one, np.int64([2**29])], "limit", "plan_bytes"),
+            ("spread", [one, np.int64([12 << 20])], "limit", "plan_bytes"),
+            ("spread", [one, np.int64([2**29])], "limit", "queued_bytes_per_user"),
             ("spread", [one, np.int64([2**20, 2**20])], "invalid", "too large"),
             ("spread", [one, np.ones(9, "int64")], "invalid", "8"),
             ("spread", [one, np.ones(9000, "int64")], "invalid", "9000 elements"),

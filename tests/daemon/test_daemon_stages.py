@@ -17,6 +17,7 @@ from support.wire import Wire, infer_frame
 WEIGHTS = noise(128, 128)
 X = np.float32([1, -2, 3, 4])
 GATE_STATE = {"state": {"a2": "a", "b2": "b"}}
+SMALL = {"memory_limit": "256M"}
 
 
 def serve(config=None, env=None, kind=Daemon, **entries):
@@ -137,17 +138,16 @@ class Bounds(unittest.TestCase):
             self.assertTrue(daemon.json("info", "m")["realtime_safe"])
 
     def test_a_loop_that_doubles_a_tensor_loads(self):
-        config = {"memory_limit": "256M"}
-        with serve(config, m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
+        with serve(SMALL, m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
             assert_array_equal(client.infer("m", X[:1], np.int64(3)), np.ones(8))
             self.assertEqual(client.ask("m", X[:1], np.int64(99)).status, "limit")
 
     def test_too_many_turns_are_refused_before_they_are_taken(self):
-        with serve(m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
+        with serve(SMALL, m=models.repetition("n", grows=True)) as daemon, Wire(daemon.socket) as client:
             self.assertIn("a million turns", client.ask("m", X[:1], np.int64(10**12)).text)
 
     def test_outputs_that_no_reply_can_hold_are_not_computed(self):
-        with serve(m=models.layer_on_ones(WEIGHTS)) as daemon, Wire(daemon.socket) as client:
+        with serve(SMALL, m=models.layer_on_ones(WEIGHTS)) as daemon, Wire(daemon.socket) as client:
             self.assertIn("a reply can hold", client.ask("m", np.int64([10_000_000])).text)
 
 

@@ -472,6 +472,32 @@ START_TEST(engine_fills_a_control_of_any_shape)
 }
 END_TEST
 
+START_TEST(engine_sizes_outputs_after_each_run)
+{
+	const float blocks[][4] = { { 1, -2, 3, 4 }, { -1, -2, -3, -4 }, { -1, 7, 0, 0 } };
+	const float kept[][3] = { { 1, 3, 4 }, { 0 }, { 7 } };
+	const size_t counts[] = { 3, 0, 1 };
+	struct xnnd_engine_instance *instance;
+	struct xnnd_engine_model *model;
+
+	ck_assert_msg(xnnd_engine_model_load("positives.onnx", &model) == 0, "%s", xnnd_engine_error());
+	ck_assert_ptr_nonnull(strstr(xnnd_engine_model_not_realtime(model), "a size follows from the data"));
+	ck_assert_int_eq(xnnd_engine_instance_new(model, &instance), 0);
+	for (size_t i = 0; i < XNND_COUNT(blocks); i++) {
+		memcpy(xnnd_engine_input(instance, 0)->data, blocks[i], sizeof(blocks[i]));
+		ck_assert_int_eq(xnnd_engine_run(instance), 0);
+
+		const struct xnnd_engine_tensor *output = xnnd_engine_output(instance, 0);
+
+		ck_assert_uint_eq(xnnd_shape_count(&output->shape), counts[i]);
+		ck_assert_uint_eq(output->size, counts[i] * sizeof(float));
+		ck_assert_mem_eq(output->data, kept[i], output->size);
+	}
+	xnnd_engine_instance_free(instance);
+	xnnd_engine_model_close(model);
+}
+END_TEST
+
 START_TEST(engine_explains_wrong_settings)
 {
 	const struct {
@@ -670,6 +696,7 @@ void test_suite(TCase *tests)
 	tcase_add_test(tests, engine_takes_shapes_and_constants);
 	tcase_add_test(tests, engine_and_stream_describe_a_quantized_model_alike);
 	tcase_add_test(tests, engine_fills_a_control_of_any_shape);
+	tcase_add_test(tests, engine_sizes_outputs_after_each_run);
 	tcase_add_test(tests, engine_explains_wrong_settings);
 	tcase_add_loop_test(tests, engine_takes_an_entry_in_json, 0, 2);
 	tcase_add_test(tests, engine_explains_a_wrong_entry);

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .onnx_writer import affine, model, node
+from .staged_models import positives
 
 RATE, BLOCK = 48000, 64
 
@@ -71,6 +72,7 @@ FILES = {
     "louder-echo.onnx": echo(1),
     "lookup.onnx": lookup(),
     "open.onnx": affine(shape=["n"]),
+    "positives.onnx": positives(4),
     "same.onnx": affine(1, 0, [1, "n"]),
     "sums.onnx": sums(),
 }
