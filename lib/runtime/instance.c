@@ -328,7 +328,7 @@ int xnnd_instance_run_stage(struct xnnd_instance *instance, struct xnnd_run *run
 	if (atomic_exchange_explicit(&instance->in_use, true, memory_order_acquire))
 		return -EBUSY;
 
-	int rc = xnnd_workspace_acquire(instance->workspace, &arena, &run->lock);
+	int rc = xnnd_workspace_acquire(instance->workspace, run->checkpoint, &arena, &run->lock);
 
 	if (!rc) {
 		uint64_t start_ns = xnnd_clock_ns();

@@ -14,6 +14,9 @@
 #define HEADROOM 16
 /* A huge page is faulted in several times as fast as the small ones that it stands for. */
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
+/* Between the checkpoints of one who waits for the lock. Each costs a wake-up, and its place among the waiters. */
+#define LOCK_WAIT_NS 2000000
+#define NS_PER_SECOND 1000000000
 
 /* Addresses, of which only a workspace's bytes from `memory` on may be touched. */
 struct reservation {
@@ -128,14 +131,37 @@ void xnnd_workspace_unref(struct xnnd_workspace *workspace)
 	free(workspace);
 }
 
-int xnnd_workspace_acquire(struct xnnd_workspace *workspace, void **memory, struct xnnd_lock_cost *cost)
+/* The holder's run may last a minute, so the waiter's thread must go on showing progress, and serving short work. */
+static int take_lock(struct xnnd_workspace *workspace, struct xnnd_checkpoint *checkpoint)
+{
+	for (;;) {
+		struct timespec until;
+
+		clock_gettime(CLOCK_REALTIME, &until); /* the only clock for such a mutex before Linux 5.14 */
+		until.tv_nsec += LOCK_WAIT_NS;
+		until.tv_sec += until.tv_nsec / NS_PER_SECOND;
+		until.tv_nsec %= NS_PER_SECOND;
+		if (pthread_mutex_timedlock(&workspace->lock, &until) == 0)
+			return 0;
+
+		int rc = xnnd_checkpoint_pass(checkpoint);
+
+		if (rc)
+			return rc;
+	}
+}
+
+int xnnd_workspace_acquire(struct xnnd_workspace *workspace, struct xnnd_checkpoint *checkpoint, void **memory,
+			   struct xnnd_lock_cost *cost)
 {
 	*cost = (struct xnnd_lock_cost){ .locked = workspace->locked };
 	if (workspace->locked) {
 		uint64_t start_ns = xnnd_clock_ns();
+		int rc = take_lock(workspace, checkpoint);
 
-		pthread_mutex_lock(&workspace->lock);
 		cost->wait_ns = xnnd_clock_ns() - start_ns;
+		if (rc)
+			return rc;
 	}
 	/* Sequentially consistent with move(): either it sees us inside, or we see its new memory. */
 	if (atomic_fetch_or(&workspace->epoch, 1) & 1)

@@ -13,6 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "lib/base/checkpoint.h"
 #include "lib/runtime/pages.h"
 
 struct xnnd_workspace;
@@ -30,9 +31,11 @@ void xnnd_workspace_unref(struct xnnd_workspace *workspace);
 
 /*
  * Gives the caller the memory until it releases it; xnnd_instance_run() does both. RT-safe unless the workspace
- * is locked. Returns 0, or -EBUSY if another thread is inside one that has no lock.
+ * is locked. While it waits for the lock, it passes @checkpoint, which may be NULL. Returns 0, the checkpoint's code,
+ * or -EBUSY if another thread is inside one that has no lock.
  */
-int xnnd_workspace_acquire(struct xnnd_workspace *workspace, void **memory, struct xnnd_lock_cost *cost);
+int xnnd_workspace_acquire(struct xnnd_workspace *workspace, struct xnnd_checkpoint *checkpoint, void **memory,
+			   struct xnnd_lock_cost *cost);
 void xnnd_workspace_release(struct xnnd_workspace *workspace);
 
 /* Any thread; these take no lock. */

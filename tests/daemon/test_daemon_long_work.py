@@ -97,6 +97,19 @@ class ShortWork(Case):
                 assert_array_equal(first.outputs[0], BRIEF)
                 assert_array_equal(second.outputs[0], 3 * X)
 
+    def test_a_block_that_waits_for_a_locked_workspace_lets_short_work_by_and_can_be_abandoned(self):
+        short = {"path": "short", "sharing": "disabled"}
+        self.start(workers=2, models={"long": {"path": "long", "sharing": "per_model"}, "short": short})
+        with Stepped(self.daemon.socket, "long", x=rows(1)) as waiting:  # on the last worker, as is the third
+            first, third = (self.enterContext(Stepped(self.daemon.socket, "short")) for _ in range(2))
+            self.begin_endless_run()
+            waiting.send(waiting.request(STEP, rows(1)))
+            waiting.stats("long")
+            for stream in 3 * (first, third):
+                assert_array_equal(stream.step(X).outputs[0], 3 * X)
+        self.wait_for_connections(4)
+        self.assert_the_run_never_ended()
+
     def test_a_long_run_ends_and_is_right_under_a_flood_of_short_ones(self):
         self.start()
         with traffic(self.daemon, 3 * [checking("short", (1, 4), lambda x: 2 * x + 1)]):

@@ -67,7 +67,7 @@ START_TEST(a_workspace_grows_in_place_and_gives_its_end_back)
 
 	ck_assert_int_eq(xnnd_workspace_new(false, &workspace), 0);
 	ck_assert_int_eq(xnnd_workspace_claim(workspace, &small, 2 * page_bytes()), 0);
-	ck_assert_int_eq(xnnd_workspace_acquire(workspace, &memory, &cost), 0);
+	ck_assert_int_eq(xnnd_workspace_acquire(workspace, NULL, &memory, &cost), 0);
 	*(char *)memory = 7;
 	ck_assert_int_eq(xnnd_workspace_claim(workspace, &large, N_PAGES * page_bytes()), 0);
 	ck_assert_uint_eq(count_resident(memory, N_PAGES), 1);
@@ -92,7 +92,7 @@ START_TEST(memory_that_a_workspace_moves_from_lasts_as_long_as_the_run_inside)
 
 	ck_assert_int_eq(xnnd_workspace_new(false, &workspace), 0);
 	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[0], page), 0);
-	ck_assert_int_eq(xnnd_workspace_acquire(workspace, &memory, &cost), 0);
+	ck_assert_int_eq(xnnd_workspace_acquire(workspace, NULL, &memory, &cost), 0);
 	*(char *)memory = 7;
 	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[1], 20 * page), 0);
 	ck_assert_int_eq(xnnd_workspace_claim(workspace, &claims[2], 400 * page), 0);
