@@ -81,6 +81,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/serve/job-run.h \
 	%D%/serve/job.c \
 	%D%/serve/job.h \
+	%D%/serve/memory-wait.c \
+	%D%/serve/memory-wait.h \
 	%D%/serve/peer.c \
 	%D%/serve/peer.h \
 	%D%/serve/runner.c \

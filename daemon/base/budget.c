@@ -56,7 +56,7 @@ int xnnd_budget_refuse(const struct xnnd_budget *budget, size_t bytes, size_t ru
 	bool may_fit_later = running_bytes && bytes <= limit && lasting <= limit - bytes;
 
 	if (may_fit_later)
-		return xnnd_error_set(err, -EBUSY, "busy: %s needs memory that other runs hold (memory_limit)", what);
+		return xnnd_error_set(err, -EAGAIN, "busy: %s needs memory that other runs hold (memory_limit)", what);
 	if (!bytes)
 		return xnnd_error_set(err, -ENOSPC, "%s needs more memory than the memory_limit of %s leaves", what,
 				      xnnd_size_text(budget->limit).text);

@@ -26,7 +26,7 @@ size_t xnnd_budget_room(const struct xnnd_budget *budget);
 bool xnnd_budget_try_charge(struct xnnd_budget *budget, size_t bytes);
 /*
  * Charges @bytes, and evicts what is idle until they fit. Otherwise @err says that @what needs them, and names the
- * limit. It returns -EBUSY if they may fit once the runs under way have ended, and -ENOSPC if not.
+ * limit. It returns -EAGAIN if they may fit once the runs under way have ended, and -ENOSPC if not.
  */
 int xnnd_budget_reserve(struct xnnd_budget *budget, size_t bytes, const char *what, struct xnnd_error *err);
 /* The same, for memory that is charged later. With 0 @bytes, it makes up for growth that has already been counted. */

@@ -5,7 +5,7 @@
 
 #include "lib/base/text.h"
 
-/* Beside other runs, a new instance leaves this fraction of `memory_limit` free, for the requests that come in. */
+/* Beside other runs, a new instance leaves up to this fraction of `memory_limit` free, for requests that come in. */
 #define HEADROOM_SHARE 4
 /* Returning malloc's free pages takes up to a millisecond, so it waits until this much has been freed. */
 #define MAX_UNRETURNED_BYTES (1 << 20)
@@ -122,20 +122,28 @@ static int plan_within(const struct xnnd_plan_maker *maker, const struct xnnd_pl
 	return r;
 }
 
+/* For work that did not fit in @bound, since the weights of idle plans may be in the way. True if there is more now. */
+static bool widen_bound(const struct xnnd_resources *resources, size_t bound)
+{
+	struct xnnd_evictor *evictor = resources->budget->evictor;
+
+	if (bound >= XNND_MIN(resources->plan_bytes, resources->budget->limit))
+		return false;
+	while (evictor->evict(evictor))
+		;
+	return memory_bound(resources) > bound;
+}
+
 int xnnd_plan_maker_run(const struct xnnd_plan_maker *maker, const struct xnnd_planning_order *order,
 			struct xnnd_error *err)
 {
 	struct xnnd_resources *resources = maker->resources;
-	struct xnnd_evictor *evictor = resources->budget->evictor;
 	size_t bound = memory_bound(resources);
 	int r = plan_within(maker, order, bound, err);
 
-	if (r != -ENOSPC || bound >= XNND_MIN(resources->plan_bytes, resources->budget->limit))
-		return r;
-	/* The weights of idle plans may be what is in the way. */
-	while (evictor->evict(evictor))
-		;
-	return memory_bound(resources) > bound ? plan_within(maker, order, memory_bound(resources), err) : r;
+	if (r == -ENOSPC && widen_bound(resources, bound))
+		r = plan_within(maker, order, memory_bound(resources), err);
+	return r;
 }
 
 struct one_plan {
@@ -340,6 +348,16 @@ static size_t held_bytes(const struct xnnd_plan_lease *lease)
 	       XNND_MAX(info->scratch_bytes, workspace_bytes);
 }
 
+/* It is no more than the smaller party holds, so that a small run never waits for a large one, nor the reverse. */
+static size_t headroom_for(const struct xnnd_cached_plan *cached)
+{
+	const struct xnnd_budget *budget = budget_of(cached);
+	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
+	size_t own_bytes = info->table_bytes + info->scratch_bytes, running_bytes = budget->running_bytes;
+
+	return XNND_MIN(budget->limit / HEADROOM_SHARE, XNND_MIN(own_bytes, running_bytes));
+}
+
 static int make_leased_instance(struct xnnd_plan_lease *lease, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = lease->cached;
@@ -351,14 +369,14 @@ static int make_leased_instance(struct xnnd_plan_lease *lease, struct xnnd_error
 	 */
 	pthread_mutex_lock(&resources->leasing_lock);
 
-	size_t headroom = resources->budget->running_bytes ? resources->budget->limit / HEADROOM_SHARE : 0;
+	size_t headroom = headroom_for(cached);
 	int r = reserve_instance(cached, replica, headroom, &reserved, err);
 
 	if (r == 0)
 		set_running_bytes(lease, held_bytes(lease));
 	pthread_mutex_unlock(&resources->leasing_lock);
 	if (r < 0)
-		return headroom ? -EBUSY : r;
+		return headroom ? -EAGAIN : r;
 	r = new_instance(cached, replica, reserved, &lease->instance, err);
 	if (r < 0)
 		set_running_bytes(lease, 0);
@@ -391,10 +409,26 @@ size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease)
 	return XNND_MIN(memory_bound(resources), resources->plan_bytes);
 }
 
+bool xnnd_plan_lease_widen(const struct xnnd_plan_lease *lease, size_t bound)
+{
+	return widen_bound(lease->cached->maker->resources, bound);
+}
+
+int xnnd_plan_lease_reserve(const struct xnnd_plan_lease *lease, size_t bytes, const char *what, struct xnnd_error *err)
+{
+	struct xnnd_budget *budget = budget_of(lease->cached);
+	size_t running_bytes = budget->running_bytes;
+
+	if (xnnd_budget_reserve(budget, bytes, what, NULL) == 0)
+		return 0;
+	/* Waiting would not bring back what this run itself holds. */
+	running_bytes = XNND_MAX(running_bytes, budget->running_bytes);
+	return xnnd_budget_refuse(budget, bytes, running_bytes - lease->running_bytes, what, err);
+}
+
 int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err)
 {
 	struct xnnd_cached_plan *cached = lease->cached;
-	struct xnnd_budget *budget = budget_of(cached);
 
 	if (cached->pinned || !xnnd_plan_info(cached->plan)->is_staged)
 		return 0;
@@ -403,9 +437,7 @@ int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err
 
 	account(cached);
 	set_running_bytes(lease, held_bytes(lease));
-	if (!has_grown || xnnd_budget_check(budget, 0, "", NULL) == 0)
-		return 0;
-	return xnnd_budget_refuse(budget, 0, budget->running_bytes - lease->running_bytes, "a stage", err);
+	return has_grown ? xnnd_plan_lease_reserve(lease, 0, "a stage", err) : 0;
 }
 
 void xnnd_plan_lease_end(struct xnnd_plan_lease *lease)

@@ -86,6 +86,11 @@ struct xnnd_plan_lease {
 int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err);
 /* What a new stage may need at most, as things are now. RT-safe. */
 size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease);
+/* Slow. After a stage did not fit in @bound: evicts what is idle. True if the bound has risen. */
+bool xnnd_plan_lease_widen(const struct xnnd_plan_lease *lease, size_t bound);
+/* As xnnd_budget_reserve(), for the run that has the lease. */
+int xnnd_plan_lease_reserve(const struct xnnd_plan_lease *lease, size_t bytes, const char *what,
+			    struct xnnd_error *err);
 /* Makes room for what a staged plan has grown by in this run. Fails likewise. RT-safe if there is none. */
 int xnnd_plan_lease_update(struct xnnd_plan_lease *lease, struct xnnd_error *err);
 /* RT-safe. */

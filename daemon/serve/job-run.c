@@ -42,12 +42,21 @@ static void count_times(struct xnnd_job *job, const struct xnnd_claim *claim, co
 }
 
 /* The instance's memory is not the job's to keep. */
-static int copy_results(struct xnnd_job *job, const struct xnnd_tensor *results, uint32_t n_results)
+static int copy_results(struct running_job *running, const struct xnnd_tensor *results, uint32_t n_results)
 {
+	struct xnnd_job *job = running->job;
 	size_t bytes = (n_results + 1) * sizeof(*results);
 
 	for (uint32_t k = 0; k < n_results; k++)
 		bytes += xnnd_tensor_bytes(results[k].dtype, &results[k].shape);
+
+	int r = xnnd_plan_lease_update(&running->lease, &job->failure);
+
+	if (r == 0)
+		r = xnnd_plan_lease_reserve(&running->lease, bytes, "the result", &job->failure);
+	if (r < 0)
+		return r;
+	job->results_bytes = bytes;
 	job->results = malloc(bytes);
 	if (!job->results)
 		return xnnd_error_no_memory(&job->failure);
@@ -81,7 +90,7 @@ static int run_job(struct running_job *running, struct xnnd_run *run)
 	int r = xnnd_instance_run(running->lease.instance, run);
 
 	if (r == 0)
-		r = copy_results(job, run->results, n_outputs);
+		r = copy_results(running, run->results, n_outputs);
 	free(run->results);
 	return r;
 }
@@ -123,6 +132,8 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 		return r;
 	xnnd_execution_begin(&running.execution, worker, now_ns);
 	r = run_job(&running, &run);
+	if (r == -ENOSPC && !job->failure.message[0] && xnnd_plan_lease_widen(&running.lease, run.max_bytes))
+		r = run_job(&running, &run);
 	xnnd_execution_end(&running.execution);
 	if (r < 0 && run.fault && !job->failure.message[0])
 		describe_fault(job, &run, r);
@@ -134,7 +145,7 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 	if (r == 0)
 		atomic_store_explicit(&plan->expected_ns, xnnd_execution_expect(job->work.expected_ns, job->compute_ns),
 				      memory_order_relaxed);
-	if (r != -ECANCELED && r != -EBUSY)
+	if (r != -ECANCELED && r != -EAGAIN)
 		count_times(job, claim, &run.lock, now_ns);
 	return r;
 }
@@ -166,13 +177,13 @@ void xnnd_job_run(const struct xnnd_claim *claim, struct xnnd_worker *worker, ui
 	/* Here, so that a client which has its answer finds it in the stats. The loop counts the rest. */
 	if (has_reply)
 		xnnd_count(&job->version->stats->requests, 1);
-	if (job->code != -EBUSY)
+	if (job->code != -EAGAIN)
 		xnnd_count(&worker->requests, 1);
 
 	bool delivered = has_reply && job->ops->deliver && job->ops->deliver(job);
 
 	xnnd_inbox_post(&jobs->loop->inbox, &job->returned);
-	if (!delivered || jobs->n_impatient)
+	if (!delivered || jobs->n_impatient || jobs->memory_waits.has_any)
 		xnnd_inbox_wake(&jobs->loop->inbox);
 	if (has_next)
 		xnnd_dispatcher_release(claim);

@@ -11,20 +11,19 @@
 #define REAP_PERIOD_MS 20
 #define NS_PER_MS 1000000
 
-static void enqueue(struct xnnd_job *job)
+static void set_state(struct xnnd_job *job, enum xnnd_job_state state)
 {
-	job->state = XNND_JOB_QUEUED;
-	job->work.expected_ns = atomic_load_explicit(&job->plan->expected_ns, memory_order_relaxed);
-	xnnd_queue_add(&job->version->queue, &job->work);
+	job->jobs->n_queued -= job->state == XNND_JOB_QUEUED;
+	job->jobs->n_queued += state == XNND_JOB_QUEUED;
+	job->state = state;
 }
 
-/* One at a time, so that they do not take the memory from each other. The end of each brings on the next. */
-static void retry_deferred(struct xnnd_jobs *jobs)
+static void enqueue(struct xnnd_job *job)
 {
-	if (xnnd_dlist_is_empty(&jobs->deferred))
-		return;
-	jobs->n_impatient--;
-	enqueue(XNND_CONTAINER(xnnd_dlist_pop(&jobs->deferred), struct xnnd_job, waiter.link));
+	set_state(job, XNND_JOB_QUEUED);
+	xnnd_ticker_start(&job->jobs->reaper);
+	job->work.expected_ns = atomic_load_explicit(&job->plan->expected_ns, memory_order_relaxed);
+	xnnd_queue_add(&job->version->queue, &job->work);
 }
 
 static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
@@ -37,14 +36,16 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	xnnd_dlist_remove(&job->deadline_link);
 	if (xnnd_dlist_is_empty(&jobs->deadlines))
 		uv_timer_stop(&jobs->deadline_timer);
-	if (job->state >= XNND_JOB_QUEUED)
+	if (job->state == XNND_JOB_QUEUED)
 		jobs->n_queued--;
+	if (job->results_bytes)
+		xnnd_budget_refund(jobs->budget, job->results_bytes);
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
 	free(results);
 	free(arrays);
 	if (plan && !plan->pinned)
-		retry_deferred(jobs);
+		xnnd_memory_waits_advance(&jobs->memory_waits);
 	if (plan)
 		xnnd_plans_release(&version->plans, plan);
 	xnnd_version_unref(version);
@@ -58,7 +59,7 @@ static void fail(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	if (entry && code != -ECANCELED) {
 		xnnd_count(&entry->stats->requests, 1);
 		xnnd_count(&entry->stats->errors, 1);
-		xnnd_count(&entry->stats->busy, code == -EBUSY);
+		xnnd_count(&entry->stats->busy, code == -EBUSY || code == -EAGAIN);
 		xnnd_count(&entry->stats->timeouts, code == -ETIMEDOUT);
 	}
 	finish(job, code, err);
@@ -73,8 +74,7 @@ static void abandon(struct xnnd_job *job, int code, const char *reason)
 		return;
 	if (job->state == XNND_JOB_PLANNING)
 		xnnd_plans_withdraw(&job->version->plans, &job->plan_wait);
-	if (job->state == XNND_JOB_DEFERRED)
-		job->jobs->n_impatient--;
+	xnnd_memory_wait_end(&job->memory_wait);
 	xnnd_dlist_remove(&job->waiter.link);
 	fail(job, xnnd_error_set(&err, code, "model \"%s\": %s", job->model, reason), &err);
 }
@@ -125,23 +125,48 @@ static bool on_reap(struct xnnd_ticker *ticker)
 	struct xnnd_jobs *jobs = XNND_CONTAINER(ticker, struct xnnd_jobs, reaper);
 
 	xnnd_inbox_drain(&jobs->loop->inbox);
-	/* The run that a job was deferred for may have ended before the loop heard of that job. */
-	if (!jobs->budget->running_bytes)
-		retry_deferred(jobs);
 	return jobs->n_queued;
+}
+
+static void on_memory(struct xnnd_waiter *waiter);
+
+/* False unless @code says that runs hold the memory which the job needs, and it has not waited too long for that. */
+static bool defer(struct xnnd_job *job, int code, uint64_t patience_ms, void (*resume)(struct xnnd_job *job))
+{
+	if (code != -EAGAIN || job->stop_code)
+		return false;
+	if (!xnnd_memory_wait_start(&job->memory_wait, &job->jobs->memory_waits, patience_ms, on_memory))
+		return false;
+	set_state(job, XNND_JOB_DEFERRED);
+	job->resume = resume;
+	return true;
+}
+
+static void on_memory(struct xnnd_waiter *waiter)
+{
+	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, memory_wait.waiter);
+
+	job->resume(job);
+}
+
+/* False if the job has failed, or will go on with @resume. */
+static bool prepare_reply(struct xnnd_job *job, const struct xnnd_tensor *outputs, void (*resume)(struct xnnd_job *job))
+{
+	struct xnnd_error err;
+	int r = job->ops->prepare(job, outputs, &err);
+
+	if (r < 0 && !defer(job, r, job->peer->accounts->limits->stall_ms, resume))
+		fail(job, r, &err);
+	return r == 0;
 }
 
 /* Only now that the run has sized its outputs can the reply be laid out. */
 static void answer_late(struct xnnd_job *job)
 {
 	uint32_t n_outputs = xnnd_model_info(job->version->model)->n_outputs;
-	struct xnnd_error err;
-	int r = job->ops->prepare(job, job->results, &err);
 
-	if (r < 0) {
-		fail(job, r, &err);
+	if (!prepare_reply(job, job->results, answer_late))
 		return;
-	}
 	for (uint32_t k = 0; k < n_outputs; k++) {
 		const struct xnnd_tensor *result = &job->results[k];
 
@@ -159,15 +184,13 @@ static void on_returned(struct xnnd_event *event)
 	struct xnnd_job *job = XNND_CONTAINER(event, struct xnnd_job, returned);
 	struct xnnd_error err;
 
+	xnnd_memory_wait_end(&job->memory_wait);
 	if (job->code == 0 && job->results) {
+		xnnd_dlist_remove(&job->deadline_link); /* it was only for the run to start */
 		answer_late(job);
 	} else if (job->code == 0) {
 		finish(job, 0, NULL);
-	} else if (job->code == -EBUSY && !job->stop_code) {
-		job->state = XNND_JOB_DEFERRED;
-		job->jobs->n_impatient++;
-		xnnd_dlist_append(&job->jobs->deferred, &job->waiter.link);
-	} else {
+	} else if (!defer(job, job->code, XNND_WAIT_FOR_EVER, enqueue)) {
 		const char *reason = job->failure.message[0] ? job->failure.message : strerror(-job->code);
 		int code = job->stop_code ? job->stop_code : job->code;
 
@@ -177,10 +200,10 @@ static void on_returned(struct xnnd_event *event)
 
 static void start(struct xnnd_job *job)
 {
-	struct xnnd_jobs *jobs = job->jobs;
+	const struct xnnd_plan_info *plan = xnnd_plan_info(job->plan->plan);
 
-	jobs->n_queued++;
-	xnnd_ticker_start(&jobs->reaper);
+	if (!plan->sized_late && !prepare_reply(job, plan->outputs, start))
+		return;
 	job->queued_ns = xnnd_clock_ns();
 	job->returned.handle = on_returned;
 	job->max_reply_bytes = job->peer->accounts->limits->queued_bytes_per_user;
@@ -190,29 +213,26 @@ static void start(struct xnnd_job *job)
 	enqueue(job);
 }
 
+static void find_plan(struct xnnd_job *job);
+
 static void on_planned(struct xnnd_plan_wait *wait, struct xnnd_cached_plan *plan, int code, struct xnnd_error *err)
 {
 	struct xnnd_job *job = XNND_CONTAINER(wait, struct xnnd_job, plan_wait);
 	struct xnnd_error text;
 
-	if (code < 0) {
+	if (code == 0) {
+		job->plan = plan;
+		start(job);
+	} else if (!defer(job, code, job->peer->accounts->limits->stall_ms, find_plan)) {
 		xnnd_inputs_describe(job->version->model, job->inputs, &text);
 		xnnd_error_prefix(err, code, "model \"%s\", with %.400s", job->model, text.message);
 		fail(job, code, err);
-		return;
 	}
-	job->plan = plan;
-	if (!xnnd_plan_info(plan->plan)->sized_late)
-		code = job->ops->prepare(job, xnnd_plan_info(plan->plan)->outputs, &text);
-	if (code < 0)
-		fail(job, code, &text);
-	else
-		start(job);
 }
 
 static void find_plan(struct xnnd_job *job)
 {
-	job->state = XNND_JOB_PLANNING;
+	set_state(job, XNND_JOB_PLANNING);
 	job->plan_wait.request.inputs = job->inputs;
 	job->plan_wait.done = on_planned;
 	xnnd_plans_find(&job->version->plans, &job->plan_wait);
@@ -315,7 +335,7 @@ int xnnd_jobs_init(struct xnnd_jobs *jobs, struct xnnd_loop *loop, struct xnnd_b
 		   struct xnnd_registry *registry)
 {
 	*jobs = (struct xnnd_jobs){ .loop = loop, .budget = budget, .registry = registry };
-	xnnd_dlist_init(&jobs->deferred);
+	xnnd_memory_waits_init(&jobs->memory_waits, &loop->uv, budget);
 	xnnd_dlist_init(&jobs->deadlines);
 	uv_timer_init(&loop->uv, &jobs->deadline_timer);
 	jobs->reaper = (struct xnnd_ticker){ .tick = on_reap, .period_ms = REAP_PERIOD_MS };

@@ -6,6 +6,7 @@
 
 #include "daemon/base/ticker.h"
 #include "daemon/models/inputs.h"
+#include "daemon/serve/memory-wait.h"
 #include "daemon/serve/peer.h"
 
 struct xnnd_job;
@@ -14,7 +15,7 @@ struct xnnd_job_ops {
 	/*
 	 * Thread: loop. Points job->outputs[] at memory for tensors like @outputs, as struct xnnd_run wants it, leaving
 	 * NULL those that are not wanted. job->version is set. An error fails the job. It comes before the run,
-	 * or after it if only the run tells the sizes.
+	 * or after it if only the run tells the sizes. After -EAGAIN it is called again, once there may be memory.
 	 */
 	int (*prepare)(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err);
 	/*
@@ -26,7 +27,7 @@ struct xnnd_job_ops {
 	 * Thread: loop. Exactly once, perhaps from within xnnd_job_submit() or _cancel(). It may free the job.
 	 * The version and the plan stay valid until it returns. @err is NULL if @code is 0. Other codes:
 	 * -ENOENT no such model, -EACCES, -ENOEXEC the model failed to load, -EINVAL or -EDOM bad input, -ENOTSUP,
-	 * -EBUSY busy, -ETIMEDOUT, -ENOSPC over a memory limit, -ESHUTDOWN, -ECANCELED, -ENOMEM, -EIO.
+	 * -EBUSY or -EAGAIN busy, -ETIMEDOUT, -ENOSPC over a memory limit, -ESHUTDOWN, -ECANCELED, -ENOMEM, -EIO.
 	 */
 	void (*done)(struct xnnd_job *job, int code, const struct xnnd_error *err);
 };
@@ -63,7 +64,10 @@ struct xnnd_job {
 	const void **input_data;
 	size_t max_reply_bytes;
 	struct xnnd_tensor *results; /* after a run whose outputs are sized late: one block, with their data */
-	struct xnnd_waiter waiter;   /* for its model to load, or among the deferred */
+	size_t results_bytes;	     /* which the budget has been charged */
+	struct xnnd_waiter waiter;   /* for its model to load */
+	struct xnnd_memory_wait memory_wait;
+	void (*resume)(struct xnnd_job *job); /* after that wait */
 	struct xnnd_plan_wait plan_wait;
 	struct xnnd_work work;
 	struct xnnd_event returned;
@@ -79,8 +83,8 @@ struct xnnd_jobs {
 	struct xnnd_loop *loop;
 	struct xnnd_budget *budget;
 	struct xnnd_registry *registry;
-	unsigned n_queued; /* or running, or deferred */
-	struct xnnd_dlist deferred;
+	unsigned n_queued; /* or running */
+	struct xnnd_memory_waits memory_waits;
 	struct xnnd_dlist deadlines; /* the earliest first */
 	/*
 	 * While this is not 0, workers wake the loop after every job. Whoever raises it wakes the inbox once, for the

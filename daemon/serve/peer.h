@@ -58,7 +58,7 @@ bool xnnd_peer_may_use(const struct xnnd_peer *peer, const struct xnnd_model_con
 int xnnd_peer_find_version(const struct xnnd_peer *peer, const char *name, struct xnnd_version **out,
 			   struct xnnd_error *err);
 
-/* Counts memory held for @peer. Returns 0, -EBUSY (the user's share is spent) or -ENOSPC (memory_limit). */
+/* Counts memory held for @peer. Returns 0, -EBUSY (the user's share is spent), or as xnnd_budget_reserve() does. */
 int xnnd_peer_charge(struct xnnd_peer *peer, size_t bytes, struct xnnd_error *err);
 void xnnd_peer_refund(struct xnnd_peer *peer, size_t bytes);
 /* Charges without asking the limits. */

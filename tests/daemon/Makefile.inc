@@ -9,6 +9,7 @@ python_suites += \
 	%D%/test_daemon_limits.py \
 	%D%/test_daemon_long_work.py \
 	%D%/test_daemon_memory.py \
+	%D%/test_daemon_memory_waits.py \
 	%D%/test_daemon_queues.py \
 	%D%/test_daemon_service.py \
 	%D%/test_daemon_serving.py \

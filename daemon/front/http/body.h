@@ -17,7 +17,7 @@ struct xnnd_http_body {
 	size_t capacity; /* of all pieces, without the offset */
 };
 
-/* These return 0, -ENOSPC (past a limit for good), -EBUSY or -ENOMEM. */
+/* These return 0, -ENOSPC (past a limit for good), -EBUSY, -EAGAIN (runs hold the memory) or -ENOMEM. */
 
 /* Makes one piece for all of an empty body, in which byte number @aligned starts a cache line. */
 int xnnd_http_body_reserve(struct xnnd_http_body *body, struct xnnd_peer *peer, uint64_t size, size_t aligned,

@@ -15,6 +15,7 @@
 enum phase {
 	IDLE,
 	READING,
+	WAITING, /* for the memory for its body */
 	HANDLING,
 	WRITING,
 	LINGERING, /* we have sent our last, and discard input: closing on unread bytes could destroy the reply */
@@ -61,12 +62,15 @@ static void on_closed(struct xnnd_endpoint *endpoint)
 static void hang_up(struct connection *connection)
 {
 	enter(connection, CLOSED);
+	xnnd_memory_wait_end(&connection->exchange.memory_wait);
 	xnnd_dlist_remove(&connection->link);
 	xnnd_endpoint_close(&connection->endpoint);
 }
 
 static int wanted_events(const struct connection *connection)
 {
+	if (connection->phase == WAITING)
+		return 0;
 	/* While handling, we stay subscribed until something comes, which saves two system calls on each request. */
 	if (connection->phase == HANDLING)
 		return connection->has_unread ? 0 : UV_READABLE;
@@ -82,7 +86,7 @@ static void watch(struct connection *connection)
 	if (connection->phase == CLOSED)
 		return;
 	xnnd_endpoint_watch(endpoint, wanted_events(connection));
-	if (connection->phase == HANDLING)
+	if (connection->phase == HANDLING || connection->phase == WAITING)
 		xnnd_endpoint_stop_timer(endpoint);
 	else
 		xnnd_endpoint_set_timer(endpoint, connection->since_ms,
@@ -190,6 +194,33 @@ static void keep_rest(struct connection *connection, const char *rest, size_t si
 	}
 }
 
+static void on_memory(struct xnnd_waiter *waiter);
+
+static void make_room_for_body(struct connection *connection)
+{
+	struct xnnd_http_exchange *exchange = &connection->exchange;
+	struct xnnd_error err;
+	int r = xnnd_http_exchange_reserve_body(exchange, &err);
+
+	if (r == 0) {
+		xnnd_http_message_resume(&exchange->message);
+		enter(connection, READING);
+		invite_body(connection);
+	} else if (xnnd_http_exchange_wait(exchange, r, on_memory)) {
+		enter(connection, WAITING);
+	} else {
+		xnnd_http_fail(exchange, xnnd_http_status(r), &err);
+	}
+}
+
+static void on_memory(struct xnnd_waiter *waiter)
+{
+	struct connection *connection = XNND_CONTAINER(waiter, struct connection, exchange.memory_wait.waiter);
+
+	make_room_for_body(connection);
+	watch(connection);
+}
+
 static void parse(struct connection *connection, const char *data, size_t size)
 {
 	struct xnnd_http_exchange *exchange = &connection->exchange;
@@ -212,9 +243,22 @@ static void parse(struct connection *connection, const char *data, size_t size)
 	if (exchange->message.complete) {
 		enter(connection, HANDLING);
 		xnnd_http_dispatch(exchange);
+	} else if (exchange->message.paused && !connection->keep_alive) { /* the start of its body is lost */
+		xnnd_http_fail(exchange, xnnd_http_status(xnnd_error_no_memory(&err)), &err);
+	} else if (exchange->message.paused) {
+		make_room_for_body(connection);
 	} else {
 		invite_body(connection);
 	}
+}
+
+/* A request may have to pause after its head. What has been read beyond that must then fit a buffer that is never
+ * refused. */
+static size_t read_size(const struct connection *connection)
+{
+	bool may_pause = connection->endpoint.peer.accounts->budget->limit && !connection->exchange.body.capacity;
+
+	return may_pause ? XNND_SMALL_BUFFER : XNND_HTTP_READ_BYTES;
 }
 
 static void read_on(struct connection *connection)
@@ -227,7 +271,7 @@ static void read_on(struct connection *connection)
 		return;
 	}
 
-	ssize_t size = recv(connection->endpoint.fd, input, XNND_HTTP_READ_BYTES, 0);
+	ssize_t size = recv(connection->endpoint.fd, input, read_size(connection), 0);
 
 	if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
 		hang_up(connection);
@@ -268,7 +312,7 @@ static void on_ready(struct xnnd_endpoint *endpoint, int events XNND_UNUSED, boo
 		hang_up(connection);
 	} else if (connection->phase == WRITING) {
 		write_reply(connection);
-	} else {
+	} else if (connection->phase != WAITING) {
 		read_on(connection);
 	}
 	watch(connection);

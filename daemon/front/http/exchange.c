@@ -36,6 +36,22 @@ static int read_json_size(struct xnnd_http_exchange *exchange, struct xnnd_error
 	return 0;
 }
 
+int xnnd_http_exchange_reserve_body(struct xnnd_http_exchange *exchange, struct xnnd_error *err)
+{
+	/* Then the binary tensors can mostly be used where they are. */
+	return xnnd_http_body_reserve(&exchange->body, exchange->peer, exchange->message.length, exchange->json_size,
+				      err);
+}
+
+bool xnnd_http_exchange_wait(struct xnnd_http_exchange *exchange, int code, void (*retry)(struct xnnd_waiter *waiter))
+{
+	struct xnnd_service *service = exchange->http->service;
+	uint64_t patience_ms = service->accounts.limits->stall_ms;
+
+	return code == -EAGAIN &&
+	       xnnd_memory_wait_start(&exchange->memory_wait, &service->jobs.memory_waits, patience_ms, retry);
+}
+
 static int on_head(struct xnnd_http_message *message, struct xnnd_error *err)
 {
 	struct xnnd_http_exchange *exchange = exchange_of(message);
@@ -48,9 +64,11 @@ static int on_head(struct xnnd_http_message *message, struct xnnd_error *err)
 		status = read_json_size(exchange, err);
 	if (status || !message->length)
 		return status;
-	/* Then the binary tensors can mostly be used where they are. */
-	return xnnd_http_status(
-		xnnd_http_body_reserve(&exchange->body, exchange->peer, message->length, exchange->json_size, err));
+
+	int r = xnnd_http_exchange_reserve_body(exchange, err);
+
+	message->paused = r == -EAGAIN;
+	return message->paused ? 0 : xnnd_http_status(r);
 }
 
 static int on_body(struct xnnd_http_message *message, const char *data, size_t size, struct xnnd_error *err)
@@ -71,6 +89,7 @@ void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_ht
 
 void xnnd_http_exchange_fini(struct xnnd_http_exchange *exchange)
 {
+	xnnd_memory_wait_end(&exchange->memory_wait);
 	xnnd_http_body_fini(&exchange->body);
 	xnnd_buffer_free(exchange->text);
 	xnnd_buffer_free(exchange->tensors);

@@ -6,6 +6,7 @@
 
 #include "daemon/front/http/body.h"
 #include "daemon/front/http/message.h"
+#include "daemon/serve/memory-wait.h"
 
 #define XNND_HTTP_JSON "application/json"
 /* Enough for the head of any reply. */
@@ -25,6 +26,7 @@ struct xnnd_http_exchange {
 	struct xnnd_peer *peer;
 	struct xnnd_http_message message;
 	struct xnnd_http_body body;
+	struct xnnd_memory_wait memory_wait;
 
 	/* From the routing on. */
 	char model[XNND_HTTP_MAX_TARGET];
@@ -50,6 +52,10 @@ void xnnd_http_exchange_init(struct xnnd_http_exchange *exchange, struct xnnd_ht
 			     void (*answered)(struct xnnd_http_exchange *exchange));
 /* Frees what it holds. It may be called again. */
 void xnnd_http_exchange_fini(struct xnnd_http_exchange *exchange);
+/* For a message that has paused because runs held the memory for its body. Returns as xnnd_http_body_reserve(). */
+int xnnd_http_exchange_reserve_body(struct xnnd_http_exchange *exchange, struct xnnd_error *err);
+/* True if @code says that runs hold the memory, and @retry will be called. Otherwise @code stands. */
+bool xnnd_http_exchange_wait(struct xnnd_http_exchange *exchange, int code, void (*retry)(struct xnnd_waiter *waiter));
 
 /* The HTTP status for a negative errno, or 0 for 0. */
 int xnnd_http_status(int code);

@@ -35,6 +35,7 @@ struct inference {
 
 	struct xnnd_task task;
 	const struct step *step;
+	void (*resume)(struct inference *inference); /* after a wait for memory */
 	int code;
 	struct xnnd_error err;
 };
@@ -57,8 +58,24 @@ static void drop_inputs(struct inference *inference)
 
 static void fail(struct inference *inference, int code, const struct xnnd_error *err)
 {
+	xnnd_memory_wait_end(&inference->exchange->memory_wait);
 	drop_inputs(inference);
 	xnnd_http_fail(inference->exchange, xnnd_http_status(code), err);
+}
+
+static void on_memory(struct xnnd_waiter *waiter)
+{
+	struct inference *inference = XNND_CONTAINER(waiter, struct xnnd_http_exchange, memory_wait.waiter)->data;
+
+	inference->resume(inference);
+}
+
+/* For a @code from a charge, whose words are in inference->err. */
+static void wait_or_fail(struct inference *inference, int code, void (*resume)(struct inference *inference))
+{
+	inference->resume = resume;
+	if (!xnnd_http_exchange_wait(inference->exchange, code, on_memory))
+		fail(inference, code, &inference->err);
 }
 
 static void work(struct xnnd_task *task)
@@ -215,7 +232,12 @@ static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, stru
 		request->outputs[i].tensor.data = job->outputs[positions[i]] = memory;
 		memory += xnnd_oip_room(&request->outputs[i].tensor);
 	}
-	return xnnd_buffer_new(job->peer, xnnd_oip_reply_bound(request, exchange->model), &exchange->text, err);
+	r = xnnd_buffer_new(job->peer, xnnd_oip_reply_bound(request, exchange->model), &exchange->text, err);
+	if (r < 0) {
+		xnnd_buffer_free(exchange->tensors);
+		exchange->tensors = NULL;
+	}
+	return r;
 }
 
 static void submit(struct inference *inference)
@@ -267,7 +289,7 @@ static void on_scanned(struct inference *inference)
 	int r = xnnd_buffer_new(inference->exchange->peer, bytes, &inference->inputs, &inference->err);
 
 	if (r < 0)
-		fail(inference, r, &inference->err);
+		wait_or_fail(inference, r, on_scanned);
 	else
 		take_step(inference, &step, XNND_MAX(bytes, json_size(inference->exchange)));
 }
@@ -292,7 +314,7 @@ static void on_measured(struct inference *inference)
 	else
 		r = xnnd_peer_charge(exchange->peer, inference->tree_bytes, &inference->err);
 	if (r < 0) {
-		fail(inference, r, &inference->err);
+		wait_or_fail(inference, r, on_measured);
 		return;
 	}
 	inference->charged_tree_bytes = inference->tree_bytes;
@@ -315,6 +337,24 @@ static int measure(struct inference *inference)
 	return 0;
 }
 
+static void begin(struct inference *inference)
+{
+	static const struct step step = { measure, on_measured };
+	struct xnnd_http_exchange *exchange = inference->exchange;
+
+	if (xnnd_http_body_data(&exchange->body)) {
+		take_step(inference, &step, json_size(exchange));
+		return;
+	}
+
+	int r = xnnd_buffer_new(exchange->peer, exchange->body.size, &inference->joined, &inference->err);
+
+	if (r == 0)
+		take_step(inference, &step, exchange->body.size);
+	else
+		wait_or_fail(inference, r, begin);
+}
+
 static void cancel(struct xnnd_http_exchange *exchange)
 {
 	struct inference *inference = exchange->data;
@@ -322,11 +362,12 @@ static void cancel(struct xnnd_http_exchange *exchange)
 	inference->cancelled = true;
 	if (inference->submitted)
 		xnnd_job_cancel(&inference->job);
+	else if (xnnd_memory_wait_is_active(&exchange->memory_wait))
+		fail(inference, xnnd_error_set(&inference->err, -ECANCELED, "the client has gone"), &inference->err);
 }
 
 void xnnd_http_handle_infer(struct xnnd_http_exchange *exchange)
 {
-	static const struct step step = { measure, on_measured };
 	struct inference *inference = xnnd_region_alloc(&exchange->region, 1, sizeof(*inference));
 	struct xnnd_version *version;
 	struct xnnd_error err;
@@ -341,17 +382,8 @@ void xnnd_http_handle_infer(struct xnnd_http_exchange *exchange)
 
 	int r = xnnd_peer_find_version(exchange->peer, exchange->model, &version, NULL);
 
-	if (r < 0 && r != -EINPROGRESS) {
+	if (r < 0 && r != -EINPROGRESS)
 		submit(inference); /* the job words and counts the refusal, and the body is never parsed */
-		return;
-	}
-	if (xnnd_http_body_data(&exchange->body)) {
-		take_step(inference, &step, json_size(exchange));
-		return;
-	}
-	r = xnnd_buffer_new(exchange->peer, exchange->body.size, &inference->joined, &err);
-	if (r == 0)
-		take_step(inference, &step, exchange->body.size);
 	else
-		fail(inference, r, &err);
+		begin(inference);
 }

@@ -99,7 +99,10 @@ static int on_head(llhttp_t *parser)
 	if (parser->http_major != 1)
 		return verdict(message,
 			       xnnd_error_set(message->err, 505, "only HTTP/1.0 and HTTP/1.1 are spoken here"));
-	return verdict(message, message->ops->head(message, message->err));
+
+	int status = message->ops->head(message, message->err);
+
+	return message->paused ? HPE_PAUSED : verdict(message, status);
 }
 
 static int on_body(llhttp_t *parser, const char *data, size_t size)
@@ -139,7 +142,7 @@ int xnnd_http_message_feed(struct xnnd_http_message *message, const char *data, 
 			   struct xnnd_error *err)
 {
 	message->err = err;
-	for (*n_used = 0; *n_used < size && !message->complete;) {
+	for (*n_used = 0; *n_used < size && !message->complete && !message->paused;) {
 		const char *slice = data + *n_used;
 		size_t length = XNND_MIN(size - *n_used, XNND_HTTP_MAX_HEAD - message->n_framing);
 
@@ -151,7 +154,7 @@ int xnnd_http_message_feed(struct xnnd_http_message *message, const char *data, 
 
 		if (message->refusal)
 			return message->refusal;
-		if (message->complete)
+		if (message->complete || message->paused)
 			length = (size_t)(llhttp_get_error_pos(&message->parser) - slice);
 		else if (code != HPE_OK)
 			return xnnd_error_set(err, 400, "malformed HTTP: %s",
@@ -161,6 +164,12 @@ int xnnd_http_message_feed(struct xnnd_http_message *message, const char *data, 
 		*n_used += length;
 	}
 	return 0;
+}
+
+void xnnd_http_message_resume(struct xnnd_http_message *message)
+{
+	message->paused = false;
+	llhttp_resume(&message->parser);
 }
 
 const char *xnnd_http_message_field(const struct xnnd_http_message *message, enum xnnd_http_field field)

@@ -39,6 +39,7 @@ struct xnnd_http_message {
 	bool keep_alive, chunked;
 	uint64_t length; /* of the body, unless it is chunked */
 	bool complete;
+	bool paused; /* head() may set it. Feeding then stops before the body, until xnnd_http_message_resume() */
 
 	/* private */
 	const struct xnnd_http_message_ops *ops;
@@ -59,5 +60,6 @@ void xnnd_http_message_init(struct xnnd_http_message *message, const struct xnnd
  */
 int xnnd_http_message_feed(struct xnnd_http_message *message, const char *data, size_t size, size_t *n_used,
 			   struct xnnd_error *err);
+void xnnd_http_message_resume(struct xnnd_http_message *message);
 /* A header's value, or NULL. */
 const char *xnnd_http_message_field(const struct xnnd_http_message *message, enum xnnd_http_field field);

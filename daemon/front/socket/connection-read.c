@@ -4,12 +4,14 @@
 
 #include "daemon/base/log.h"
 #include "daemon/front/socket/request.h"
+#include "daemon/serve/job-run.h"
 #include "lib/base/clock.h"
 #include "lib/base/text.h"
 
 /* How long one connection may keep the loop from the others. */
 #define READS_PER_TURN 4
 #define TURN_NS 1000000
+#define NS_PER_MS 1000000
 #define CONNECTIONS_PER_SHARE 4 /* one connection stops being read at this fraction of its user's bytes */
 
 bool xnnd_connection_is_full(const struct xnnd_connection *connection)
@@ -19,6 +21,8 @@ bool xnnd_connection_is_full(const struct xnnd_connection *connection)
 	unsigned n_outstanding = connection->n_requests + connection->n_replies;
 
 	if (!xnnd_dlist_is_empty(&connection->next_turn.link) || n_outstanding >= limits->pipeline)
+		return true;
+	if (xnnd_memory_wait_is_active(&connection->memory_wait))
 		return true;
 	if (!n_outstanding) /* then no memory would come back by waiting, and the next frame is answered or refused */
 		return false;
@@ -63,6 +67,28 @@ static int grow(struct xnnd_connection *connection, size_t size, struct xnnd_err
 	xnnd_buffer_free(connection->input);
 	connection->input = larger;
 	return 0;
+}
+
+static void on_memory(struct xnnd_waiter *waiter)
+{
+	xnnd_connection_update(XNND_CONTAINER(waiter, struct xnnd_connection, memory_wait.waiter));
+}
+
+/* While runs hold the memory, the rest of the frame waits in the socket, and that is no failure. */
+static int make_room(struct xnnd_connection *connection, const struct xnnd_header *header, struct xnnd_error *err)
+{
+	struct xnnd_service *service = connection->endpoint.service;
+	uint64_t patience_ms = service->accounts.limits->stall_ms, timeout_ms = header->time_ns / NS_PER_MS + 1;
+	bool times_out = header->time_ns && timeout_ms <= patience_ms;
+	int r = grow(connection, header->size, err);
+
+	if (times_out)
+		patience_ms = timeout_ms;
+	if (r == -EAGAIN &&
+	    xnnd_memory_wait_start(&connection->memory_wait, &service->jobs.memory_waits, patience_ms, on_memory))
+		return 0;
+	xnnd_memory_wait_end(&connection->memory_wait);
+	return r == -EAGAIN && times_out ? xnnd_error_set(err, -ETIMEDOUT, XNND_TIMED_OUT_TEXT) : r;
 }
 
 /* Only small frames can have others behind them, so only those are ever copied. */
@@ -122,7 +148,7 @@ static bool dispatch_one(struct xnnd_connection *connection)
 	else if (header.size <= connection->n_received)
 		r = hand_over(connection, &header, &err);
 	else if (header.size > connection->input->size)
-		r = grow(connection, header.size, &err);
+		r = make_room(connection, &header, &err);
 	else
 		return false;
 	if (r < 0)

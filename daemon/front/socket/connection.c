@@ -38,6 +38,7 @@ void xnnd_connection_close(struct xnnd_connection *connection, const char *reaso
 	if (connection->n_requests)
 		shutdown(connection->endpoint.fd, SHUT_RDWR);
 	xnnd_dlist_remove(&connection->next_turn.link);
+	xnnd_memory_wait_end(&connection->memory_wait);
 	xnnd_waiters_notify(&connection->closing);
 	xnnd_dlist_move(&unseen, &connection->requests);
 	while (!xnnd_dlist_is_empty(&unseen)) {

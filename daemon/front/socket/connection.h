@@ -27,6 +27,7 @@ struct xnnd_connection {
 	bool impatient;
 	struct xnnd_dlist changed_link;
 	struct xnnd_waiter next_turn;		     /* while it lets the other connections go first */
+	struct xnnd_memory_wait memory_wait;	     /* for the buffer of the frame that has begun */
 	uint64_t reading_since_ms, writing_since_ms; /* of a frame that is part of the way; else 0 */
 };
 
@@ -54,7 +55,7 @@ void xnnd_connection_resume(struct xnnd_connection *connection, struct xnnd_buff
 
 /* Between connection.c and its two halves, connection-read.c and connection-write.c. */
 
-/* True while the client has so much outstanding that we read no more, or has used up its turn. */
+/* True while the client has so much outstanding that we read no more, has used up its turn, or waits for memory. */
 bool xnnd_connection_is_full(const struct xnnd_connection *connection);
 void xnnd_connection_read(struct xnnd_connection *connection);
 /* Hands over the whole frames that have arrived, until it is full. */
