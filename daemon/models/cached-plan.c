@@ -402,11 +402,17 @@ int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err)
 	return make_leased_instance(lease, err);
 }
 
-size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease)
+size_t xnnd_cached_plan_stage_bound(const struct xnnd_cached_plan *cached)
 {
-	const struct xnnd_resources *resources = lease->cached->maker->resources;
+	const struct xnnd_resources *resources = cached->maker->resources;
 
 	return XNND_MIN(memory_bound(resources), resources->plan_bytes);
+}
+
+void xnnd_cached_plan_settle(struct xnnd_cached_plan *cached)
+{
+	account(cached);
+	xnnd_budget_check(budget_of(cached), 0, "a stage", NULL);
 }
 
 bool xnnd_plan_lease_widen(const struct xnnd_plan_lease *lease, size_t bound)

@@ -67,6 +67,10 @@ int xnnd_cached_plan_make_instance(struct xnnd_cached_plan *cached, const struct
 				   struct xnnd_error *err);
 /* @instance may be NULL. */
 void xnnd_cached_plan_free_instance(struct xnnd_cached_plan *cached, struct xnnd_instance *instance);
+/* What a new stage may need at most, as things are now. RT-safe. */
+size_t xnnd_cached_plan_stage_bound(const struct xnnd_cached_plan *cached);
+/* Charges the stages that a stream's run has made, and evicts what is idle to make up for them. */
+void xnnd_cached_plan_settle(struct xnnd_cached_plan *cached);
 
 /* malloc keeps the pages between the blocks that are still in use, unless it is told otherwise. Slow. */
 void xnnd_return_free_pages(struct xnnd_resources *resources);
@@ -84,8 +88,6 @@ struct xnnd_plan_lease {
  * xnnd_budget_reserve() does. Set the lease's first two fields, and zero the rest.
  */
 int xnnd_plan_lease_begin(struct xnnd_plan_lease *lease, struct xnnd_error *err);
-/* What a new stage may need at most, as things are now. RT-safe. */
-size_t xnnd_plan_lease_bound(const struct xnnd_plan_lease *lease);
 /* Slow. After a stage did not fit in @bound: evicts what is idle. True if the bound has risen. */
 bool xnnd_plan_lease_widen(const struct xnnd_plan_lease *lease, size_t bound);
 /* As xnnd_budget_reserve(), for the run that has the lease. */

@@ -79,7 +79,7 @@ static int run_job(struct running_job *running, struct xnnd_run *run)
 	uint32_t n_outputs = xnnd_model_info(job->version->model)->n_outputs;
 
 	if (plan->is_staged)
-		run->max_bytes = xnnd_plan_lease_bound(&running->lease);
+		run->max_bytes = xnnd_cached_plan_stage_bound(job->plan);
 	if (!plan->sized_late)
 		return xnnd_instance_run(running->lease.instance, run);
 	run->max_result_bytes = job->max_reply_bytes;

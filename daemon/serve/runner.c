@@ -291,6 +291,7 @@ static int run_channels(void *context)
 			.outputs = runner->out.pointers,
 			.state = runner->states[channel],
 			.checkpoint = runner->checkpoint,
+			.max_bytes = runner->max_bytes,
 		};
 
 		point_at(&runner->in, work->input, channel);

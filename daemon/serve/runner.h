@@ -43,6 +43,7 @@ struct xnnd_runner {
 
 	/* Serving thread */
 	struct xnnd_ring ring;
+	size_t max_bytes; /* as in struct xnnd_run */
 	struct xnnd_state **states;
 	struct xnnd_converter *converter; /* or NULL */
 	struct xnnd_runner_stats stats;

@@ -125,6 +125,33 @@ static void on_stepped(struct xnnd_event *event)
 		stream->ops->stepped(stream, slot, slot->status, &err);
 }
 
+static int settle(struct xnnd_checkpoint *checkpoint)
+{
+	struct xnnd_stream *stream = XNND_CONTAINER(checkpoint, struct xnnd_stream, settling);
+
+	xnnd_cached_plan_settle(stream->plan);
+	return xnnd_checkpoint_pass(&stream->execution.checkpoint);
+}
+
+/* A plan whose sizes follow from the data allocates as it runs, and that counts against the limits too. */
+static int run_growing(struct xnnd_stream *stream)
+{
+	stream->settling.reached = settle;
+	stream->runner.checkpoint = &stream->settling;
+	stream->runner.max_bytes = xnnd_cached_plan_stage_bound(stream->plan);
+
+	int r = xnnd_runner_run(&stream->runner);
+
+	xnnd_cached_plan_settle(stream->plan);
+	return r;
+}
+
+static int run_plan(struct xnnd_stream *stream)
+{
+	return xnnd_plan_info(stream->plan->plan)->not_realtime ? run_growing(stream)
+								: xnnd_runner_run(&stream->runner);
+}
+
 static int run_block(struct xnnd_served_ring *served)
 {
 	struct xnnd_stream *stream = XNND_CONTAINER(served, struct xnnd_stream, served);
@@ -139,7 +166,7 @@ static int run_block(struct xnnd_served_ring *served)
 	};
 	xnnd_execution_begin(execution, stream->worker, began_ns);
 
-	int r = stream->decoding ? xnnd_decoding_run(stream->decoding) : xnnd_runner_run(&stream->runner);
+	int r = stream->decoding ? xnnd_decoding_run(stream->decoding) : run_plan(stream);
 
 	xnnd_execution_end(execution);
 	served->expected_ns =

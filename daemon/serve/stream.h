@@ -55,6 +55,7 @@ struct xnnd_stream {
 	const struct xnnd_replica *replica;
 	struct xnnd_served_ring served;
 	struct xnnd_execution execution; /* the worker's */
+	struct xnnd_checkpoint settling; /* goes before that one's, if the data decides on sizes */
 	struct xnnd_relay relay;
 	struct xnnd_stream_build *build;
 	struct xnnd_task disposal;

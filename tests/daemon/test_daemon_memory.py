@@ -8,6 +8,7 @@ import numpy as np
 from support import wire
 from support.daemon import Daemon, is_sanitized, wait_until
 from support.onnx_writer import Layers, model, node
+from support.stream_wire import Stepped
 from support.traffic import is_close, noise
 from support.wire import Wire
 
@@ -39,7 +40,21 @@ def square(side):
     return model(nodes, {"a": ("float32", [side, 2]), "b": ("float32", [2, side])}, {"y": ("float32", None)})
 
 
-FILES = {"square": square("n"), "other": square("m"), "pictures": PICTURES, "dense": DENSE.file}
+# Inside, it has a square whose side is the number of its positive inputs.
+KEPT_SQUARE = model(
+    [
+        node("Greater", ["x", "zero"], ["mask"]),
+        node("Compress", ["x", "mask"], ["kept"]),
+        node("Unsqueeze", ["kept", "last"], ["column"]),
+        node("Mul", ["column", "kept"], ["square"]),
+        node("MatMul", ["square", "column"], ["product"]),
+        node("ReduceSum", ["product"], ["y"], keepdims=0),
+    ],
+    {"x": ("float32", [4096])},
+    {"y": ("float32", [])},
+    {"zero": np.float32(0), "last": np.int64([1])},
+)
+FILES = {"kept": KEPT_SQUARE, "wide": WIDE, "square": square("n"), "other": square("m"), "pictures": PICTURES, "dense": DENSE.file}
 
 
 def serve(*names, **config):
@@ -51,6 +66,10 @@ def ask_for_scratch(client, name, mib):
     reply = client.ask(name, np.ones((side, 2), "float32"), np.ones((2, side), "float32"))
     assert reply.status != "ok" or (reply.outputs[0] == 2 * side).all()
     return reply
+
+
+def positives_for(mib):
+    return (np.arange(4096) < (mib * MIB / 4) ** 0.5).astype("float32")
 
 
 def peak_bytes(daemon):
@@ -82,6 +101,19 @@ class Accounts(unittest.TestCase):
             for name in "square", "other", "square":
                 self.assertEqual(client.ask("dense", noise(30, 400)).status, "ok")
                 self.assertEqual(ask_for_scratch(client, name, 24).status, "ok")
+
+    def test_idle_weights_make_way_for_a_stage(self):
+        with serve("kept", "wide", workers=1, memory_limit="64M") as daemon, Wire(daemon.socket) as client:
+            client.infer("wide", noise(1, 100, 2048))
+            self.assertEqual(client.ask("kept", positives_for(30)).status, "ok")
+
+    def test_idle_memory_makes_way_for_a_streams_stage(self):
+        with serve("kept", "square", workers=1, memory_limit="48M") as daemon, Wire(daemon.socket) as client:
+            with Stepped(daemon.socket, "kept") as stream:
+                self.assertEqual(ask_for_scratch(client, "square", 30).status, "ok")
+                self.assertEqual(stream.step(positives_for(30)).status, "ok")
+                self.assertLess(client.json(wire.STATS)["memory_bytes"], 48 * MIB)
+                self.assertEqual(stream.step(positives_for(60)).status, "limit")
 
     def test_the_cache_is_bounded_in_bytes_without_a_limit(self):
         config = {"workers": 1, "limits": {"cache_bytes": "1M"}, "models": {"m": {"path": "pictures", "plans": 1000}}}
