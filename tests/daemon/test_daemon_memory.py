@@ -54,7 +54,14 @@ KEPT_SQUARE = model(
     {"y": ("float32", [])},
     {"zero": np.float32(0), "last": np.int64([1])},
 )
-FILES = {"kept": KEPT_SQUARE, "wide": WIDE, "square": square("n"), "other": square("m"), "pictures": PICTURES, "dense": DENSE.file}
+FILES = {
+    "kept": KEPT_SQUARE,
+    "wide": WIDE,
+    "square": square("n"),
+    "other": square("m"),
+    "pictures": PICTURES,
+    "dense": DENSE.file,
+}
 
 
 def serve(*names, **config):
