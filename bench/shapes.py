@@ -131,7 +131,7 @@ def random_requests(works: list[Workload], count: int, seed: int) -> Iterator[tu
     random = np.random.default_rng(seed)
     for _ in range(count):
         work = works[random.integers(len(works))]
-        yield work.name, work.inputs(*work.sizes[random.integers(len(work.sizes))])
+        yield work.name, work.inputs(*work.sizes[int(random.integers(len(work.sizes)))])
 
 
 def status_mib(key: str, pid: int | str = "self") -> float:

@@ -62,7 +62,8 @@ def compare_detections(pairs: list[tuple[list[Array], list[Array]]]) -> str:
     """In any order, since scores that differ by a rounding error may swap."""
     n_found = n_wanted = n_given = 0
     for got, want in (map(detections, pair) for pair in pairs):
-        n_found += int(np.isclose(want[:, None], got, rtol=1e-4, atol=1e-3).all(axis=2).any(axis=1).sum())
+        agrees = np.isclose(want[:, None], got, rtol=1e-4, atol=1e-3).all(axis=2)
+        n_found += int(np.count_nonzero(np.any(agrees, axis=1)))
         n_wanted, n_given = n_wanted + len(want), n_given + len(got)
     return f"{n_found} of {n_wanted} boxes, and {n_given - n_found} others"
 

@@ -167,6 +167,7 @@ int xnnd_engine_model_load(const char *, struct xnnd_engine_model **);
 int xnnd_engine_model_control(const struct xnnd_engine_model *, unsigned);
 unsigned xnnd_engine_model_rate(const struct xnnd_engine_model *);
 int xnnd_engine_model_loudness(const struct xnnd_engine_model *, double *);
+const char *xnnd_engine_model_not_realtime(const struct xnnd_engine_model *);
 int xnnd_engine_model_has_quality(const struct xnnd_engine_model *);
 int xnnd_engine_audio_new(struct xnnd_engine_model *, unsigned, struct xnnd_engine_audio **);
 void xnnd_engine_audio_free(struct xnnd_engine_audio *);
