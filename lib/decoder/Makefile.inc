@@ -20,4 +20,6 @@ lib_libcore_la_SOURCES += \
 	%D%/sequence-private.h \
 	%D%/sequence.c \
 	%D%/sequence.h \
+	%D%/trial.c \
+	%D%/trial.h \
 	$(NULL)

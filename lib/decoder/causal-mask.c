@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "lib/ops/attention.h"
+
 /*
  * A key is hidden if its bias is this far below that of the query's own. The mildest mask that exporters write is
  * -10000, and no score makes up for half of that.
@@ -96,4 +98,84 @@ bool xnnd_causal_mask_explains(const struct xnnd_causal_mask *mask, struct xnnd_
 			if (!explains_row(mask, &rows, head, query, (size_t)sample->span.n_past + query, n_keys))
 				return false;
 	return true;
+}
+
+enum {
+	FROM_TOKENS = 1,
+	FROM_EXTRAS = 2
+};
+
+/* For each value of @sample, which kinds of input it follows from. NULL if the sample has failed. */
+static uint8_t *trace_origins(struct xnnd_sample *sample)
+{
+	const struct xnnd_graph *graph = sample->b.graph;
+	uint8_t *origins = xnnd_build_alloc(&sample->b, graph->n_values, sizeof(*origins));
+
+	if (!origins)
+		return NULL;
+	for (uint32_t i = 0; i < graph->inputs.n; i++) {
+		if (sample->file->inputs[i].use == XNND_INPUT_TOKENS)
+			origins[graph->inputs.ids[i]] = FROM_TOKENS;
+		else if (sample->file->inputs[i].use == XNND_INPUT_EXTRA)
+			origins[graph->inputs.ids[i]] = FROM_EXTRAS;
+	}
+	for (uint32_t n = 0; n < graph->n_nodes; n++) {
+		const struct xnnd_node *node = graph->nodes[n];
+		uint8_t origin = 0;
+
+		for (uint32_t i = 0; i < node->n_inputs; i++)
+			origin |= origins[node->inputs[i]];
+		for (uint32_t k = 0; k < node->n_outputs; k++)
+			origins[node->outputs[k]] = origin;
+	}
+	return origins;
+}
+
+static bool shows_later_keys(struct xnnd_sample *sample, uint32_t bias)
+{
+	struct rows rows = rows_of(sample, bias);
+	size_t n_past = (size_t)sample->span.n_past;
+	size_t n_tokens = (size_t)sample->span.n_tokens;
+
+	for (size_t head = 0; head < rows.n_heads; head++) {
+		for (size_t query = 0; query < n_tokens; query++) {
+			float own = bias_at(&rows, head, query, n_past + query);
+
+			for (size_t key = n_past + query + 1; key < n_past + n_tokens; key++)
+				if (!(bias_at(&rows, head, query, key) - own <= HIDDEN))
+					return true;
+		}
+	}
+	return false;
+}
+
+/* True if @node has a query for each of the step's tokens, and a key for each token so far. */
+static bool is_self_attention(const struct xnnd_sample *sample, const struct xnnd_node *node, const uint8_t *origins)
+{
+	if (node->op != &xnnd_op_attention || !(origins[node->inputs[XNND_ATTENTION_KEY]] & FROM_TOKENS))
+		return false;
+
+	int64_t n_queries = xnnd_build_shape(&sample->b, node->inputs[XNND_ATTENTION_QUERY])->dims[2];
+	int64_t n_keys = xnnd_build_shape(&sample->b, node->inputs[XNND_ATTENTION_KEY])->dims[2];
+
+	return n_queries == sample->span.n_tokens && n_keys >= sample->span.n_past + n_queries;
+}
+
+bool xnnd_sample_sees_ahead(struct xnnd_sample *sample)
+{
+	const struct xnnd_graph *graph = sample->b.graph;
+	const uint8_t *origins = trace_origins(sample);
+
+	for (uint32_t n = 0; xnnd_build_ok(&sample->b) && n < graph->n_nodes; n++) {
+		if (!is_self_attention(sample, graph->nodes[n], origins))
+			continue;
+
+		uint32_t bias = graph->nodes[n]->inputs[XNND_ATTENTION_BIAS];
+
+		if (!bias || origins[bias])
+			return true;
+		if (xnnd_build_is_constant(&sample->b, bias) && shows_later_keys(sample, bias))
+			return true;
+	}
+	return false;
 }

@@ -22,3 +22,9 @@ bool xnnd_causal_mask_read(struct xnnd_causal_mask *mask, struct xnnd_sample *sa
 /* True if @bias, over @n_keys keys, is @mask for every query of @sample, and hides all later keys. */
 bool xnnd_causal_mask_explains(const struct xnnd_causal_mask *mask, struct xnnd_sample *sample, uint32_t bias,
 			       size_t n_keys);
+
+/*
+ * True if, in any attention of @sample, a token sees a later one, or its mask leaves that to the tokens or the extras.
+ * The caller then looks at the sample's status.
+ */
+bool xnnd_sample_sees_ahead(struct xnnd_sample *sample);

@@ -49,6 +49,7 @@ struct xnnd_decoder {
 	uint32_t n_pasts;
 	uint32_t n_extras; /* the ports of info.inputs after the first */
 	uint32_t capacity; /* of a cache: the context, or more if that is very short */
+	bool sees_ahead;   /* a step's tokens may see its later ones, so it cannot be cut into pieces */
 	/* Those made while loading, which keep the packed weights alive. */
 	struct xnnd_decoder_plans *plans;
 	struct xnnd_plan *general_plan;
@@ -59,6 +60,9 @@ struct xnnd_decoder {
 
 /* Finds the files, the pasts and the ports, by the names that exporters give. Takes a reference on @model. */
 int xnnd_decoder_describe(struct xnnd_decoder *decoder, struct xnnd_model *model, struct xnnd_error *err);
+
+/* True if the file for a step after @n_past tokens is right for more than one token. */
+bool xnnd_decoder_takes_many(const struct xnnd_decoder *decoder, int64_t n_past);
 
 /* Where in a sequence a run is. */
 struct xnnd_span {

@@ -5,6 +5,7 @@
 #include "lib/decoder/plans.h"
 #include "lib/decoder/recognise.h"
 #include "lib/decoder/sequence-private.h"
+#include "lib/decoder/trial.h"
 #include "lib/runtime/model-private.h"
 
 /* Samples need room for a past that differs. */
@@ -115,14 +116,9 @@ static int plan_in_place(struct xnnd_decoder *decoder, uint32_t context, const s
 	return rc;
 }
 
-static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnnd_decoder_limits *limits,
-		struct xnnd_error *err)
+static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnnd_tensor *extras,
+		const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
 {
-	struct xnnd_tensor *extras = NULL;
-	int rc = make_trial_extras(decoder, &extras, err);
-
-	if (rc)
-		return rc;
 	decoder->info.context = context;
 	if (!decoder->n_pasts && !xnnd_model_info(decoder->later.model)->stateful) {
 		xnnd_error_set(err, 0, "the file has no cache, so each step reads the whole sequence");
@@ -130,8 +126,10 @@ static int load(struct xnnd_decoder *decoder, uint32_t context, const struct xnn
 			return settle_for_general(decoder, extras, limits, err);
 		return xnnd_error_set(err, -EINVAL, "the model takes one token, and has no cache");
 	}
-	rc = xnnd_decoder_find_context(decoder, extras, limits, XNND_MAX(context, MIN_CAPACITY), &decoder->capacity,
-				       err);
+
+	int rc = xnnd_decoder_find_context(decoder, extras, limits, XNND_MAX(context, MIN_CAPACITY), &decoder->capacity,
+					   err);
+
 	if (rc)
 		return rc;
 	rc = plan_in_place(decoder, context, extras, limits, err);
@@ -170,6 +168,27 @@ static int make_interface(struct xnnd_decoder *decoder, const struct xnnd_model 
 	return rc;
 }
 
+/* Gives up the static plans unless they also do what the file does for a prompt, and at the start of a sequence. */
+static int confirm(struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
+		   const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
+{
+	int rc = decoder->capacity ? xnnd_decoder_study_prompts(decoder, extras, limits, err) : 0;
+
+	if (rc || !decoder->plans)
+		return rc;
+	if (decoder->sees_ahead)
+		rc = xnnd_error_set(err, -ENOTSUP, "its mask lets a prompt's tokens see later ones");
+	else
+		rc = xnnd_decoder_try_plans(decoder, extras, limits, err);
+	if (!xnnd_decoder_is_refusal(rc))
+		return rc;
+	rc = settle_for_general(decoder, extras, limits, err);
+	xnnd_decoder_plans_unref(decoder->plans);
+	decoder->plans = NULL;
+	decoder->info.token_bytes = 0;
+	return rc;
+}
+
 int xnnd_decoder_new(struct xnnd_model *model, uint32_t context, const struct xnnd_decoder_limits *limits,
 		     struct xnnd_decoder **out, struct xnnd_error *err)
 {
@@ -182,12 +201,17 @@ int xnnd_decoder_new(struct xnnd_model *model, uint32_t context, const struct xn
 		return xnnd_error_no_memory(err);
 	pthread_mutex_init(&decoder->lock, NULL);
 
+	struct xnnd_tensor *extras = NULL;
 	int rc = xnnd_decoder_describe(decoder, model, err);
 
 	if (!rc)
-		rc = load(decoder, context ? context : XNND_DEFAULT_CONTEXT, limits, err);
+		rc = make_trial_extras(decoder, &extras, err);
+	if (!rc)
+		rc = load(decoder, context ? context : XNND_DEFAULT_CONTEXT, extras, limits, err);
 	if (!rc)
 		rc = make_interface(decoder, model, err);
+	if (!rc)
+		rc = confirm(decoder, extras, limits, err);
 	if (rc)
 		xnnd_decoder_free(decoder);
 	else

@@ -209,15 +209,19 @@ static bool remembers(const struct xnnd_decoder *decoder)
 	return decoder->n_pasts || xnnd_model_info(decoder->later.model)->stateful;
 }
 
-/* The graphs for the later steps of encoder-decoder models are traced with one token, and may lack a causal mask. */
-static bool takes_many(const struct xnnd_decoder *decoder, int64_t n_past)
+/* Tokens that are read again go in the steps that they came in, since a file may treat a step as a whole. */
+static int64_t count_next_tokens(const struct xnnd_sequence *sequence)
 {
-	if (!n_past)
-		return decoder->first.takes_chunks;
-	for (uint32_t i = 0; i < decoder->n_pasts; i++)
-		if (decoder->pasts[i].is_cross || decoder->pasts[i].time_axis < 0)
-			return false;
-	return decoder->later.takes_chunks;
+	uint32_t start = sequence->n_computed;
+	uint32_t end = start + 1;
+
+	if (!remembers(sequence->decoder))
+		return sequence->end - start;
+	if (!xnnd_decoder_takes_many(sequence->decoder, start))
+		return 1;
+	while (end < sequence->end && !sequence->starts_step[end])
+		end++;
+	return end - start;
 }
 
 static int prepare(struct xnnd_sequence *sequence, const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
@@ -232,12 +236,16 @@ static int prepare(struct xnnd_sequence *sequence, const struct xnnd_decoder_lim
 
 	int64_t start = sequence->n_computed;
 	struct order order = { decoder, sequence->tokens + start, sequence->extras, m->pasts, limits };
-	struct xnnd_span span = { start, takes_many(decoder, start) ? sequence->end - start : 1 };
+	struct xnnd_span span = { start, count_next_tokens(sequence) };
 	struct piece piece;
 	int rc = plan_piece(&piece, &order, span, err);
 
 	/* A file may bound the tokens of one run. */
 	while ((rc == -EINVAL || rc == -ENOSPC) && span.n_tokens > 1 && remembers(decoder)) {
+		if (decoder->sees_ahead) {
+			xnnd_error_prefix(err, rc, "a step's tokens see its later ones, so it must be read whole");
+			break;
+		}
 		piece_fini(&piece);
 		span.n_tokens /= 2;
 		rc = plan_piece(&piece, &order, span, err);

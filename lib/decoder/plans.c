@@ -2,12 +2,15 @@
 
 #include <stdlib.h>
 
+#include "lib/decoder/causal-mask.h"
 #include "lib/decoder/recognise.h"
 #include "lib/passes/rewrite.h"
 #include "lib/runtime/model-private.h"
 
 /* A past of 0 or 1 would let the builder simplify what it cannot in a longer one. */
 #define NEAR_PAST 2
+/* The tokens of a step whose mask is read. The mask's size is the square of this. */
+#define STUDIED_TOKENS 256
 
 static const int64_t chunk_sizes[XNND_N_CHUNK_SIZES] = { 1, 4, 16, XNND_MAX_CHUNK };
 
@@ -328,6 +331,45 @@ int xnnd_decoder_find_context(const struct xnnd_decoder *decoder, const struct x
 	*out = wanted;
 	if (!rc)
 		rc = search_context(&p, wanted, out);
+	free((void *)p.sampling.pasts);
+	return xnnd_decoder_is_refusal(rc) ? 0 : rc;
+}
+
+/* Studies the longest step that the file takes, up to @span. */
+static int study_step(struct xnnd_decoder *decoder, const struct planner *p, struct xnnd_span span)
+{
+	int rc = -EINVAL;
+
+	for (; span.n_tokens > 1 && (rc == -EINVAL || rc == -ENOSPC); span.n_tokens /= 2) {
+		struct xnnd_sample sample;
+
+		rc = xnnd_sample_init(&sample, &p->sampling, span, p->err);
+		if (!rc) {
+			bool sees_ahead = xnnd_sample_sees_ahead(&sample);
+
+			rc = sample.b.status;
+			decoder->sees_ahead |= !rc && sees_ahead;
+		}
+		xnnd_sample_fini(&sample);
+	}
+	return rc;
+}
+
+int xnnd_decoder_study_prompts(struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
+			       const struct xnnd_decoder_limits *limits, struct xnnd_error *err)
+{
+	struct planner p = planner_of(decoder, extras, limits, err);
+	int64_t n_tokens = XNND_MIN(decoder->capacity, STUDIED_TOKENS);
+	int rc = xnnd_decoder_takes_many(decoder, 0) ? study_step(decoder, &p, (struct xnnd_span){ 0, n_tokens }) : 0;
+
+	/* After a past, only a recognised cache is known to hold its keys by position. */
+	if (!rc && decoder->plans && xnnd_decoder_takes_many(decoder, 1)) {
+		rc = study_first_step(&p, NULL);
+		if (!rc)
+			rc = study_step(decoder, &p, (struct xnnd_span){ 1, n_tokens - 1 });
+		if (!rc && n_tokens < decoder->capacity)
+			rc = study_step(decoder, &p, (struct xnnd_span){ decoder->capacity - n_tokens, n_tokens });
+	}
 	free((void *)p.sampling.pasts);
 	return xnnd_decoder_is_refusal(rc) ? 0 : rc;
 }

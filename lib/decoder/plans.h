@@ -40,6 +40,10 @@ int xnnd_decoder_find_context(const struct xnnd_decoder *decoder, const struct x
 			      const struct xnnd_decoder_limits *limits, uint32_t wanted, uint32_t *out,
 			      struct xnnd_error *err);
 
+/* Sets sees_ahead from the masks of long steps. A step that cannot be sampled does not count. */
+int xnnd_decoder_study_prompts(struct xnnd_decoder *decoder, const struct xnnd_tensor *extras,
+			       const struct xnnd_decoder_limits *limits, struct xnnd_error *err);
+
 /* True for a failure that comes from what the model is, and not from the limits or the machine. */
 static inline bool xnnd_decoder_is_refusal(int rc)
 {

@@ -277,6 +277,20 @@ int xnnd_decoder_describe(struct xnnd_decoder *decoder, struct xnnd_model *model
 	return rc;
 }
 
+/* A graph that is only for the later steps is traced with one token, and may lack a causal mask. */
+bool xnnd_decoder_takes_many(const struct xnnd_decoder *decoder, int64_t n_past)
+{
+	if (!n_past)
+		return decoder->first.takes_chunks;
+	for (uint32_t i = 0; i < decoder->n_pasts; i++)
+		if (decoder->pasts[i].is_cross || decoder->pasts[i].time_axis < 0)
+			return false;
+	for (uint32_t i = 0; i < decoder->later.model->info.n_inputs; i++)
+		if (decoder->later.inputs[i].use == XNND_INPUT_HAS_PAST)
+			return false;
+	return decoder->later.takes_chunks && decoder->later.model == decoder->first.model;
+}
+
 /* The port's shape, with @length as its last dimension unless that is fixed. */
 static struct xnnd_shape row_for(const struct xnnd_port *port, int64_t length)
 {

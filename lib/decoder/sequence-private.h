@@ -14,6 +14,7 @@ struct xnnd_sequence {
 	size_t n_plans_made;
 
 	int64_t *tokens;
+	bool *starts_step;   /* for each token */
 	uint32_t length;     /* of the steps that have succeeded */
 	uint32_t end;	     /* the length after the step that has begun */
 	uint32_t n_computed; /* the tokens that the way's memory stands for */

@@ -22,8 +22,9 @@ int xnnd_sequence_new(struct xnnd_decoder *decoder, struct xnnd_workspace *works
 	sequence->threads = threads ? xnnd_threads_ref(threads) : NULL;
 	sequence->way = decoder->info.obstacle ? &xnnd_general_way : &xnnd_in_place_way;
 	sequence->tokens = calloc(decoder->info.context, sizeof(*sequence->tokens));
+	sequence->starts_step = calloc(decoder->info.context, sizeof(*sequence->starts_step));
 	sequence->extras = calloc(2 * (size_t)decoder->n_extras + 1, sizeof(*sequence->extras));
-	if (!sequence->tokens || !sequence->extras) {
+	if (!sequence->tokens || !sequence->starts_step || !sequence->extras) {
 		xnnd_sequence_free(sequence);
 		return -ENOMEM;
 	}
@@ -43,6 +44,7 @@ void xnnd_sequence_free(struct xnnd_sequence *sequence)
 	xnnd_threads_unref(sequence->threads);
 	xnnd_workspace_unref(sequence->workspace);
 	free(sequence->extras);
+	free(sequence->starts_step);
 	free(sequence->tokens);
 	free(sequence);
 }
@@ -172,8 +174,10 @@ int xnnd_sequence_begin(struct xnnd_sequence *sequence, const struct xnnd_tensor
 	if (rc)
 		return rc;
 	cut_to(sequence, sequence->length);
-	for (size_t i = 0; i < (size_t)inputs[0].shape.dims[1]; i++)
+	for (size_t i = 0; i < (size_t)inputs[0].shape.dims[1]; i++) {
+		sequence->starts_step[sequence->end] = i == 0;
 		sequence->tokens[sequence->end++] = xnnd_element_get_int(inputs[0].dtype, inputs[0].data, i);
+	}
 	if (!sequence->has_extras) {
 		memcpy(sequence->new_extras, extras, sequence->decoder->n_extras * sizeof(*extras));
 		sequence->has_new_extras = true;
@@ -252,7 +256,7 @@ bool xnnd_sequence_is_done(const struct xnnd_sequence *sequence)
 
 static size_t bytes_at(const struct xnnd_sequence *sequence, uint32_t length)
 {
-	size_t bytes = sequence->decoder->info.context * sizeof(*sequence->tokens);
+	size_t bytes = sequence->decoder->info.context * (sizeof(*sequence->tokens) + sizeof(*sequence->starts_step));
 
 	for (uint32_t i = 0; i < sequence->decoder->n_extras; i++)
 		if (sequence->extras[i].data)

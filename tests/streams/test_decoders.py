@@ -37,7 +37,17 @@ IN_PLACE = {
     "standard": Decoder("table", fused="Attention"),
 }
 GENERAL = {quirk: Decoder(quirk=quirk) for quirk in ("blocks", "mean", "staged")}
-FILES = {name: decoder.file() for name, decoder in (IN_PLACE | GENERAL).items()} | {
+ODD_START = {f"odd-{position}": Decoder(odd_position=position) for position in (0, 1)}
+SEES_AHEAD = {
+    "prefix": Decoder(prefix=range(POSITIONS)),
+    "late-prefix": Decoder(prefix=range(100, 103)),
+    "pooled": Decoder(pooled=True),
+}
+FILES = {name: decoder.file() for name, decoder in (IN_PLACE | GENERAL | ODD_START | SEES_AHEAD).items()} | {
+    "quantised": Decoder(quantised=True).file(),
+    "quantised-odd": Decoder(quantised=True, odd_position=1).file(),
+    "quantised-prefix": Decoder(quantised=True, prefix=range(POSITIONS)).file(),
+    "prefix-merged": Decoder("table", cross=True, prefix=range(POSITIONS)).merged_file(),
     "half": Decoder(half=True).file(),
     "whole": PLAIN.file(has_past=False, has_presents=False),
     "merged": CROSS.merged_file(),
@@ -106,6 +116,29 @@ class Served(Base):
         self.assertFalse(self.client.info("odd-merged")["decoder"]["in_place"])
         want = ODD_CROSS.logits(IDS, STATES)
         self.assert_decodes(self.stream("odd-merged"), want, steps=[3, 1, 4], encoder_hidden_states=STATES)
+
+    def test_a_file_that_differs_only_at_its_first_or_second_position_is_right(self):
+        for name, decoder in ODD_START.items():
+            with self.subTest(name):
+                for steps in ([1, 1, 1, 5], [20, 1]):
+                    self.assert_decodes(self.stream(name), decoder.logits(IDS), steps=steps)
+                self.assertRegex(self.client.info(name)["decoder"]["obstacle"], "at the start of a sequence")
+
+    def test_a_prompt_that_sees_its_later_tokens_is_right_also_when_it_is_read_again(self):
+        for name, decoder in SEES_AHEAD.items():
+            with self.subTest(name):
+                stream, steps = self.stream(name), [20, 1, 1, 90, 1]
+                self.assert_decodes(stream, decoder.logits(IDS[:113], steps=steps), steps=steps)
+                stream.rewind(25)
+                self.assert_decodes(stream, decoder.logits(IDS[:30], steps=[20, 1, 1, 3, 5]), steps=[5])
+                self.assertRegex(self.client.info(name)["decoder"]["obstacle"], "a prompt")
+        want = Decoder("table", cross=True, prefix=range(POSITIONS)).logits(IDS[:21], STATES, [20, 1])
+        self.assert_decodes(self.stream("prefix-merged"), want, steps=[20, 1], encoder_hidden_states=STATES)
+
+    def test_rounding_to_bytes_is_no_obstacle_and_hides_none(self):
+        self.assertIsNone(self.client.info("quantised")["decoder"].get("obstacle"))
+        self.assertRegex(self.client.info("quantised-odd")["decoder"]["obstacle"], "at the start of a sequence")
+        self.assertRegex(self.client.info("quantised-prefix")["decoder"]["obstacle"], "see later ones")
 
     def test_the_ports_are_those_of_a_step(self):
         described = self.client.describe("merged")
@@ -209,6 +242,14 @@ class Settings(Base):
             for name in models:
                 with self.subTest(name), client.stream(name) as stream:
                     self.assert_decodes(stream, decoder.logits(IDS), steps=[5, 1])
+
+    def test_a_prompt_that_sees_its_later_tokens_is_refused_rather_than_cut(self):
+        decoder = Decoder("slopes", prefix=range(8000))
+        models = {"m": {"path": "m", "decoder": {"context": 8000}}}
+        with Daemon({"memory_limit": "100M", "models": models}, {"m": decoder.file()}) as daemon:
+            with xnnd.Client(daemon.socket).stream("m") as stream:
+                self.assertRaisesRegex(xnnd.Limit, "must be read whole", feed, stream, np.resize(IDS, 8000))
+                self.assert_decodes(stream, decoder.logits(IDS[:9], steps=[9]), steps=[9])
 
     def test_later_steps_take_no_lock_make_no_heap_call_and_plan_nothing(self):
         with Probe() as probe, serving("merged", env=probe.env) as daemon:

@@ -61,6 +61,11 @@ class Decoder:
     # values outside attention, and "staged" has a size that follows from the data.
     quirk: str = ""
     block: int = 40
+    odd_position: int = -1  # the token there has its embedding scaled a little
+    # The positions at which tokens also see the later ones of their step. With "pooled", they see the step's mean.
+    prefix: range = range(0)
+    pooled: bool = False
+    quantised: bool = False  # the embeddings go through DynamicQuantizeLinear
 
     def __post_init__(self):
         random = np.random.default_rng(1)
@@ -81,14 +86,19 @@ class Decoder:
         angles = np.arange(POSITIONS)[:, None] * 100 ** -np.linspace(0, 1, SIZE // 2)
         self.cos, self.sin = np.cos(angles).astype("float32"), np.sin(angles).astype("float32")
 
-    def logits(self, ids, states=None):
-        """A row for each token."""
+    def logits(self, ids, states=None, steps=None):
+        """A row for each token. By default they come one by one."""
         n = len(ids)
         x = self.embedding[ids].astype("float64") + (self.table[:n] if self.positions == "table" else 0)
+        step_of = np.repeat(np.arange(len(steps)), steps) if steps else np.arange(n)
+        x[np.arange(n) == self.odd_position] *= 1.02
+        if self.pooled:
+            x = x + np.array([x[step_of == step].mean(0) for step in step_of])
         queries, keys = np.ogrid[:n, :n]
         seen = (keys <= queries) & (queries - keys < (self.window or n))
         if self.quirk == "blocks":
             seen &= keys // self.block == queries // self.block
+        seen |= np.isin(queries, self.prefix) & np.isin(keys, self.prefix) & (step_of[queries] == step_of[keys])
         bias = np.where(seen, 0, -np.inf) + (SLOPES[0] * keys if self.positions == "slopes" else 0)
         for layer in self.layers:
             q, k, v, out = layer["self"]
@@ -129,6 +139,11 @@ class Decoder:
             seen = g.And(seen, g.Less(g.Sub(queries, keys), self.window))
         if self.quirk == "blocks":
             seen = g.And(seen, g.Equal(g.Div(keys, self.block), g.Div(queries, self.block)))
+        if self.prefix:
+            inside = [
+                g.And(g.GreaterOrEqual(x, self.prefix.start), g.Less(x, self.prefix.stop)) for x in (keys, queries)
+            ]
+            seen = g.Or(seen, g.And(*inside))
         if not self.cross:
             seen = g.And(seen, g.Cast("attention_mask", to=9))
         bias = g.Where(seen, 0.0, LOWEST)
@@ -177,6 +192,14 @@ class Decoder:
         x = g.Gather(self.embedding, "input_ids")
         if self.positions == "table":
             x = g.Add(x, g.Slice(self.table, g.Unsqueeze(start, [0]), g.Unsqueeze(end, [0])))
+        if self.odd_position >= 0:
+            x = g.Mul(x, g.Where(g.Equal(g.Unsqueeze(g.Range(start, end, 1), [1]), self.odd_position), 1.02, 1.0))
+        if self.pooled:
+            x = g.Add(x, g.ReduceMean(x, [1]))
+        if self.quantised:
+            parts = ["bytes", "scale", "zero"]
+            g.DynamicQuantizeLinear(x, outputs=parts)
+            x = g.DequantizeLinear(*parts)
         if self.quirk == "staged":
             x = g.Gather(x, g.Squeeze(g.NonZero(g.Squeeze(g.Add("input_ids", 1), [0])), [0]), axis=1)
         bias = self._bias(g, start, end)
