@@ -16,7 +16,6 @@ static void on_freed(struct xnnd_task *task)
 	struct xnnd_version *version = stream->version;
 	struct xnnd_loop *loop = version->resources->loop;
 
-	stream->streams->count--;
 	stream->worker->n_streams--;
 	if (stream->plan)
 		xnnd_plans_release(&version->plans, stream->plan);
@@ -29,6 +28,7 @@ static void on_freed(struct xnnd_task *task)
 static void detach(struct xnnd_stream *stream)
 {
 	if (stream->peer) {
+		stream->streams->count--;
 		stream->peer->user->n_streams--;
 		stream->peer->user->stream_bytes -= stream->charged;
 	}

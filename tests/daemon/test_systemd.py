@@ -9,8 +9,9 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import unittest
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,18 @@ class Manager:
 
     def receive(self):
         return dict(line.split("=", 1) for line in self.socket.recv(4096).decode().splitlines())
+
+    @contextmanager
+    def ignoring(self):
+        """Drops what comes meanwhile. Unread, ten messages would fill the socket and block their sender."""
+        reader = threading.Thread(target=self.expect, args=["ENOUGH"])
+        reader.start()
+        try:
+            yield
+        finally:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+                sender.sendto(b"ENOUGH=1", self.socket.getsockname())
+            reader.join()
 
     def expect(self, key, pattern=""):
         """The next message that has such a line."""
@@ -122,14 +135,10 @@ class Watchdog(unittest.TestCase):
     def test_it_is_fed_during_a_run_that_outlasts_its_period(self):
         with activated(watchdog_ms=400) as (daemon, manager), Wire(daemon.socket) as client:
             manager.expect("READY")
-            daemon.ctl("load", "long", daemon.write("long", long_run()))
-            client.send(wire.infer_frame("long", rows(8000)))
-            wait_until(lambda: (stats := client.stats("long"))["plans"] == 2 and not stats["queued"], "the run")
-            manager.socket.setblocking(False)
-            with suppress(BlockingIOError):
-                while manager.receive():  # what was sent before
-                    pass
-            manager.socket.settimeout(TIMEOUT)
+            with manager.ignoring():
+                daemon.ctl("load", "long", daemon.write("long", long_run()))
+                client.send(wire.infer_frame("long", rows(8000)))
+                wait_until(lambda: (stats := client.stats("long"))["plans"] == 2 and not stats["queued"], "the run")
             for _ in range(7):  # four make a period
                 manager.expect("WATCHDOG")
             self.assertEqual(client.stats("long")["requests"], 0)

@@ -34,7 +34,7 @@ TEST_CASES(what_is_not_finite_neither_spreads_nor_vanishes, 0, 11)
 		{ XNND_SHAPE(2, 6, 7, 5), XNND_SHAPE(5, 2, 2, 1), 5, 5, .transposed = true },
 		{ XNND_SHAPE(1, 3, 3, 1), XNND_SHAPE(1, 6, 6, 1), 1, 3, .padding = 60 },
 		{ XNND_SHAPE(300, 40), XNND_SHAPE(15, 40), .groups = 1 },
-		{ XNND_SHAPE(300, 40), XNND_SHAPE(16, 40), .groups = 1 },
+		{ XNND_SHAPE(300, 40), XNND_SHAPE(32, 40), .groups = 1 },
 		{ XNND_SHAPE(1, 30, 30, 40), XNND_SHAPE(12, 1, 1, 40), 1, 1, .padding = 0 },
 		{ XNND_SHAPE(2, 6, 7, 4), XNND_SHAPE(64, 3, 3, 2), 2, 9, .padding = 72 },
 		{ XNND_SHAPE(2, 6, 7, 5), XNND_SHAPE(160, 2, 2, 1), 5, 5, .transposed = true },

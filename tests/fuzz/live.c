@@ -1,5 +1,6 @@
 #include "tests/fuzz/live.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
