@@ -68,7 +68,7 @@ struct xnnd_stream {
 /* What all streams share. */
 struct xnnd_streams {
 	struct xnnd_dlist open;
-	unsigned count; /* also those that are being made or freed */
+	unsigned count; /* also those that are being made */
 	uint32_t last_id;
 };
 
