@@ -13,12 +13,16 @@ from support.probe import Probe  # noqa: E402
 N_REQUESTS = 8
 
 
+def settings(folder, entry):
+    """The promise is for prepared shapes, so those of the model's sample are listed."""
+    shapes = {path.stem: np.load(path).shape for path in (folder / "in").glob("*.npy")}
+    return {"path": str(folder / entry["file"]), **entry["cases"]["infer"]["config"], "shapes": [shapes]}
+
+
 def main():
     folder, n_passed, n_failed = Path(sys.argv[1]).resolve(), 0, 0
     entries = json.loads((folder / "manifest.json").read_text())
-    models = {
-        e["name"]: {"path": str(folder / e["name"] / e["file"]), **e["cases"]["infer"]["config"]} for e in entries
-    }
+    models = {entry["name"]: settings(folder / entry["name"], entry) for entry in entries}
     for policy in "disabled", "per_worker", "global":  # the last shows that the counter works
         with Probe() as probe, Daemon({"workers": 2, "sharing": policy, "models": models}, env=probe.env) as daemon:
             for name in models:
