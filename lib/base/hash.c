@@ -5,6 +5,7 @@
 
 /* Compiled in, because the client library shares this folder and links nothing but libc. */
 #define XXH_INLINE_ALL
+#define XXH_NO_INLINE_HINTS 1 /* GCC cannot obey them under -Og */
 #include <xxhash.h>
 
 #define AT_RANDOM_BYTES 16
