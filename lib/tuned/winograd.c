@@ -190,25 +190,36 @@ static int prepare_collect(const struct xnnd_call *call, struct xnnd_prepared *p
 	return 0;
 }
 
-/* Sums the energies of all that a tile of outputs is made from. @energies is that of its first row and piece. */
-static struct xnnd_winograd_energy sum_energies(const struct winograd_setup *s,
-						const struct xnnd_winograd_energy *energies)
+/* The energies of two neighbouring tiles. After a row's last tile comes the next row, or the tensor's readable tail. */
+typedef float energy_pair __attribute__((vector_size(2 * sizeof(struct xnnd_winograd_energy)), aligned(4), may_alias));
+#define TILES_AT_ONCE 8
+
+/* Sums the energies of all that each of a few tiles of outputs is made from, given those of the first row and piece. */
+static void sum_energies(struct xnnd_winograd_energy sums[TILES_AT_ONCE], const struct winograd_setup *s,
+			 const struct xnnd_winograd_energy *energies)
 {
 	const struct xnnd_winograd_direct *direct = &s->direct;
 	ptrdiff_t row_step =
 		direct->row_dilation * (s->transform.n_tiles + direct->n_pieces - 1) * s->transform.dilation;
-	/* The last of several pieces may have fewer taps, and so no pixel that is in every window. */
-	ptrdiff_t n_whole = XNND_MAX(direct->n_pieces - 1, 1);
-	struct xnnd_winograd_energy sum = { 0 };
+	energy_pair pairs[TILES_AT_ONCE / 2] = { 0 };
 
-	for (ptrdiff_t row = 0; row < direct->n_rows; row++, energies += row_step) {
-		for (ptrdiff_t piece = 0; piece < direct->n_pieces; piece++) {
-			sum.total += energies[piece * s->transform.dilation].total;
-			if (piece < n_whole)
-				sum.shared += energies[piece * s->transform.dilation].shared;
+	for (ptrdiff_t piece = direct->n_pieces - 1; piece >= 0; piece--) {
+		for (ptrdiff_t row = 0; row < direct->n_rows; row++) {
+			const energy_pair *more =
+				(const void *)(energies + row * row_step + piece * s->transform.dilation);
+
+#pragma GCC unroll 4
+			for (int i = 0; i < TILES_AT_ONCE / 2; i++)
+				pairs[i] += more[i];
+		}
+		/* The last of several pieces may have fewer taps, and so no pixel that is in every window. */
+		if (piece > 0 && piece == direct->n_pieces - 1) {
+#pragma GCC unroll 4
+			for (int i = 0; i < TILES_AT_ONCE / 2; i++)
+				pairs[i] = (energy_pair){ 0, pairs[i][1], 0, pairs[i][3] };
 		}
 	}
-	return sum;
+	memcpy(sums, pairs, sizeof(pairs));
 }
 
 static bool is_safe(float total_energy, float window_energy)
@@ -224,6 +235,7 @@ static void redo_spoilt_tiles(const struct xnnd_call *call, struct xnnd_winograd
 	const struct xnnd_winograd *transform = &s->transform;
 	const int64_t *spread = call->in[XNND_WINOGRAD_ENERGIES].shape.dims;
 	const struct xnnd_winograd_energy *energies = call->src[XNND_WINOGRAD_ENERGIES];
+	struct xnnd_winograd_energy sums[TILES_AT_ONCE];
 	int64_t image = row / call->out[0].shape.dims[1];
 	int64_t y = row % call->out[0].shape.dims[1] * window->stride[0];
 
@@ -231,18 +243,22 @@ static void redo_spoilt_tiles(const struct xnnd_call *call, struct xnnd_winograd
 	direct->image = (const float *)call->src[XNND_WINOGRAD_IMAGE] +
 			image * direct->height * direct->width * direct->n_inputs;
 	direct->top = y - window->before[0];
-	for (ptrdiff_t tile = 0; tile < transform->n_tiles; tile++) {
-		for (ptrdiff_t phase = 0; phase < transform->dilation; phase++, energies++) {
-			ptrdiff_t first = tile * PIXELS * transform->dilation + phase;
-			struct xnnd_winograd_energy energy = sum_energies(s, energies);
+	for (ptrdiff_t index = 0; index < transform->n_tiles * transform->dilation; index++) {
+		if (index % TILES_AT_ONCE == 0)
+			sum_energies(sums, s, energies + index);
 
-			if (is_safe(energy.total, energy.shared) || first >= transform->width)
-				continue;
-			/* The shared pixel may be padding, or merely dark, so look at the windows themselves. */
-			direct->left = first - window->before[1];
-			if (!is_safe(energy.total, s->kernels->weakest(transform, direct, first)))
-				s->kernels->redo(transform, direct, finish, first);
-		}
+		struct xnnd_winograd_energy energy = sums[index % TILES_AT_ONCE];
+
+		if (is_safe(energy.total, energy.shared))
+			continue;
+
+		ptrdiff_t first =
+			index / transform->dilation * PIXELS * transform->dilation + index % transform->dilation;
+
+		/* The shared pixel may be padding, or merely dark, so look at the windows themselves. */
+		direct->left = first - window->before[1];
+		if (first < transform->width && !is_safe(energy.total, s->kernels->weakest(transform, direct, first)))
+			s->kernels->redo(transform, direct, finish, first);
 	}
 }
 
