@@ -1,5 +1,6 @@
 """Loads cases in a fresh process and runs each once. Prints the milliseconds and the resident MiB that this took."""
 
+import ctypes
 import importlib
 import json
 import os
@@ -14,6 +15,7 @@ from probe import Engine, library
 
 
 def resident_mib() -> float:
+    ctypes.CDLL(None).malloc_trim(0)  # xnnd does this as it plans, which would count Python's free heap to its credit
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
