@@ -42,4 +42,5 @@ EXTRA_DIST += \
 	%D%/triton_model.py \
 	%D%/wake-word \
 	%D%/wake_word.py \
+	%D%/wide_models.py \
 	$(NULL)
