@@ -1,5 +1,6 @@
-"""The runtimes that models come with, each with its default optimisations, called as cheaply as Python can."""
+"""The runtimes that models come with, and OpenVINO: with default optimisations, called as cheaply as Python can."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from cases import Case, error_share
 from probe import Array
+
+# OpenVINO's converter reports to its makers when it is imported. OpenVINO does without it if that fails.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 
 class Runner(Protocol):
@@ -81,11 +86,45 @@ class ExecuTorch:
         return [np.asarray(output) for output in self._method.get_outputs()]
 
 
+class OpenVino:
+    package = "openvino"
+
+    def __init__(self, path: Path, inputs: list[Array], method: str | None = None, threads: int = 1) -> None:
+        import openvino
+
+        core = openvino.Core()
+        model = core.read_model(path)
+        model.reshape({k: list(array.shape) for k, array in enumerate(inputs)})  # it is faster on fixed shapes
+        # Left alone, it computes in bfloat16 where the processor can, and moves its thread to a core of its choice.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+        self._request = core.compile_model(model, "CPU", settings).create_infer_request()
+        for tensor, array in zip(self._request.input_tensors, inputs, strict=True):
+            tensor.data[...] = array
+        # The binding itself, without the Python layer that converts inputs, and with outputs that are not copied.
+        self.run = partial(openvino._pyopenvino.InferRequest.infer, self._request, {}, True, False)
+
+    def outputs(self) -> list[Array]:
+        return [np.array(tensor.data) for tensor in self._request.output_tensors]
+
+
 PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {
     ".onnx": OnnxRuntime,
     ".tflite": LiteRT,
     ".pte": ExecuTorch,
 }
+
+
+def checked_openvino(case: Case, threads: int = 1) -> OpenVino | None:
+    """None if it cannot run the case, or gives an answer that would not be accepted from us."""
+    if case.path.suffix == ".pte":
+        return None
+    try:
+        peer = OpenVino(case.path, case.arrays("in"), threads=threads)
+        peer.run()
+    except RuntimeError:
+        return None
+    want = case.arrays("out")
+    return None if want and error_share(peer.outputs(), want, case) > 1 else peer
 
 
 def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 16) -> list[Array]:
