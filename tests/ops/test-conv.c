@@ -238,6 +238,32 @@ START_TEST(each_kernel_is_chosen_and_right)
 }
 END_TEST
 
+/* Each sliding kernel and the general one, on rows that end in every part of a tile. */
+START_TEST(depthwise_windows_agree_with_their_definition)
+{
+	uint64_t seed = (uint64_t)_i;
+
+	for (int n = 0; n < 12; n++) {
+		struct conv_case c = { .options = { .window = xnnd_window_unit(),
+						    .groups = test_between(&seed, 2, 40) },
+				       .x = XNND_SHAPE(0, test_between(&seed, 7, 10), test_between(&seed, 7, 45), 0),
+				       .weights = XNND_SHAPE(0, test_between(&seed, 1, 7), 3 + _i / 2 * 2, 0),
+				       .has_bias = n % 2,
+				       .follower = (enum follower)(n % N_FOLLOWERS) };
+		struct xnnd_window *w = &c.options.window;
+
+		w->stride[0] = test_between(&seed, 1, 3);
+		w->stride[1] = 1 + _i % 2;
+		for (int axis = 0; axis < 2; axis++) {
+			w->before[axis] = test_between(&seed, 0, 4);
+			w->after[axis] = test_between(&seed, 0, 4);
+		}
+		set_channels(&c, 1, 1, 1);
+		check_conv(&c, 1 + n / 6, "depthwise");
+	}
+}
+END_TEST
+
 struct product_case {
 	bool transposes[2], is_constant;
 	struct xnnd_shape shapes[2];
@@ -451,6 +477,7 @@ void test_suite(TCase *tests)
 			    getenv("XNND_LONG_TESTS") ? 200 : 8);
 	tcase_add_loop_test(tests, sparse_windows_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 300 : 6);
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 10);
+	tcase_add_loop_test(tests, depthwise_windows_agree_with_their_definition, 0, 8);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
 	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
 	tcase_add_test(tests, a_product_with_more_axes_than_xnnpack_takes_is_tuned);
