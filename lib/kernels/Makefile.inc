@@ -2,6 +2,8 @@ lib_libcore_la_SOURCES += \
 	%D%/attention.h \
 	%D%/cells.h \
 	%D%/compact.h \
+	%D%/cpu.c \
+	%D%/cpu.h \
 	%D%/depthwise.h \
 	%D%/dot.h \
 	%D%/fft.h \

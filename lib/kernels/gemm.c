@@ -211,18 +211,12 @@ static void blend(const struct xnnd_gemm *g)
 	}
 }
 
-static float activate(const struct xnnd_finish *f, float sum, size_t channel)
+/* Finishes one sum, which has its bias. */
+static void finish_one(const struct xnnd_finish *f, float sum, size_t at, size_t channel)
 {
-	switch (f->activation) {
-	case XNND_ACTIVATE_CLAMP:
-		return sum < f->min ? f->min : sum > f->max ? f->max : sum;
-	case XNND_ACTIVATE_HARD_SWISH:
-		return vec_hard_swish(vec_splat(sum))[0];
-	case XNND_ACTIVATE_PRELU:
-		return sum < 0 ? sum * f->slope[channel] : sum;
-	default:
-		return sum;
-	}
+	vec sums[1][VEC_TILE_VECTORS] = { { vec_splat(sum) } };
+
+	vec_finish_tile(sums, 1, 1, f, at, 0, 1, channel, 1);
 }
 
 VEC_INLINE void dot_tile(const struct xnnd_gemm *g, size_t first, size_t channel, size_t rows)
@@ -263,8 +257,7 @@ VEC_INLINE void dot_tile(const struct xnnd_gemm *g, size_t first, size_t channel
 	for (size_t m = 0; m < rows; m++)
 		totals[m] = vec_across(vec_add, sums[m], VEC_LANES)[0];
 	for (size_t m = 0, at = first * g->out_step + channel; m < n_rows; m++, at += g->out_step)
-		f->out[at] = activate(
-			f, totals[m] + (f->bias ? f->bias[channel] : 0) + (f->residual ? f->residual[at] : 0), channel);
+		finish_one(f, totals[m] + (f->bias ? f->bias[channel] : 0), at, channel);
 }
 
 static void dot(const struct xnnd_gemm *g)
@@ -302,7 +295,7 @@ static void mend_output(const struct xnnd_gemm *g, enum xnnd_gemm_form form, siz
 	const struct xnnd_finish *f = &g->finish;
 	size_t at = row * g->out_step + channel, step;
 	const float *weight = find_weights(g, form, channel, &step);
-	float sum = (f->bias ? f->bias[channel] : 0) + (f->residual ? f->residual[at] : 0);
+	float sum = f->bias ? f->bias[channel] : 0;
 
 	for (size_t tap = 0; tap < g->n_taps; tap++) {
 		const float *x = g->x + g->rows[row] + g->taps[tap];
@@ -311,7 +304,7 @@ static void mend_output(const struct xnnd_gemm *g, enum xnnd_gemm_form form, siz
 			if (*weight != 0 || !signbit(*weight))
 				sum += x[k] * *weight;
 	}
-	f->out[at] = activate(f, sum, channel);
+	finish_one(f, sum, at, channel);
 }
 
 static void mend(const struct xnnd_gemm *g, enum xnnd_gemm_form form)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/kernels/finish.h"
+#include "lib/kernels/vec-lanes.h"
 #include "lib/kernels/vec-math.h"
 
 #define VEC_TILE_ROWS 8
@@ -27,6 +28,54 @@ VEC_INLINE void vec_start_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_
 	}
 }
 
+VEC_INLINE void vec_map_stored(vec (*fn)(vec), float *out, size_t step, size_t n_rows, size_t n_channels)
+{
+	size_t whole = n_channels / VEC_LANES * VEC_LANES, rest = n_channels % VEC_LANES;
+
+	for (size_t row = 0; row < n_rows; row++, out += step) {
+		for (size_t i = 0; i < whole; i += VEC_LANES)
+			vec_store(out + i, fn(vec_load(out + i)));
+		if (rest)
+			vec_store_part(out + whole, fn(vec_load_filled(out + whole, rest, (vec){ 0 })), rest);
+	}
+}
+
+/* Applies an activation from XNND_ACTIVATE_SILU on to sums that have just been stored, and so are in the first cache.
+ */
+static XNND_UNUSED __attribute__((noinline)) void vec_activate_stored(enum xnnd_activation activation, float *out,
+								      size_t step, size_t n_rows, size_t n_channels)
+{
+	if (activation == XNND_ACTIVATE_SILU)
+		vec_map_stored(vec_silu, out, step, n_rows, n_channels);
+	else if (activation == XNND_ACTIVATE_GELU)
+		vec_map_stored(vec_gelu, out, step, n_rows, n_channels);
+	else
+		vec_map_stored(vec_gelu_tanh, out, step, n_rows, n_channels);
+}
+
+VEC_INLINE void vec_store_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, float *out, size_t step,
+			       size_t n_rows, size_t n_channels)
+{
+	if (__builtin_expect(n_channels >= vectors * VEC_LANES, 1)) {
+		VEC_FOR_TILE(m, v)
+		if (m < n_rows)
+			vec_store(out + m * step + v * VEC_LANES, sums[m][v]);
+		return;
+	}
+
+	vec last[VEC_TILE_ROWS];
+
+	VEC_FOR_TILE(m, v)
+	if (v + 1 == vectors && VEC_LANES < 16) /* without masks, the rows share one loop */
+		last[m] = sums[m][v];
+	else if (v + 1 == vectors && m < n_rows)
+		vec_store_part(out + m * step + v * VEC_LANES, sums[m][v], n_channels % VEC_LANES);
+	else if (m < n_rows)
+		vec_store(out + m * step + v * VEC_LANES, sums[m][v]);
+	for (size_t m = 0; VEC_LANES < 16 && m < n_rows && m < rows; m++)
+		vec_store_part(out + m * step + (vectors - 1) * VEC_LANES, last[m], n_channels % VEC_LANES);
+}
+
 /* Stores @n_rows rows, @step apart from @offset on, and up to @n_channels channels, of which the first is @channel. */
 VEC_INLINE void vec_finish_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, const struct xnnd_finish *f,
 				size_t offset, size_t step, size_t n_rows, size_t channel, size_t n_channels)
@@ -50,20 +99,8 @@ VEC_INLINE void vec_finish_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size
 		VEC_FOR_TILE(m, v)
 		sums[m][v] = vec_prelu(sums[m][v], vec_load(f->slope + channel + v * VEC_LANES));
 	}
-	if (__builtin_expect(n_channels >= vectors * VEC_LANES, 1)) {
-		VEC_FOR_TILE(m, v)
-		if (m < n_rows)
-			vec_store(out + m * step + v * VEC_LANES, sums[m][v]);
-		return;
-	}
-
-	vec last[VEC_TILE_ROWS];
-
-	VEC_FOR_TILE(m, v)
-	if (v + 1 == vectors)
-		last[m] = sums[m][v];
-	else if (m < n_rows)
-		vec_store(out + m * step + v * VEC_LANES, sums[m][v]);
-	for (size_t m = 0; m < n_rows && m < rows; m++)
-		vec_store_part(out + m * step + (vectors - 1) * VEC_LANES, last[m], n_channels % VEC_LANES);
+	vec_store_tile(sums, rows, vectors, out, step, n_rows, n_channels);
+	if (__builtin_expect(f->activation >= XNND_ACTIVATE_SILU, 0))
+		vec_activate_stored(f->activation, out, step, XNND_MIN(n_rows, rows),
+				    XNND_MIN(n_channels, vectors * VEC_LANES));
 }

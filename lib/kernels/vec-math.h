@@ -62,6 +62,11 @@ VEC_INLINE vec vec_sigmoid(vec x)
 	return (vec)((ivec)(1 / (power * rest + (power + 1))) & ~(x < -87));
 }
 
+VEC_INLINE vec vec_silu(vec x)
+{
+	return x * vec_sigmoid(x);
+}
+
 VEC_INLINE vec vec_tanh(vec x)
 {
 	vec e = vec_expm1_negative(vec_abs(x) * -2);

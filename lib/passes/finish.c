@@ -40,6 +40,19 @@ static bool open_packed(const struct xnnd_rewrite *rewrite, const struct xnnd_no
 	return packed->params.finish.activation == XNND_ACTIVATE_NONE;
 }
 
+/* Those that have no parameters. */
+static enum xnnd_activation plain_activation(enum xnnd_unary_fn fn)
+{
+	static const enum xnnd_activation activations[XNND_N_UNARY_FNS] = {
+		[XNND_HARD_SWISH] = XNND_ACTIVATE_HARD_SWISH,
+		[XNND_SILU] = XNND_ACTIVATE_SILU,
+		[XNND_GELU] = XNND_ACTIVATE_GELU,
+		[XNND_GELU_TANH] = XNND_ACTIVATE_GELU_TANH,
+	};
+
+	return activations[fn];
+}
+
 static bool add_activation(struct xnnd_builder *b, struct packed *packed, const struct xnnd_unary_params *p,
 			   const struct xnnd_shape *shape)
 {
@@ -47,8 +60,8 @@ static bool add_activation(struct xnnd_builder *b, struct packed *packed, const 
 
 	if (p->fn == XNND_CLAMP && p->alpha <= p->beta && !xnnd_clamp_is_guard(p->alpha, p->beta)) {
 		*finish = (struct xnnd_finish_params){ XNND_ACTIVATE_CLAMP, 0, p->alpha, p->beta };
-	} else if (p->fn == XNND_HARD_SWISH) {
-		*finish = (struct xnnd_finish_params){ .activation = XNND_ACTIVATE_HARD_SWISH };
+	} else if (plain_activation(p->fn)) {
+		*finish = (struct xnnd_finish_params){ .activation = plain_activation(p->fn) };
 	} else if (p->fn == XNND_LEAKY_RELU) {
 		*finish = (struct xnnd_finish_params){ .activation = XNND_ACTIVATE_PRELU };
 		packed->in[XNND_PACKED_SLOPE] =
@@ -88,7 +101,7 @@ bool xnnd_finish_could_take(const struct xnnd_graph *graph, const struct xnnd_no
 	if (node->op == &xnnd_op_unary) {
 		enum xnnd_unary_fn fn = ((const struct xnnd_unary_params *)node->params)->fn;
 
-		return fn == XNND_HARD_SWISH || fn == XNND_LEAKY_RELU;
+		return plain_activation(fn) || fn == XNND_LEAKY_RELU;
 	}
 	if (node->op != &xnnd_op_binary)
 		return false;

@@ -42,10 +42,12 @@ static uint32_t match_prelu(struct xnnd_builder *b, const uint32_t *in)
 	return XNND_NO_VALUE;
 }
 
-/* x * (clamp(x / 6 + 1 / 2)) */
-static uint32_t match_hard_swish(struct xnnd_builder *b, const uint32_t *in)
+/* x * sigmoid(x), or x * clamp(x / 6 + 1 / 2) */
+static uint32_t match_swish(struct xnnd_builder *b, const uint32_t *in)
 {
 	for (int i = 0; i < 2; i++) {
+		if (xnnd_match_unary(b, in[i], XNND_SIGMOID) == in[1 - i])
+			return xnnd_build_unary(b, XNND_SILU, in[1 - i]);
 		if (xnnd_match_unary(b, in[i], XNND_HARD_SIGMOID) != in[1 - i])
 			continue;
 
@@ -95,41 +97,93 @@ static uint32_t match_normalisation(struct xnnd_builder *b, uint32_t centred, ui
 	return xnnd_build_layer_norm(b, p.rms ? centred : difference[0], &p, XNND_NO_VALUE, XNND_NO_VALUE);
 }
 
-/* What @value is a multiple of, if the factor is @factor to within a float's precision. */
-static uint32_t match_scaled(struct xnnd_builder *b, uint32_t value, double factor)
+/* True if @fn of @operands multiplies the first by @factor, to within a float's precision. */
+static bool scales_by(struct xnnd_builder *b, enum xnnd_binary_fn fn, const uint32_t *operands, double factor)
 {
-	const uint32_t *product = xnnd_match_binary(b, value, XNND_MUL);
-	const uint32_t *operands = product ? product : xnnd_match_binary(b, value, XNND_DIV);
 	double found;
 
 	if (!operands || !xnnd_build_match_scalar(b, operands[1], &found) ||
 	    xnnd_build_rank(b, operands[1]) > xnnd_build_rank(b, operands[0]))
-		return XNND_NO_VALUE;
-	return fabs((product ? found : 1 / found) / factor - 1) < 1e-7 ? operands[0] : XNND_NO_VALUE;
+		return false;
+	return fabs((fn == XNND_MUL ? found : 1 / found) / factor - 1) < 1e-7;
 }
 
-/* True if @value is erf(@x / sqrt(2)) + 1. */
-static bool is_gelu_gate(struct xnnd_builder *b, uint32_t value, uint32_t x)
+/* What @value is a multiple of, if the factor is @factor. */
+static uint32_t match_scaled(struct xnnd_builder *b, uint32_t value, double factor)
+{
+	enum xnnd_binary_fn fn = xnnd_match_binary(b, value, XNND_MUL) ? XNND_MUL : XNND_DIV;
+	const uint32_t *operands = xnnd_match_binary(b, value, fn);
+
+	return scales_by(b, fn, operands, factor) ? operands[0] : XNND_NO_VALUE;
+}
+
+/* What @value is @addend more than. */
+static uint32_t match_shifted(struct xnnd_builder *b, uint32_t value, double addend)
 {
 	const uint32_t *sum = xnnd_match_binary(b, value, XNND_ADD);
+	bool fits = sum && is_scalar(b, sum[1], addend) && xnnd_build_rank(b, sum[1]) <= xnnd_build_rank(b, sum[0]);
 
-	return x && sum && is_scalar(b, sum[1], 1) && xnnd_build_rank(b, value) == xnnd_build_rank(b, x) &&
-	       match_scaled(b, xnnd_match_unary(b, sum[0], XNND_ERF), M_SQRT1_2) == x;
+	return fits ? sum[0] : XNND_NO_VALUE;
 }
 
-/* The product of x, its gate and a half, in any order. */
-static uint32_t match_gelu(struct xnnd_builder *b, const uint32_t *in)
+/* erf(@x / sqrt(2)) + 1 */
+static bool is_gelu_gate(struct xnnd_builder *b, uint32_t value, uint32_t x)
 {
-	const uint32_t *inner = xnnd_match_binary(b, in[0], XNND_MUL);
-	bool halves_last = inner && is_scalar(b, in[1], 0.5) && xnnd_build_rank(b, in[1]) <= xnnd_build_rank(b, in[0]);
+	return match_scaled(b, xnnd_match_unary(b, match_shifted(b, value, 1), XNND_ERF), M_SQRT1_2) == x;
+}
 
-	for (int i = 0; i < 2; i++) {
-		if (halves_last && is_gelu_gate(b, inner[!i], inner[i]))
-			return xnnd_build_unary(b, XNND_GELU, inner[i]);
-		if (is_gelu_gate(b, match_scaled(b, in[!i], 0.5), in[i]))
-			return xnnd_build_unary(b, XNND_GELU, in[i]);
-		if (is_gelu_gate(b, in[!i], match_scaled(b, in[i], 0.5)))
-			return xnnd_build_unary(b, XNND_GELU, match_scaled(b, in[i], 0.5));
+/* tanh(sqrt(2 / pi) * (@x + 0.044715 * @x^3)) + 1 */
+static bool is_gelu_tanh_gate(struct xnnd_builder *b, uint32_t value, uint32_t x)
+{
+	uint32_t angle = xnnd_match_unary(b, match_shifted(b, value, 1), XNND_TANH);
+	const uint32_t *sum = xnnd_match_binary(b, match_scaled(b, angle, sqrt(M_2_PI)), XNND_ADD);
+
+	if (!sum || (sum[0] != x && sum[1] != x))
+		return false;
+
+	uint32_t cube = match_scaled(b, sum[sum[0] == x], 0.044715);
+
+	return xnnd_match_unary(b, match_cofactor(b, cube, x), XNND_SQUARE) == x;
+}
+
+/* clamp(@x + 3, 0, 6) */
+static bool is_hard_swish_gate(struct xnnd_builder *b, uint32_t value, uint32_t x)
+{
+	if (match_shifted(b, xnnd_match_unary(b, value, XNND_CLAMP), 3) != x)
+		return false;
+
+	const struct xnnd_unary_params *p = xnnd_build_value(b, value)->producer->params;
+
+	return p->alpha == 0 && p->beta == 6;
+}
+
+/* Activations that are the product of x, a gate and a factor. */
+static const struct gated {
+	enum xnnd_unary_fn fn;
+	double factor;
+	bool (*is_gate)(struct xnnd_builder *b, uint32_t value, uint32_t x);
+} gated_activations[] = {
+	{ XNND_GELU, 0.5, is_gelu_gate },
+	{ XNND_GELU_TANH, 0.5, is_gelu_tanh_gate },
+	{ XNND_HARD_SWISH, 1.0 / 6, is_hard_swish_gate },
+};
+
+/* The x, if @fn of @in completes that product, in any order. */
+static uint32_t match_gated(struct xnnd_builder *b, const struct gated *gated, enum xnnd_binary_fn fn,
+			    const uint32_t *in)
+{
+	const uint32_t *inner = scales_by(b, fn, in, gated->factor) ? xnnd_match_binary(b, in[0], XNND_MUL) : NULL;
+
+	for (int i = 0; inner && i < 2; i++)
+		if (gated->is_gate(b, inner[!i], inner[i]))
+			return inner[i];
+	for (int i = 0; fn == XNND_MUL && i < 2; i++) {
+		uint32_t unscaled = match_scaled(b, in[i], gated->factor);
+
+		if (unscaled && gated->is_gate(b, unscaled, in[!i]))
+			return in[!i];
+		if (unscaled && gated->is_gate(b, in[!i], unscaled))
+			return unscaled;
 	}
 	return XNND_NO_VALUE;
 }
@@ -149,20 +203,24 @@ static uint32_t match_binary_idiom(struct xnnd_builder *b, enum xnnd_binary_fn f
 {
 	uint32_t found = XNND_NO_VALUE;
 
-	if (xnnd_build_dtype(b, in[0]) != XNND_F32)
+	if (xnnd_build_dtype(b, in[0]) != XNND_F32 || (fn != XNND_MUL && fn != XNND_DIV))
 		return found;
+	for (size_t i = 0; i < XNND_COUNT(gated_activations); i++) {
+		uint32_t x = match_gated(b, &gated_activations[i], fn, in);
+
+		if (x)
+			return xnnd_build_unary(b, gated_activations[i].fn, x);
+	}
 	if (fn == XNND_DIV)
 		return match_normalisation(b, in[0], xnnd_match_unary(b, in[1], XNND_SQRT));
-	for (int i = 0; fn == XNND_MUL && !found && i < 2; i++) {
+	for (int i = 0; !found && i < 2; i++) {
 		uint32_t root = match_reciprocal(b, in[i]);
 
 		found = match_normalisation(b, in[1 - i],
 					    root ? xnnd_match_unary(b, root, XNND_SQRT)
 						 : xnnd_match_unary(b, in[i], XNND_RSQRT));
 	}
-	if (!found && fn == XNND_MUL)
-		found = match_gelu(b, in);
-	return found || fn != XNND_MUL ? found : match_hard_swish(b, in);
+	return found ? found : match_swish(b, in);
 }
 
 /* True if @value is the constant 0, 1, 2... along its last axis. */

@@ -152,24 +152,36 @@ START_TEST(patterns_become_few_steps)
 }
 END_TEST
 
-/* The bits of *context choose where the half goes, and whether the scale inside is GELU's or only near it. */
-static void build_gelu(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+/* The gate of GELU, of its form with tanh, or of hard swish. With an @error, one of its numbers is only near. */
+static uint32_t build_gate(struct xnnd_builder *b, int kind, uint32_t x, double error)
 {
-	int form = *(const int *)context;
-	uint32_t error =
-		xnnd_build_unary(b, XNND_ERF, xnnd_build_binary_scalar(b, XNND_DIV, in[0], form < 3 ? M_SQRT2 : 1.41));
-	uint32_t factors[] = { in[0], xnnd_build_binary_scalar(b, XNND_ADD, error, 1),
-			       xnnd_build_scalar(b, XNND_F32, 0.5) };
+	if (kind == 2)
+		return xnnd_build_unary_with(b, XNND_CLAMP, xnnd_build_binary_scalar(b, XNND_ADD, x, 3 + error), 0, 6);
+
+	uint32_t cube = xnnd_build_binary_scalar(b, XNND_POW, x, 3);
+	uint32_t sum = xnnd_build_binary(b, XNND_ADD, x, xnnd_build_binary_scalar(b, XNND_MUL, cube, 0.044715 + error));
+	uint32_t inner = kind ? xnnd_build_binary_scalar(b, XNND_MUL, sum, sqrt(M_2_PI))
+			      : xnnd_build_binary_scalar(b, XNND_DIV, x, M_SQRT2 + error);
+
+	return xnnd_build_binary_scalar(b, XNND_ADD, xnnd_build_unary(b, kind ? XNND_TANH : XNND_ERF, inner), 1);
+}
+
+/* *context chooses the order of the three factors, whether the gate is exact, and its kind. */
+static void build_gated(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	int form = *(const int *)context % 6, kind = *(const int *)context / 6;
+	uint32_t factors[] = { in[0], build_gate(b, kind, in[0], form < 3 ? 0 : 0.004),
+			       xnnd_build_scalar(b, XNND_F32, kind == 2 ? 1.0 / 6 : 0.5) };
 
 	out[0] = xnnd_build_binary(b, XNND_MUL,
 				   xnnd_build_binary(b, XNND_MUL, factors[form % 3], factors[(form + 1) % 3]),
 				   factors[(form + 2) % 3]);
 }
 
-START_TEST(gelu_is_found_in_each_order_and_only_when_exact)
+START_TEST(a_gated_activation_is_found_in_each_order_and_only_when_exact)
 {
 	uint64_t seed = 1;
-	struct test_graph graph = { build_gelu, &_i,
+	struct test_graph graph = { build_gated, &_i,
 				    .inputs = { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(50)) } };
 	struct xnnd_model *model = test_graph_model(&graph, NULL);
 	struct xnnd_plan *plan;
@@ -177,7 +189,7 @@ START_TEST(gelu_is_found_in_each_order_and_only_when_exact)
 
 	test_assert_optimised_agrees(&graph, 1e-6);
 	assert_ok(xnnd_plan_new(model, &(struct xnnd_plan_request){ 0 }, &plan, &err), &err);
-	ck_assert_uint_eq(xnnd_plan_step(plan, 0)->flops, _i < 3 ? 50 : 5 * 50); /* one link, or five */
+	ck_assert_int_eq(xnnd_plan_step(plan, 0)->flops == 50, _i % 6 < 3); /* one link, or several */
 	xnnd_plan_unref(plan);
 	xnnd_model_unref(model);
 	free((void *)graph.inputs[0].data);
@@ -297,7 +309,7 @@ END_TEST
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, patterns_become_few_steps, 0, XNND_COUNT(patterns));
-	tcase_add_loop_test(tests, gelu_is_found_in_each_order_and_only_when_exact, 0, 6);
+	tcase_add_loop_test(tests, a_gated_activation_is_found_in_each_order_and_only_when_exact, 0, 18);
 	tcase_add_loop_test(tests, adding_and_subtracting_a_large_number_rounds_a_layer, 0, 6);
 	tcase_add_test(tests, a_huge_factor_does_not_overflow_the_terms_of_a_layer);
 	tcase_add_loop_test(tests, vector_functions_match_the_c_library, 0, XNND_IS_NAN);

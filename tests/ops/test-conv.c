@@ -22,6 +22,9 @@ enum follower {
 	HARD_SWISH,
 	PRELU,
 	BATCH_NORM,
+	SILU,
+	GELU,
+	GELU_TANH,
 	N_FOLLOWERS
 };
 
@@ -54,6 +57,11 @@ static uint32_t follow(struct xnnd_builder *b, uint32_t y, enum follower followe
 		return xnnd_build_binary(b, XNND_SUB, y, test_build_random(b, 7, XNND_F32, &per_channel));
 	case PRELU:
 		return xnnd_build_binary(b, XNND_PRELU, y, test_build_random(b, 8, XNND_F32, &per_channel));
+	case SILU:
+		return xnnd_build_binary(b, XNND_MUL, xnnd_build_unary(b, XNND_SIGMOID, y), y);
+	case GELU:
+	case GELU_TANH:
+		return xnnd_build_unary(b, follower == GELU ? XNND_GELU : XNND_GELU_TANH, y);
 	case ALONE:
 		return y;
 	default:
