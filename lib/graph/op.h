@@ -8,6 +8,7 @@
 struct xnnd_builder;
 struct xnnd_lowering;
 struct xnnd_node;
+struct xnnd_row_op;
 
 /* Work that may be spread over threads. @thread is below the call's n_threads; no two tasks share one at a time. */
 typedef void xnnd_task_fn(const void *context, size_t thread, size_t task);
@@ -131,6 +132,8 @@ struct xnnd_op {
 	 * It is not called if every output is empty, but inputs may be. It also folds constants.
 	 */
 	const char *(*kernel)(const struct xnnd_call *call);
+	/* Optional: computes some rows of the result alone (lib/ops/rows.h), so that the node can join a sweep. */
+	const struct xnnd_row_op *rows;
 	/* Optional: arithmetic operations in one run. The default is one per output element. */
 	uint64_t (*flops)(const struct xnnd_call *call);
 };

@@ -63,6 +63,8 @@ lib_libcore_la_SOURCES += \
 	%D%/resize.h \
 	%D%/roi-align.c \
 	%D%/roi-align.h \
+	%D%/rows.c \
+	%D%/rows.h \
 	%D%/scalar.c \
 	%D%/scalar.h \
 	%D%/scan.c \

@@ -131,6 +131,7 @@ static const struct xnnd_op op_assemble = {
 	.embeds = embeds_assemble,
 	.prepare = prepare_assemble,
 	.kernel = xnnd_copy_run,
+	.rows = &xnnd_copy_rows,
 };
 
 uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, const uint32_t *map,

@@ -5,6 +5,7 @@
 #include "lib/ops/chain.h"
 
 #include "lib/ops/along.h"
+#include "lib/ops/rows.h"
 
 #define TILE 512
 #define REGISTER_SIZE (TILE + 32) /* floats: expanding and reading may run past a tile */
@@ -154,12 +155,28 @@ struct machine {
 	size_t expanded_count[XNND_CHAIN_INPUTS];
 };
 
-static void run_tile(const struct xnnd_call *call, struct machine *m, const int64_t *offsets, size_t row, size_t column)
+static void start_machine(struct machine *m, const struct xnnd_call *call, size_t thread)
+{
+	const struct chain_setup *s = call->setup;
+
+	m->registers = s->n_registers ? (float *)call->scratch + thread * s->n_registers * REGISTER_SIZE : NULL;
+	for (uint32_t i = 0; i < XNND_CHAIN_INPUTS; i++)
+		m->expanded_from[i] = NULL;
+}
+
+/* The tile at @row and @column, cut down to at most @limit elements. Returns how many it has. */
+static size_t run_tile(const struct xnnd_call *call, struct machine *m, const int64_t *offsets, size_t row,
+		       size_t column, size_t limit)
 {
 	const struct chain_setup *s = call->setup;
 	const struct xnnd_walk_axis *across = &s->walk.axes[0], *down = &s->walk.axes[1];
-	size_t rows = XNND_MIN(s->tile_rows, (size_t)down->length - row);
-	size_t columns = XNND_MIN(s->tile_columns, (size_t)across->length - column), count = rows * columns;
+	size_t rows = column ? 1 : XNND_MIN(s->tile_rows, (size_t)down->length - row);
+	size_t columns = XNND_MIN(XNND_MIN(s->tile_columns, (size_t)across->length - column), limit);
+
+	if (rows * columns > limit)
+		rows = limit / columns;
+
+	size_t count = rows * columns;
 
 	for (uint32_t i = 0; i < s->n_inputs; i++) {
 		const float *from = (const float *)call->src[i] + (offsets[i] + (int64_t)row * down->strides[i] +
@@ -188,6 +205,7 @@ static void run_tile(const struct xnnd_call *call, struct machine *m, const int6
 					   m->operands[link->operands[2]], count, link->alpha, link->beta);
 		m->operands[XNND_CHAIN_INPUTS + i] = out;
 	}
+	return count;
 }
 
 static void run_tiles(const void *context, size_t thread, size_t tile, size_t end)
@@ -199,9 +217,7 @@ static void run_tiles(const void *context, size_t thread, size_t tile, size_t en
 	int64_t offsets[XNND_WALK_OPERANDS];
 	struct machine m;
 
-	m.registers = s->n_registers ? (float *)call->scratch + thread * s->n_registers * REGISTER_SIZE : NULL;
-	for (uint32_t i = 0; i < XNND_CHAIN_INPUTS; i++)
-		m.expanded_from[i] = NULL;
+	start_machine(&m, call, thread);
 	if (tile) {
 		plane = tile / s->tiles_per_plane;
 		row = tile % s->tiles_per_plane / s->tiles_across * s->tile_rows;
@@ -209,7 +225,7 @@ static void run_tiles(const void *context, size_t thread, size_t tile, size_t en
 	}
 	xnnd_walk_locate(&s->walk, plane, offsets);
 	for (;;) {
-		run_tile(call, &m, offsets, row, column);
+		run_tile(call, &m, offsets, row, column, SIZE_MAX);
 		if (++tile == end)
 			break;
 		if ((column += s->tile_columns) < (size_t)s->walk.axes[0].length)
@@ -258,6 +274,43 @@ static uint64_t count_chain(const struct xnnd_call *call)
 	return xnnd_shape_count(&call->out[0].shape) * ((const struct xnnd_chain_params *)call->params)->n_links;
 }
 
+static size_t count_rows(const struct xnnd_call *call)
+{
+	return xnnd_count_rows(&call->out[0].shape);
+}
+
+static struct xnnd_range elements_of(const struct xnnd_call *call, struct xnnd_range rows)
+{
+	size_t row_size = xnnd_shape_count(&call->out[0].shape) / count_rows(call);
+
+	return (struct xnnd_range){ rows.begin * row_size, rows.end * row_size };
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct xnnd_chain_params *chain = call->params;
+
+	return xnnd_reach_view(&call->in[input], &call->out[0].shape, &chain->views[input], elements_of(call, rows));
+}
+
+/* A band may start and end anywhere in the tiles. */
+static void run_band(const struct xnnd_call *call, size_t thread, struct xnnd_range rows)
+{
+	const struct chain_setup *s = call->setup;
+	size_t width = (size_t)s->walk.axes[0].length, height = (size_t)s->walk.axes[1].length;
+	struct xnnd_range left = elements_of(call, rows);
+	int64_t offsets[XNND_WALK_OPERANDS];
+	struct machine m;
+
+	start_machine(&m, call, thread);
+	while (left.begin < left.end) {
+		size_t line = left.begin / width;
+
+		xnnd_walk_locate(&s->walk, line / height, offsets);
+		left.begin += run_tile(call, &m, offsets, line % height, left.begin % width, left.end - left.begin);
+	}
+}
+
 const struct xnnd_op xnnd_op_chain = {
 	.name = "chain",
 	.min_inputs = 1,
@@ -267,5 +320,6 @@ const struct xnnd_op xnnd_op_chain = {
 	.infer = infer_chain,
 	.prepare = prepare_chain,
 	.kernel = xnnd_chain_run,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 	.flops = count_chain,
 };

@@ -4,6 +4,7 @@
 
 #include "lib/kernels/transpose.h"
 #include "lib/ops/along.h"
+#include "lib/ops/rows.h"
 
 enum {
 	FROM,
@@ -34,6 +35,7 @@ struct copy {
 struct copy_setup {
 	const struct xnnd_transpose_kernels *kernels;
 	size_t element_size, n_parts;
+	const struct xnnd_piece *pieces;
 	uint32_t n_copies;
 	struct copy copies[];
 };
@@ -110,6 +112,7 @@ int xnnd_copy_prepare(const struct xnnd_call *call, const struct xnnd_piece *pie
 		return -ENOMEM;
 	s->kernels = xnnd_transpose_kernels();
 	s->element_size = xnnd_dtype_size(call->out[0].dtype);
+	s->pieces = pieces;
 	s->n_copies = n_pieces;
 	s->n_parts = xnnd_count_parts(call, xnnd_shape_count(&call->out[0].shape) / 2);
 	for (uint32_t i = 0; i < n_pieces; i++) {
@@ -151,17 +154,33 @@ static void copy_plane(const struct copy_setup *s, const struct copy *copy, char
 	}
 }
 
+static struct box whole_box(const struct copy *copy)
+{
+	return (struct box){ .end = { (size_t)copy->walk.axes[0].length, (size_t)copy->walk.axes[1].length,
+				      copy->walk.n_planes } };
+}
+
+static void copy_box(const struct xnnd_call *call, uint32_t input, const struct copy *copy, const struct box *box)
+{
+	const struct copy_setup *s = call->setup;
+	int64_t size = (int64_t)s->element_size, offsets[XNND_WALK_OPERANDS];
+
+	for (size_t plane = box->first[PLANES]; plane < box->end[PLANES]; plane++) {
+		xnnd_walk_locate(&copy->walk, plane, offsets);
+		copy_plane(s, copy, (char *)call->dst[0] + offsets[TO] * size,
+			   (const char *)call->src[input] + offsets[FROM] * size, box);
+	}
+}
+
 /* Makes one of the parts of each copy. */
 static void copy_part(const void *context, size_t thread XNND_UNUSED, size_t part)
 {
 	const struct xnnd_call *call = context;
 	const struct copy_setup *s = call->setup;
-	int64_t size = (int64_t)s->element_size, offsets[XNND_WALK_OPERANDS];
 
 	for (uint32_t i = 0; i < s->n_copies; i++) {
 		const struct copy *copy = &s->copies[i];
-		struct box box = { .end = { (size_t)copy->walk.axes[0].length, (size_t)copy->walk.axes[1].length,
-					    copy->walk.n_planes } };
+		struct box box = whole_box(copy);
 
 		if (s->n_parts > 1) {
 			box.first[copy->cut] = box.end[copy->cut] * part / s->n_parts;
@@ -169,11 +188,7 @@ static void copy_part(const void *context, size_t thread XNND_UNUSED, size_t par
 			if (box.first[copy->cut] == box.end[copy->cut])
 				continue;
 		}
-		for (size_t plane = box.first[PLANES]; plane < box.end[PLANES]; plane++) {
-			xnnd_walk_locate(&copy->walk, plane, offsets);
-			copy_plane(s, copy, (char *)call->dst[0] + offsets[TO] * size,
-				   (const char *)call->src[i] + offsets[FROM] * size, &box);
-		}
+		copy_box(call, i, copy, &box);
 	}
 }
 
@@ -182,3 +197,74 @@ const char *xnnd_copy_run(const struct xnnd_call *call)
 	xnnd_call_tasks(call, copy_part, call, ((const struct copy_setup *)call->setup)->n_parts);
 	return NULL;
 }
+
+/* The outermost that is longer than 1, or else the last. */
+static int find_row_axis(const struct xnnd_piece *piece)
+{
+	int axis = 0;
+
+	while (axis + 1 < piece->shape.rank && piece->shape.dims[axis] == 1)
+		axis++;
+	return axis;
+}
+
+static size_t common_divisor(size_t a, size_t b)
+{
+	return b ? common_divisor(b, a % b) : a;
+}
+
+/* The outermost axis of each piece must run through the whole result. A row is a few positions of each. */
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct copy_setup *s = call->setup;
+	size_t n_rows = 0;
+
+	for (uint32_t i = 0; i < s->n_copies; i++) {
+		const struct xnnd_piece *piece = &s->pieces[i];
+		int axis = find_row_axis(piece);
+
+		if (!s->copies[i].walk.n_planes ||
+		    piece->shape.dims[axis] * piece->to.strides[axis] != (int64_t)xnnd_shape_count(&call->out[0].shape))
+			return 0;
+		n_rows = common_divisor(n_rows, (size_t)piece->shape.dims[axis]);
+	}
+	return n_rows;
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct copy_setup *s = call->setup;
+
+	if (input >= s->n_copies)
+		return xnnd_reach_all(&call->in[input]);
+
+	struct xnnd_shape shape = xnnd_shape_of_params(&s->pieces[input].shape);
+	size_t row_size = xnnd_shape_count(&shape) / count_rows(call);
+
+	return xnnd_reach_view(&call->in[input], &shape, &s->pieces[input].from,
+			       (struct xnnd_range){ rows.begin * row_size, rows.end * row_size });
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread XNND_UNUSED, struct xnnd_range rows)
+{
+	const struct copy_setup *s = call->setup;
+	int64_t n_rows = (int64_t)count_rows(call);
+
+	for (uint32_t i = 0; i < s->n_copies; i++) {
+		struct xnnd_piece piece = s->pieces[i];
+		int axis = find_row_axis(&piece);
+		int64_t per_row = piece.shape.dims[axis] / n_rows, first = (int64_t)rows.begin * per_row;
+		struct copy copy;
+
+		piece.shape.dims[axis] = (int64_t)rows.end * per_row - first;
+		piece.from.offset += first * piece.from.strides[axis];
+		piece.to.offset += first * piece.to.strides[axis];
+		plan_copy(&copy, &piece, s->element_size);
+
+		struct box box = whole_box(&copy);
+
+		copy_box(call, i, &copy, &box);
+	}
+}
+
+const struct xnnd_row_op xnnd_copy_rows = { count_rows, find_reach, run_band };

@@ -10,10 +10,11 @@ struct xnnd_piece {
 	struct xnnd_view from, to;
 };
 
-/* With a piece for each of the call's first @n_pieces inputs. */
+/* With a piece for each of the call's first @n_pieces inputs. Borrows @pieces for as long as the plan lives. */
 int xnnd_copy_prepare(const struct xnnd_call *call, const struct xnnd_piece *pieces, uint32_t n_pieces,
 		      struct xnnd_prepared *prepared);
 const char *xnnd_copy_run(const struct xnnd_call *call);
+extern const struct xnnd_row_op xnnd_copy_rows;
 /* True if @view lays @shape out in row-major order without gaps. */
 bool xnnd_view_is_dense(const struct xnnd_view *view, const struct xnnd_shape *shape);
 

@@ -3,6 +3,7 @@
 #include "lib/ops/blocks.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/offsets.h"
+#include "lib/ops/rows.h"
 
 #define X XNND_INDEX_X
 #define INDICES XNND_INDEX_INDICES
@@ -83,6 +84,20 @@ static void take_twice(uint32_t *to, const uint32_t *from, size_t n)
 		    4);
 }
 
+static inline void take(char *to, const char *from, const uint32_t *offsets, size_t n, size_t bytes)
+{
+	if (bytes == 4)
+		take_blocks(to, from, offsets, n, 4);
+	else if (bytes == 1)
+		take_blocks(to, from, offsets, n, 1);
+	else if (bytes == 32) /* the rows of a small embedding */
+		take_blocks(to, from, offsets, n, 32);
+	else if (bytes == 64)
+		take_blocks(to, from, offsets, n, 64);
+	else
+		take_blocks(to, from, offsets, n, bytes);
+}
+
 static void take_lines(const void *context, const struct xnnd_lines *lines)
 {
 	const struct xnnd_call *call = context;
@@ -97,16 +112,8 @@ static void take_lines(const void *context, const struct xnnd_lines *lines)
 
 		if (setup->doubles)
 			take_twice((uint32_t *)to, (const uint32_t *)from, lines->length);
-		else if (bytes == 4)
-			take_blocks(to, from, offsets, n, 4);
-		else if (bytes == 1)
-			take_blocks(to, from, offsets, n, 1);
-		else if (bytes == 32) /* the rows of a small embedding */
-			take_blocks(to, from, offsets, n, 32);
-		else if (bytes == 64)
-			take_blocks(to, from, offsets, n, 64);
 		else
-			take_blocks(to, from, offsets, n, bytes);
+			take(to, from, offsets, n, bytes);
 	}
 }
 
@@ -144,6 +151,44 @@ static uint32_t simplify_tuples(struct xnnd_builder *b, const struct xnnd_call *
 	return xnnd_build_reshape(b, xnnd_build_slice(b, in[X], &slice), &call->out[0].shape);
 }
 
+static struct xnnd_row_table table_of(const struct xnnd_call *call)
+{
+	const struct gather_setup *setup = call->setup;
+
+	return (struct xnnd_row_table){ setup->offsets.known, setup->lines.length, setup->n_taken, 1,
+					setup->offsets.block_bytes };
+}
+
+/* For slices that are taken in order, as in nearest resizing. */
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct gather_setup *setup = call->setup;
+	struct xnnd_row_table table = table_of(call);
+
+	if (!table.positions || setup->doubles || table.size != setup->offsets.count)
+		return 0;
+	return xnnd_row_table_ascends(&table) ? setup->lines.end * table.size : 0;
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	struct xnnd_row_table table = table_of(call);
+
+	return input == X ? xnnd_reach_table(&table, rows) : xnnd_reach_all(&call->in[input]);
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread XNND_UNUSED, struct xnnd_range rows)
+{
+	struct xnnd_row_table t = table_of(call);
+
+	for (size_t row = rows.begin, n; row < rows.end; row += n) {
+		n = XNND_MIN(t.size - row % t.size, rows.end - row);
+		take((char *)call->dst[0] + row * t.inner_bytes,
+		     (const char *)call->src[X] + row / t.size * t.length * t.inner_bytes, t.positions + row % t.size,
+		     n, t.inner_bytes);
+	}
+}
+
 #define GATHER \
 	.min_inputs = 2, .max_inputs = 2, .flags = XNND_OP_MOVES, .params_size = sizeof(struct xnnd_index_params), \
 	.kernel = run_take
@@ -154,6 +199,7 @@ const struct xnnd_op xnnd_op_gather = {
 	.infer = xnnd_offsets_infer_slices,
 	.simplify = simplify_slices,
 	.prepare = prepare_slices,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 };
 
 const struct xnnd_op xnnd_op_gather_elements = {

@@ -4,6 +4,7 @@
 
 #include "lib/kernels/norm.h"
 #include "lib/ops/along.h"
+#include "lib/ops/rows.h"
 
 struct norm_setup {
 	const struct xnnd_norm_kernels *kernels;
@@ -157,6 +158,29 @@ static const char *run_layer_norm(const struct xnnd_call *call)
 	return run_along(call, layer_norm_lines);
 }
 
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct xnnd_shape *shape = &call->in[0].shape;
+	int axis = ((const struct xnnd_layer_norm_params *)call->params)->axis;
+
+	return axis == shape->rank - 1 ? xnnd_count_rows(shape) : xnnd_shape_span(shape, 0, axis);
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	return input ? xnnd_reach_all(&call->in[input]) : xnnd_reach_alike(&call->in[0], count_rows(call), rows);
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread XNND_UNUSED, struct xnnd_range rows)
+{
+	struct xnnd_lines lines = ((const struct norm_setup *)call->setup)->lines;
+	size_t lines_per_row = lines.end / count_rows(call);
+
+	lines.begin = rows.begin * lines_per_row;
+	lines.end = rows.end * lines_per_row;
+	layer_norm_lines(call, &lines);
+}
+
 const struct xnnd_op xnnd_op_layer_norm = {
 	.name = "layer_norm",
 	.min_inputs = 1,
@@ -166,4 +190,5 @@ const struct xnnd_op xnnd_op_layer_norm = {
 	.infer = infer_layer_norm,
 	.prepare = prepare_layer_norm,
 	.kernel = run_layer_norm,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 };

@@ -5,6 +5,7 @@
 #include "lib/ops/along.h"
 #include "lib/ops/blocks.h"
 #include "lib/ops/movement.h"
+#include "lib/ops/rows.h"
 
 /* The axes, with neighbours that are not padded merged. */
 struct pad_setup {
@@ -150,22 +151,28 @@ static void pad_axes(char *to, const char *from, const struct pad_axis *axis, co
 	pad_ends(to, axis, value);
 }
 
-/* Some positions of the first axis, with the padding that adjoins them. */
+/* Of the positions on the result's first axis that come before @row, how many are the input's. */
+static size_t count_copied(const struct pad_axis *outer, size_t row)
+{
+	return XNND_MIN(row - XNND_MIN(row, outer->before), outer->length);
+}
+
+/* Some positions of the result's first axis. */
 static void pad_range(const void *context, size_t thread XNND_UNUSED, size_t first, size_t end)
 {
 	const struct xnnd_call *call = context;
 	const struct pad_setup *setup = call->setup;
 	struct pad_axis part = setup->axes[0];
 	struct xnnd_pattern value = { { 0 } };
-	char *to = (char *)call->dst[0] + (first ? part.before + first : 0) * part.out_step;
+	size_t n_skipped = count_copied(&part, first);
 
 	if (call->src[1])
 		value = xnnd_pattern_of(call->src[1], xnnd_dtype_size(call->in[1].dtype));
-	part.before = first ? 0 : part.before;
-	part.after = end < part.length ? 0 : part.after;
-	part.length = end - first;
-	pad_axes(to, (const char *)call->src[0] + first * part.in_step, &part, setup->axes + 1, setup->rank - 1,
-		 &value);
+	part.length = count_copied(&part, end) - n_skipped;
+	part.before = XNND_MIN(part.before, end) - XNND_MIN(part.before, first);
+	part.after = end - first - part.before - part.length;
+	pad_axes((char *)call->dst[0] + first * part.out_step, (const char *)call->src[0] + n_skipped * part.in_step,
+		 &part, setup->axes + 1, setup->rank - 1, &value);
 }
 
 static const char *run_pad(const struct xnnd_call *call)
@@ -173,9 +180,31 @@ static const char *run_pad(const struct xnnd_call *call)
 	const struct pad_axis *outer = ((const struct pad_setup *)call->setup)->axes;
 
 	/* An axis that repeats itself needs its whole middle first. */
-	xnnd_call_ranges(call, pad_range, call, outer->length,
+	xnnd_call_ranges(call, pad_range, call, outer->before + outer->length + outer->after,
 			 outer->sources ? 0 : outer->length * outer->out_step / 8);
 	return NULL;
+}
+
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct pad_axis *outer = ((const struct pad_setup *)call->setup)->axes;
+
+	return outer->sources ? 0 : outer->before + outer->length + outer->after;
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct pad_axis *outer = ((const struct pad_setup *)call->setup)->axes;
+
+	if (input)
+		return xnnd_reach_all(&call->in[input]);
+	return (struct xnnd_range){ count_copied(outer, rows.begin) * outer->in_step,
+				    count_copied(outer, rows.end) * outer->in_step };
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread, struct xnnd_range rows)
+{
+	pad_range(call, thread, rows.begin, rows.end);
 }
 
 const struct xnnd_op xnnd_op_pad = {
@@ -188,6 +217,7 @@ const struct xnnd_op xnnd_op_pad = {
 	.simplify = simplify_pad,
 	.prepare = prepare_pad,
 	.kernel = run_pad,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 };
 
 /* Padding with zero is one node however the zero is given, so that a pass can tell. */

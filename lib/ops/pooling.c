@@ -6,6 +6,7 @@
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/resize.h"
+#include "lib/ops/rows.h"
 
 /* What one position of a window covers along one axis. */
 struct cover {
@@ -223,6 +224,23 @@ static const char *run_pool(const struct xnnd_call *call)
 	return NULL;
 }
 
+static size_t count_rows(const struct xnnd_call *call)
+{
+	return xnnd_shape_span(&call->out[0].shape, 0, 2);
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct xnnd_pool_params *params = call->params;
+
+	return xnnd_reach_window(&call->in[input], &params->window, (size_t)call->out[0].shape.dims[1], rows);
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread XNND_UNUSED, struct xnnd_range rows)
+{
+	pool_rows(call, &(struct xnnd_lines){ (size_t)call->out[0].shape.dims[2], 1, rows.begin, rows.end, 0, 1 });
+}
+
 const struct xnnd_op xnnd_op_pool = {
 	.name = "pool",
 	.min_inputs = 1,
@@ -233,6 +251,7 @@ const struct xnnd_op xnnd_op_pool = {
 	.simplify = simplify_pool,
 	.prepare = prepare_pool,
 	.kernel = run_pool,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 	.flops = flops_pool,
 };
 

@@ -8,6 +8,7 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
+#include "lib/ops/rows.h"
 
 #define MAX_TABLE (1 << 24) /* entries; a table is made before any memory limit is asked */
 
@@ -127,6 +128,37 @@ static uint64_t flops_resample(const struct xnnd_call *call)
 	return 2 * xnnd_shape_count(&call->out[0].shape) * (uint64_t)call->in[POSITIONS].shape.dims[1];
 }
 
+static struct xnnd_row_table table_of(const struct xnnd_call *call)
+{
+	const struct xnnd_lines *lines = &((const struct resample_setup *)call->setup)->lines;
+	const struct xnnd_tensor *positions = &call->in[POSITIONS];
+
+	return (struct xnnd_row_table){ positions->data, lines->length, (size_t)positions->shape.dims[0],
+					(size_t)positions->shape.dims[1], lines->inner * sizeof(float) };
+}
+
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct resample_setup *setup = call->setup;
+	struct xnnd_row_table table = table_of(call);
+
+	if (!setup->is_checked || call->in[X].dtype != XNND_F32 || setup->lines.inner == 1)
+		return 0;
+	return xnnd_row_table_ascends(&table) ? setup->lines.end * table.size : 0;
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	struct xnnd_row_table table = table_of(call);
+
+	return input == X ? xnnd_reach_table(&table, rows) : xnnd_reach_all(&call->in[input]);
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread, struct xnnd_range rows)
+{
+	resample_rows(call, thread, rows.begin, rows.end);
+}
+
 const struct xnnd_op xnnd_op_resample = {
 	.name = "resample",
 	.min_inputs = 3,
@@ -136,6 +168,7 @@ const struct xnnd_op xnnd_op_resample = {
 	.infer = infer_resample,
 	.prepare = prepare_resample,
 	.kernel = run_resample,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 	.flops = flops_resample,
 };
 

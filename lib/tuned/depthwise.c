@@ -2,6 +2,7 @@
 #include "lib/kernels/depthwise.h"
 
 #include "lib/ops/along.h"
+#include "lib/ops/rows.h"
 #include "lib/tuned/packed.h"
 
 struct depthwise_setup {
@@ -74,6 +75,27 @@ static const char *run_depthwise(const struct xnnd_call *call)
 	return NULL;
 }
 
+static size_t count_rows(const struct xnnd_call *call)
+{
+	return ((const struct depthwise_setup *)call->setup)->n_rows;
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct xnnd_depthwise_params *p = call->params;
+
+	if (input == XNND_PACKED_X)
+		return xnnd_reach_window(&call->in[input], &p->window, (size_t)call->out[0].shape.dims[1], rows);
+	if (input == XNND_PACKED_RESIDUAL)
+		return xnnd_reach_alike(&call->in[input], count_rows(call), rows);
+	return xnnd_reach_all(&call->in[input]);
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread, struct xnnd_range rows)
+{
+	run_rows(call, thread, rows.begin, rows.end);
+}
+
 const struct xnnd_op xnnd_op_depthwise = {
 	.name = "depthwise",
 	.min_inputs = 2,
@@ -82,5 +104,6 @@ const struct xnnd_op xnnd_op_depthwise = {
 	.infer = infer_depthwise,
 	.prepare = prepare_depthwise,
 	.kernel = run_depthwise,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 	.flops = count_depthwise,
 };

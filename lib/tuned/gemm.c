@@ -6,6 +6,7 @@
 #include "lib/ops/along.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/lower.h"
+#include "lib/ops/rows.h"
 #include "lib/tuned/packed.h"
 
 #define MAX_BLOCK_ROWS 240
@@ -177,14 +178,11 @@ static struct block find_block(const struct gemm_setup *s, size_t n_channels, si
 			       cut(chunk + 1, n_chunks, n_channels, s->n_channel_units, s->unit_channels) };
 }
 
-static void run_block(const void *context, size_t thread XNND_UNUSED, size_t task)
+static void run_block(const struct xnnd_call *call, struct block block)
 {
-	const struct xnnd_call *call = context;
 	const struct xnnd_gemm_params *p = call->params;
 	const struct gemm_setup *s = call->setup;
 	size_t n_channels = (size_t)p->n_channels, step = p->side_by_side ? n_channels * s->n_groups : n_channels;
-	struct block block =
-		s->n_tasks > 1 ? find_block(s, n_channels, task) : (struct block){ 0, 0, s->n_rows, 0, n_channels };
 	size_t group = block.group, first = block.first_row, channel = p->side_by_side ? group * n_channels : 0;
 	ptrdiff_t rows[MAX_BLOCK_ROWS];
 	struct xnnd_gemm gemm = {
@@ -212,15 +210,25 @@ static void run_block(const void *context, size_t thread XNND_UNUSED, size_t tas
 		s->mend(&gemm, (enum xnnd_gemm_form)p->form);
 }
 
+static void run_task(const void *context, size_t thread XNND_UNUSED, size_t task)
+{
+	const struct xnnd_call *call = context;
+	const struct gemm_setup *s = call->setup;
+	size_t n_channels = (size_t)((const struct xnnd_gemm_params *)call->params)->n_channels;
+
+	run_block(call,
+		  s->n_tasks > 1 ? find_block(s, n_channels, task) : (struct block){ 0, 0, s->n_rows, 0, n_channels });
+}
+
 static const char *run_gemm(const struct xnnd_call *call)
 {
 	const struct gemm_setup *s = call->setup;
 
 	if (s->is_parallel)
-		xnnd_call_tasks(call, run_block, call, s->n_tasks);
+		xnnd_call_tasks(call, run_task, call, s->n_tasks);
 	else
 		for (size_t task = 0; task < s->n_tasks; task++)
-			run_block(call, 0, task);
+			run_task(call, 0, task);
 	return NULL;
 }
 
@@ -231,6 +239,65 @@ static uint64_t count_gemm(const struct xnnd_call *call)
 	return 2 * xnnd_shape_count(&call->out[0].shape) * (uint64_t)(p->depth * xnnd_grid_count(&p->taps));
 }
 
+/* In a sweep, a row is one of the image, and so may be many of the product. Weights are read for each band. */
+static size_t count_rows(const struct xnnd_call *call)
+{
+	const struct xnnd_gemm_params *p = call->params;
+	const struct gemm_setup *s = call->setup;
+	size_t n_rows = xnnd_count_rows(&call->out[0].shape);
+
+	if (!call->in[XNND_PACKED_WEIGHTS].data || (s->n_groups > 1 && !p->side_by_side))
+		return 0;
+	return s->n_rows % n_rows ? s->n_rows : n_rows;
+}
+
+/* Adds @grid's lowest offset to *low, and the distance from there to its highest to *extent. */
+static void add_extent(const struct xnnd_grid *grid, int64_t *low, int64_t *extent)
+{
+	for (int axis = 0; axis < 3; axis++) {
+		int64_t last = (grid->counts[axis] - 1) * grid->strides[axis];
+
+		*low += XNND_MIN(last, 0);
+		*extent += XNND_MAX(last, -last);
+	}
+}
+
+static struct xnnd_range find_reach(const struct xnnd_call *call, uint32_t input, struct xnnd_range rows)
+{
+	const struct xnnd_gemm_params *p = call->params;
+	const struct xnnd_tensor *x = &call->in[input];
+	size_t n_rows = count_rows(call), width = ((const struct gemm_setup *)call->setup)->n_rows / n_rows;
+
+	if (input != XNND_PACKED_X)
+		return input == XNND_PACKED_RESIDUAL ? xnnd_reach_alike(x, n_rows, rows) : xnnd_reach_all(x);
+
+	struct xnnd_view starts = { p->offset, { p->rows.strides[0], p->rows.strides[1], p->rows.strides[2] } };
+	int64_t extent = p->depth - 1;
+
+	add_extent(&p->taps, &starts.offset, &extent);
+	add_extent(&p->groups, &starts.offset, &extent);
+
+	struct xnnd_range reach =
+		xnnd_reach_view(x, &XNND_SHAPE(p->rows.counts[0], p->rows.counts[1], p->rows.counts[2]), &starts,
+				(struct xnnd_range){ rows.begin * width, rows.end * width });
+
+	reach.end = XNND_MIN(reach.end + (size_t)extent * sizeof(float), xnnd_reach_all(x).end);
+	return reach;
+}
+
+static void run_band(const struct xnnd_call *call, size_t thread XNND_UNUSED, struct xnnd_range rows)
+{
+	const struct xnnd_gemm_params *p = call->params;
+	const struct gemm_setup *s = call->setup;
+	size_t width = s->n_rows / count_rows(call), end = rows.end * width;
+	size_t block_rows = choose_block_rows(s, p) / s->unit_rows * s->unit_rows;
+
+	for (size_t first = rows.begin * width; first < end; first += block_rows)
+		for (size_t group = 0; group < s->n_groups; group++)
+			run_block(call, (struct block){ group, first, XNND_MIN(first + block_rows, end), 0,
+							(size_t)p->n_channels });
+}
+
 const struct xnnd_op xnnd_op_gemm = {
 	.name = "gemm",
 	.min_inputs = 2,
@@ -239,6 +306,7 @@ const struct xnnd_op xnnd_op_gemm = {
 	.infer = infer_gemm,
 	.prepare = prepare_gemm,
 	.kernel = run_gemm,
+	.rows = &(const struct xnnd_row_op){ count_rows, find_reach, run_band },
 	.flops = count_gemm,
 };
 
