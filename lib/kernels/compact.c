@@ -1,6 +1,5 @@
 #include "lib/kernels/compact.h"
 
-#include "lib/base/half.h"
 #include "lib/kernels/vec-compact.h"
 
 #define COLUMNS VEC_SHORTS
@@ -9,54 +8,22 @@
 struct block {
 	const uint8_t *quads;
 	vec scales[2];
-	vec zeros[2];	      /* for bytes */
+	vec zeros[2];
 	bvec nibble_zeros[2]; /* for nibbles: in each byte of a column's lane */
+	bool has_zeros;
 };
 
-VEC_INLINE vec load_f16(const uint8_t *from)
-{
-#if defined(VEC_AVX512)
-	return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
-#elif defined(VEC_AVX2)
-	return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
-#elif defined(VEC_NEON)
-	return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
-#else
-	uint16_t halves[VEC_LANES];
-	vec v = { 0 };
-
-	memcpy(halves, from, sizeof(halves));
-	for (int i = 0; i < VEC_LANES; i++)
-		v[i] = xnnd_f16_to_float(halves[i]);
-	return v;
-#endif
-}
-
-VEC_INLINE vec load_bf16(const uint8_t *from)
-{
-#if defined(VEC_AVX2) /* the compiler would widen it in two halves */
-	return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)), 16);
-#else
-	uint16_t halves __attribute__((vector_size(VEC_SHORTS)));
-
-	memcpy(&halves, from, sizeof(halves));
-	return (vec)(__builtin_convertvector(halves, uvec) << 16);
-#endif
-}
-
 VEC_INLINE struct block open_block(const struct xnnd_compact_layout *layout, const uint8_t *start,
-				   enum xnnd_compact_kind kind)
+				   enum xnnd_compact_kind kind, bool has_zeros)
 {
-	struct block block = { .quads = start + xnnd_compact_scale_bytes(kind, COLUMNS) };
+	struct block block = { .quads = start + xnnd_compact_scale_bytes(layout), .has_zeros = has_zeros };
 	const uint8_t *zeros = block.quads + layout->block / XNND_QUAD * xnnd_compact_quad_bytes(kind, COLUMNS);
 
 	VEC_UNROLL
 	for (size_t half = 0; half < 2; half++) {
-		ivec zero =
-			layout->has_zeros ? ivec_load_bytes(zeros + half * VEC_LANES, true) : ivec_splat(layout->zero);
+		ivec zero = has_zeros ? ivec_load_bytes(zeros + half * VEC_LANES, true) : ivec_splat(layout->zero);
 
-		block.scales[half] =
-			kind <= XNND_COMPACT_BYTES ? (vec)ivec_load(start + half * VEC_BYTES) : vec_splat(1);
+		block.scales[half] = kind <= XNND_COMPACT_BYTES ? vec_load_scales(layout, start, half) : vec_splat(1);
 		block.zeros[half] = vec_from_ints(zero);
 		block.nibble_zeros[half] = (bvec)((uvec)zero * 0x01010101);
 	}
@@ -68,12 +35,19 @@ VEC_INLINE vec load_term(const struct block *block, const uint8_t *quad, size_t 
 			 enum xnnd_compact_kind kind)
 {
 	if (kind == XNND_COMPACT_F16)
-		return load_f16(quad + (2 * term + half) * VEC_SHORTS);
+		return vec_load_f16(quad + (2 * term + half) * VEC_SHORTS);
 	if (kind == XNND_COMPACT_BF16)
-		return load_bf16(quad + (2 * term + half) * VEC_SHORTS);
+		return vec_load_bf16(quad + (2 * term + half) * VEC_SHORTS);
 
 	uvec bytes = (uvec)ivec_load(kind == XNND_COMPACT_BYTES ? quad + half * VEC_BYTES : quad);
 
+#if defined(VEC_AVX512) /* a vector holds all 16 values, and a permutation reads just four bits of its index */
+	if (kind == XNND_COMPACT_NIBBLES && !block->has_zeros) {
+		vec values = (vec){ 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 } - block->zeros[0];
+
+		return _mm512_permutexvar_ps((__m512i)(bytes >> (8 * term + 4 * half)), values);
+	}
+#endif
 	if (kind == XNND_COMPACT_NIBBLES)
 		bytes = (uvec)(((bvec)(bytes >> 4 * half) & 15) - block->nibble_zeros[half]);
 
@@ -84,9 +58,9 @@ VEC_INLINE vec load_term(const struct block *block, const uint8_t *quad, size_t 
 
 /* Adds the products of the block that starts at term @first. */
 VEC_INLINE void add_block(vec totals[VEC_TILE_VECTORS], const struct xnnd_compact_layout *layout, const uint8_t *start,
-			  const float *x, size_t first, enum xnnd_compact_kind kind)
+			  const float *x, size_t first, enum xnnd_compact_kind kind, bool has_zeros)
 {
-	struct block block = open_block(layout, start, kind);
+	struct block block = open_block(layout, start, kind, has_zeros);
 	size_t end = XNND_MIN(first + layout->block, layout->terms);
 	const uint8_t *quad = block.quads;
 	vec sums[2][2] = { 0 }; /* two for each vector, so that no sum waits long for its last term */
@@ -103,25 +77,25 @@ VEC_INLINE void add_block(vec totals[VEC_TILE_VECTORS], const struct xnnd_compac
 
 VEC_INLINE void multiply_kind(const struct xnnd_compact_layout *layout, const uint8_t *panel, const float *x,
 			      vec totals[][VEC_TILE_VECTORS], size_t n_panels, size_t panel_step,
-			      enum xnnd_compact_kind kind)
+			      enum xnnd_compact_kind kind, bool has_zeros)
 {
 	size_t block_bytes = xnnd_compact_block_bytes(layout);
 
 	for (size_t first = 0; first < layout->terms; first += layout->block, panel += block_bytes) {
 		for (size_t i = 0; i < n_panels; i++) {
 			vec_prefetch_next(panel + i * panel_step, block_bytes);
-			add_block(totals[i], layout, panel + i * panel_step, x, first, kind);
+			add_block(totals[i], layout, panel + i * panel_step, x, first, kind, has_zeros);
 		}
 	}
 }
 
 VEC_INLINE void widen_kind(const struct xnnd_compact_layout *layout, const uint8_t *panel, float *to, size_t width,
-			   enum xnnd_compact_kind kind)
+			   enum xnnd_compact_kind kind, bool has_zeros)
 {
 	size_t block_bytes = xnnd_compact_block_bytes(layout);
 
 	for (size_t first = 0; first < layout->terms; first += layout->block, panel += block_bytes) {
-		struct block block = open_block(layout, panel, kind);
+		struct block block = open_block(layout, panel, kind, has_zeros);
 		size_t end = XNND_MIN(first + layout->block, layout->terms);
 		const uint8_t *quad = block.quads;
 
@@ -139,17 +113,19 @@ VEC_INLINE void widen_kind(const struct xnnd_compact_layout *layout, const uint8
 	}
 }
 
-/* Calls an inlined function with the layout's kind as a constant. */
+/* Calls an inlined function with the layout's kind, and for nibbles its has_zeros, as constants. */
 #define WITH_KIND(function, layout, ...) \
 	do { \
-		if ((layout)->kind == XNND_COMPACT_NIBBLES) \
-			function(layout, __VA_ARGS__, XNND_COMPACT_NIBBLES); \
+		if ((layout)->kind == XNND_COMPACT_NIBBLES && !(layout)->has_zeros) \
+			function(layout, __VA_ARGS__, XNND_COMPACT_NIBBLES, false); \
+		else if ((layout)->kind == XNND_COMPACT_NIBBLES) \
+			function(layout, __VA_ARGS__, XNND_COMPACT_NIBBLES, true); \
 		else if ((layout)->kind == XNND_COMPACT_BYTES) \
-			function(layout, __VA_ARGS__, XNND_COMPACT_BYTES); \
+			function(layout, __VA_ARGS__, XNND_COMPACT_BYTES, (layout)->has_zeros); \
 		else if ((layout)->kind == XNND_COMPACT_F16) \
-			function(layout, __VA_ARGS__, XNND_COMPACT_F16); \
+			function(layout, __VA_ARGS__, XNND_COMPACT_F16, false); \
 		else \
-			function(layout, __VA_ARGS__, XNND_COMPACT_BF16); \
+			function(layout, __VA_ARGS__, XNND_COMPACT_BF16, false); \
 	} while (0)
 
 static __attribute__((noinline)) void multiply_panels(const struct xnnd_compact_layout *layout, const uint8_t *panel,

@@ -2,7 +2,7 @@
  * compact.h: products with weights that stay in 4, 8 or 16 bits, and are widened only in registers or a panel at a
  * time.
  *
- * A panel has the weights of two vectors of outputs, its columns, as blocks of terms. An integer block is a float scale
+ * A panel has the weights of two vectors of outputs, its columns, as blocks of terms. An integer block is a scale
  * for each column, then its quads, and then a zero point byte for each column if those differ. A block of 16-bit floats
  * is only quads. A quad has four terms of every column:
  *
@@ -27,13 +27,20 @@ enum xnnd_compact_kind {
 	XNND_COMPACT_BF16,
 };
 
+enum xnnd_compact_scales {
+	XNND_SCALES_F32,
+	XNND_SCALES_BF16,
+	XNND_SCALES_F16,
+};
+
 /* It is part of nodes' parameters, so it has no padding. */
 struct xnnd_compact_layout {
 	uint32_t kind; /* enum xnnd_compact_kind */
 	uint32_t columns;
 	uint32_t terms, block; /* both are whole quads. The last block may be partly used. */
 	uint32_t has_zeros;
-	int32_t zero; /* of all blocks, without has_zeros */
+	int32_t zero;	 /* of all blocks, without has_zeros */
+	uint32_t scales; /* enum xnnd_compact_scales */
 };
 
 static inline size_t xnnd_compact_quad_bytes(enum xnnd_compact_kind kind, size_t columns)
@@ -41,17 +48,18 @@ static inline size_t xnnd_compact_quad_bytes(enum xnnd_compact_kind kind, size_t
 	return columns * (kind == XNND_COMPACT_NIBBLES ? 2 : kind == XNND_COMPACT_BYTES ? 4 : 8);
 }
 
-static inline size_t xnnd_compact_scale_bytes(enum xnnd_compact_kind kind, size_t columns)
+static inline size_t xnnd_compact_scale_bytes(const struct xnnd_compact_layout *layout)
 {
-	return kind <= XNND_COMPACT_BYTES ? columns * sizeof(float) : 0;
+	if (layout->kind > XNND_COMPACT_BYTES)
+		return 0;
+	return layout->columns * (layout->scales == XNND_SCALES_F32 ? sizeof(float) : sizeof(uint16_t));
 }
 
 static inline size_t xnnd_compact_block_bytes(const struct xnnd_compact_layout *layout)
 {
 	size_t quads = layout->block / XNND_QUAD * xnnd_compact_quad_bytes(layout->kind, layout->columns);
 
-	return xnnd_compact_scale_bytes(layout->kind, layout->columns) + quads +
-	       (layout->has_zeros ? layout->columns : 0);
+	return xnnd_compact_scale_bytes(layout) + quads + (layout->has_zeros ? layout->columns : 0);
 }
 
 static inline size_t xnnd_compact_panel_bytes(const struct xnnd_compact_layout *layout)

@@ -89,9 +89,9 @@ VEC_INLINE ivec total_of(ivec sums)
 }
 
 VEC_INLINE void add_chunk(vec totals[][VEC_TILE_VECTORS], const struct xnnd_rounded_chunk *x, size_t stride,
-			  size_t rows, const uint8_t *block, bool has_zeros)
+			  size_t rows, const struct xnnd_compact_layout *layout, const uint8_t *block, bool has_zeros)
 {
-	const uint8_t *nibbles = block + COLUMNS * sizeof(float), *zeros = nibbles + COLUMNS * CHUNK / 2;
+	const uint8_t *nibbles = block + xnnd_compact_scale_bytes(layout), *zeros = nibbles + COLUMNS * CHUNK / 2;
 	ivec sums[ROWS][2];
 
 	VEC_UNROLL
@@ -110,7 +110,7 @@ VEC_INLINE void add_chunk(vec totals[][VEC_TILE_VECTORS], const struct xnnd_roun
 	}
 	VEC_UNROLL
 	for (size_t half = 0; half < 2; half++) {
-		vec scales = (vec)ivec_load(block + half * VEC_BYTES);
+		vec scales = vec_load_scales(layout, block, half);
 
 		VEC_UNROLL
 		for (size_t row = 0; row < rows; row++) {
@@ -133,7 +133,7 @@ VEC_INLINE void multiply_rows(const struct xnnd_qnibble *p, const uint8_t *panel
 
 	vec_start_tile(totals, rows, 2, NULL, 0);
 	for (size_t chunk = 0; chunk < n_chunks; chunk++)
-		add_chunk(totals, x + chunk, n_chunks, rows, panel + chunk * block_bytes, has_zeros);
+		add_chunk(totals, x + chunk, n_chunks, rows, p->layout, panel + chunk * block_bytes, has_zeros);
 	vec_finish_pairs(totals, rows, &p->finish, first * p->out_step, p->out_step, n);
 }
 
@@ -158,12 +158,12 @@ static void multiply(const struct xnnd_qnibble *product, const uint8_t *panel, s
 VEC_INLINE void sum_streams(vec totals[][VEC_TILE_VECTORS], const struct xnnd_qnibble *p, const uint8_t *panel,
 			    size_t panel_step, bool has_zeros)
 {
-	const size_t block_bytes = COLUMNS * (sizeof(float) + CHUNK / 2 + has_zeros);
+	size_t block_bytes = xnnd_compact_block_bytes(p->layout);
 
 	for (size_t chunk = 0; chunk < p->layout->terms / CHUNK; chunk++, panel += block_bytes) {
 		for (size_t i = 0; i < XNND_STREAMS; i++) {
 			vec_prefetch_next(panel + i * panel_step, block_bytes);
-			add_chunk(totals + i, p->chunks + chunk, 0, 1, panel + i * panel_step, has_zeros);
+			add_chunk(totals + i, p->chunks + chunk, 0, 1, p->layout, panel + i * panel_step, has_zeros);
 		}
 	}
 }

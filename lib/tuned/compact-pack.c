@@ -1,6 +1,7 @@
 /* compact-pack.c: finds the narrow weights behind a linear layer's floats, and lays them out in panels. */
 #include <string.h>
 
+#include "lib/base/half.h"
 #include "lib/kernels/qnibble.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/elementwise.h"
@@ -74,6 +75,16 @@ static void pack_quads(const struct xnnd_compact_layout *layout, uint8_t *quads,
 	}
 }
 
+static void pack_scale(const struct xnnd_compact_layout *layout, uint8_t *block, size_t column, float scale)
+{
+	uint16_t half = layout->scales == XNND_SCALES_F16 ? xnnd_f16_from_float(scale) : xnnd_bf16_from_float(scale);
+
+	if (layout->scales == XNND_SCALES_F32)
+		memcpy(block + column * sizeof(scale), &scale, sizeof(scale));
+	else
+		memcpy(block + column * sizeof(half), &half, sizeof(half));
+}
+
 static void pack_integers(const struct xnnd_call *call, uint8_t *block, size_t output)
 {
 	const struct pack_params *p = call->params;
@@ -82,12 +93,12 @@ static void pack_integers(const struct xnnd_call *call, uint8_t *block, size_t o
 	uint8_t offset = offset_of(layout->kind, call->in[VALUES].dtype);
 	size_t columns = layout->columns, column = output % columns, block_bytes = xnnd_compact_block_bytes(layout);
 	bool is_high = layout->kind == XNND_COMPACT_NIBBLES && column >= columns / 2;
-	size_t place = columns * sizeof(float) + XNND_QUAD * (is_high ? column - columns / 2 : column);
+	size_t place = xnnd_compact_scale_bytes(layout) + XNND_QUAD * (is_high ? column - columns / 2 : column);
 
 	for (size_t first = 0; first < layout->terms; first += layout->block, block += block_bytes) {
 		size_t index = output * (size_t)p->scale_step + first / (size_t)p->scale_block;
 
-		memcpy(block + column * sizeof(float), (const float *)call->src[SCALES] + index, sizeof(float));
+		pack_scale(layout, block, column, ((const float *)call->src[SCALES])[index]);
 		pack_quads(layout, block + place, values + first, XNND_MIN(layout->block, layout->terms - first),
 			   offset, is_high ? 4 : 0);
 		if (layout->has_zeros)
@@ -168,6 +179,53 @@ static bool match_scales(const struct xnnd_builder *b, const struct xnnd_quant_p
 	return w->scale_block && w->scale_block % XNND_QUAD == 0;
 }
 
+static int infer_scale_type(const struct xnnd_call *call XNND_UNUSED, struct xnnd_tensor *out,
+			    struct xnnd_error *err XNND_UNUSED)
+{
+	*out = (struct xnnd_tensor){ XNND_U8, XNND_SHAPE(1), NULL };
+	return 0;
+}
+
+static enum xnnd_compact_scales narrowest_type(const float *scales, size_t n)
+{
+	size_t i = 0;
+
+	while (i < n && (xnnd_float_bits(scales[i]) & UINT16_MAX) == 0)
+		i++;
+	if (i == n)
+		return XNND_SCALES_BF16;
+	for (i = 0; i < n; i++)
+		if (xnnd_f16_to_float(xnnd_f16_from_float(scales[i])) != scales[i])
+			return XNND_SCALES_F32;
+	return XNND_SCALES_F16;
+}
+
+static const char *run_scale_type(const struct xnnd_call *call)
+{
+	*(uint8_t *)call->dst[0] = (uint8_t)narrowest_type(call->src[0], xnnd_shape_count(&call->in[0].shape));
+	return NULL;
+}
+
+/* A node, so that its answer is kept like any constant, and the scales are read only once. */
+static const struct xnnd_op op_scale_type = {
+	.name = "scale_type",
+	.min_inputs = 1,
+	.max_inputs = 1,
+	.infer = infer_scale_type,
+	.kernel = run_scale_type,
+};
+
+/*
+ * Scales are a fifth of a 4-bit layer's bytes. Where the checkpoint had 16-bit weights, they are such a weight over a
+ * power of two, and so lose nothing in 16 bits.
+ */
+static enum xnnd_compact_scales choose_scales(struct xnnd_builder *b, uint32_t scales)
+{
+	const uint8_t *type = xnnd_build_data(b, XNND_BUILD(b, &op_scale_type, NULL, scales));
+
+	return type ? (enum xnnd_compact_scales) * type : XNND_SCALES_F32;
+}
+
 static bool are_nibbles(struct xnnd_builder *b, uint32_t value, uint8_t offset)
 {
 	const uint8_t *bytes = xnnd_build_data(b, value);
@@ -207,7 +265,10 @@ static bool match_integers(struct xnnd_builder *b, const struct xnnd_node *node,
 	layout->block = w->rounds ? XNND_NIBBLE_CHUNK : (uint32_t)w->scale_block;
 	if (layout->block == layout->terms || layout->block % MAX_INTEGERS_BLOCK == 0)
 		layout->block = XNND_MIN(layout->block, MAX_INTEGERS_BLOCK);
-	return w->rounds || xnnd_build_count(b, w->values) >= MIN_INTEGERS;
+	if (!w->rounds && xnnd_build_count(b, w->values) < MIN_INTEGERS)
+		return false;
+	layout->scales = choose_scales(b, w->scales);
+	return true;
 }
 
 bool xnnd_compact_match(struct xnnd_builder *b, uint32_t weights, bool may_round, struct xnnd_compact_weights *out)

@@ -103,7 +103,8 @@ static bool nibbles_agree(const struct build *build, bool has_zeros)
 	static float x[ROWS * TERMS];
 	size_t columns = build->gemm[0]->columns;
 	struct xnnd_compact_layout layout = { XNND_COMPACT_NIBBLES, (uint32_t)columns, TERMS,
-					      XNND_NIBBLE_CHUNK,    has_zeros,	       XNND_NIBBLE_ZERO };
+					      XNND_NIBBLE_CHUNK,    has_zeros,	       XNND_NIBBLE_ZERO,
+					      XNND_SCALES_F32 };
 	size_t block_bytes = xnnd_compact_block_bytes(&layout);
 	struct xnnd_rounded_chunk chunks[ROWS * TERMS / XNND_NIBBLE_CHUNK];
 

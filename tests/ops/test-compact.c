@@ -15,7 +15,8 @@ enum zeros {
 struct layer {
 	enum xnnd_dtype dtype;
 	int64_t terms, outputs;
-	int32_t bits, block; /* a block of 0 is a scale for each output, and -1 one for all */
+	enum xnnd_dtype scales; /* a type that holds them exactly */
+	int32_t bits, block;	/* a block of 0 is a scale for each output, and -1 one for all */
 	enum zeros zeros;
 	bool is_transposed, is_dynamic;
 };
@@ -49,8 +50,10 @@ static uint32_t build_weights(struct xnnd_builder *b, const struct layer *l)
 	if (l->zeros)
 		zeros = l->zeros == ONE_ZERO ? xnnd_build_full(b, l->dtype, &scales, l->dtype == XNND_I8 ? -3 : 8)
 					     : build_integers(b, l, 3, &scales);
-	return xnnd_build_dequantize(b, build_integers(b, l, 1, &shape), test_build_random(b, 2, XNND_F32, &scales),
-				     zeros, &quant);
+
+	uint32_t factors = xnnd_build_cast(b, test_build_random(b, 2, l->scales, &scales), XNND_F32);
+
+	return xnnd_build_dequantize(b, build_integers(b, l, 1, &shape), factors, zeros, &quant);
 }
 
 static void build_layer(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
@@ -86,6 +89,7 @@ static struct layer random_integers(uint64_t *seed, int32_t unit)
 	layer.block = unit * test_between(seed, 0, 4);
 	layer.zeros = (enum zeros)test_between(seed, NO_ZEROS, MANY_ZEROS);
 	layer.is_transposed = test_between(seed, 0, 1);
+	layer.scales = (enum xnnd_dtype[]){ XNND_F32, XNND_F16, XNND_BF16 }[test_between(seed, 0, 2)];
 	return layer;
 }
 
