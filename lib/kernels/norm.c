@@ -96,6 +96,32 @@ VEC_INLINE void softmax_row(float *to, const float *from, size_t length, bool lo
 	vec_store_upto(to + body, log ? tail - top - term : tail_e * term, length - body);
 }
 
+/* A vector of rows that are no longer than a vector: turned, so that nothing is summed across lanes. */
+static void softmax_square(float *to, const float *from, size_t length, bool log)
+{
+	vec turned[VEC_LANES];
+
+	VEC_UNROLL
+	for (size_t row = 0; row < VEC_LANES; row++)
+		turned[row] = vec_load_filled(from + row * length, length, (vec){ 0 });
+	vec_transpose(turned);
+	softmax_columns((float *)turned, (const float *)turned, length, VEC_LANES, VEC_LANES, log);
+	vec_transpose(turned);
+	VEC_UNROLL
+	for (size_t row = 0; row < VEC_LANES; row++)
+		vec_store_upto(to + row * length, turned[row], length);
+}
+
+VEC_INLINE void softmax_long_rows(float *to, const float *from, size_t length, size_t n_rows, bool log)
+{
+	size_t row = 0;
+
+	for (; length <= VEC_LANES && row + VEC_LANES <= n_rows; row += VEC_LANES)
+		softmax_square(to + row * length, from + row * length, length, log);
+	for (; row < n_rows; row++)
+		softmax_row(to + row * length, from + row * length, length, log);
+}
+
 VEC_INLINE void softmax_rows(float *to, const float *from, size_t length, size_t n_rows, bool log)
 {
 	if (length == 2)
@@ -109,8 +135,7 @@ VEC_INLINE void softmax_rows(float *to, const float *from, size_t length, size_t
 			softmax_short_rows(to + row * length, from + row * length, length,
 					   XNND_MIN(n_rows - row, VEC_LANES), log);
 	else
-		for (size_t row = 0; row < n_rows; row++)
-			softmax_row(to + row * length, from + row * length, length, log);
+		softmax_long_rows(to, from, length, n_rows, log);
 }
 
 VEC_INLINE void softmax_lines(float *to, const float *from, struct xnnd_lines lines, bool log)
@@ -141,66 +166,97 @@ static void softmax(float *to, const float *from, const struct xnnd_lines *lines
 		softmax_lines(to, from, *lines, false);
 }
 
-/* The mean of the elements' distances from @centre, or of their squares. */
-VEC_INLINE float moment(const float *from, size_t length, vec centre, bool square)
+/* Each step of a row waits for the one before, so this many sums grow at once: of as many rows, or parts of one. */
+#define SUMS 4
+
+VEC_INLINE vec add_distance(vec sum, vec x, vec centre, bool square)
 {
-	size_t body = length - length % (4 * VEC_LANES);
-	vec sum = { 0 };
+	vec distance = x - centre;
 
-	for (size_t first = 0; first < body; first += CHUNK) {
-		vec part[4] = { { 0 } };
-
-		for (size_t i = first; i < XNND_MIN(first + CHUNK, body); i += 4 * VEC_LANES) {
-			VEC_UNROLL
-			for (size_t v = 0; v < 4; v++) {
-				vec d = vec_load(from + i + v * VEC_LANES) - centre;
-
-				part[v] += square ? d * d : d;
-			}
-		}
-		sum += (part[0] + part[1]) + (part[2] + part[3]);
-	}
-	for (size_t i = body; i < length; i += VEC_LANES) {
-		vec d = vec_load_filled(from + i, length - i, centre) - centre;
-
-		sum += square ? d * d : d;
-	}
-	return vec_across(vec_add, sum, VEC_LANES)[0] / (float)length;
+	return sum + (square ? distance * distance : distance);
 }
 
-VEC_INLINE void normalise_row(float *to, const float *from, size_t length, float mean, float factor,
-			      const struct xnnd_row_norm *norm)
+/* For 1 or SUMS rows: the mean of the elements' distances from @centres, or of their squares, in all lanes. */
+VEC_INLINE void find_moments(vec *moments, const float *from, size_t length, size_t n_rows, const vec *centres,
+			     bool square)
 {
-	for (size_t i = 0; i < length; i += VEC_LANES) {
-		vec y = (vec_load_filled(from + i, length - i, (vec){ 0 }) - mean) * factor;
+	size_t step = SUMS / n_rows * VEC_LANES;
+	size_t body = length - length % step;
+	vec sums[SUMS] = { { 0 } };
 
-		if (norm->scale)
-			y *= vec_load(norm->scale + i);
-		if (norm->bias)
-			y += vec_load(norm->bias + i);
-		vec_store_upto(to + i, y, length - i);
+	for (size_t first = 0; first < body; first += CHUNK) {
+		vec parts[SUMS] = { { 0 } };
+
+		for (size_t i = first; i < XNND_MIN(first + CHUNK, body); i += step) {
+			VEC_UNROLL
+			for (size_t k = 0; k < SUMS; k++) {
+				vec x = vec_load(from + k % n_rows * length + i + k / n_rows * VEC_LANES);
+
+				parts[k] = add_distance(parts[k], x, centres[k % n_rows], square);
+			}
+		}
+		VEC_UNROLL
+		for (size_t k = 0; k < SUMS; k++)
+			sums[k % n_rows] += parts[k];
 	}
+	VEC_UNROLL
+	for (size_t r = 0; r < n_rows; r++) {
+		for (size_t i = body; i < length; i += VEC_LANES) {
+			vec x = vec_load_filled(from + r * length + i, length - i, centres[r]);
+
+			sums[r] = add_distance(sums[r], x, centres[r], square);
+		}
+		moments[r] = vec_splat(vec_across(vec_add, sums[r], VEC_LANES)[0] / (float)length);
+	}
+}
+
+/* Normalises @n elements of each row, from column @i on. */
+VEC_INLINE void normalise_columns(float *to, const float *from, size_t length, size_t n_rows, size_t i, size_t n,
+				  const vec *means, const vec *factors, const struct xnnd_row_norm *norm)
+{
+	vec scale = norm->scale ? vec_load(norm->scale + i) : vec_splat(1);
+	vec bias = norm->bias ? vec_load(norm->bias + i) : vec_splat(-0.0f);
+
+	VEC_UNROLL
+	for (size_t r = 0; r < n_rows; r++) {
+		vec x = vec_load_filled(from + r * length + i, n, (vec){ 0 });
+
+		vec_store_upto(to + r * length + i, (x - means[r]) * factors[r] * scale + bias, n);
+	}
+}
+
+VEC_INLINE void normalise_rows(float *to, const float *from, size_t length, size_t n_rows,
+			       const struct xnnd_row_norm *norm)
+{
+	const vec zeros[SUMS] = { { 0 } };
+	vec means[SUMS] = { { 0 } };
+	vec factors[SUMS];
+	size_t i = 0;
+
+	if (!norm->rms)
+		find_moments(means, from, length, n_rows, zeros, false);
+	find_moments(factors, from, length, n_rows, means, true);
+	VEC_UNROLL
+	for (size_t r = 0; r < n_rows; r++)
+		factors[r] = vec_splat(1 / sqrtf(factors[r][0] + norm->epsilon));
+	for (; i + VEC_LANES <= length; i += VEC_LANES)
+		normalise_columns(to, from, length, n_rows, i, VEC_LANES, means, factors, norm);
+	if (i < length)
+		normalise_columns(to, from, length, n_rows, i, length - i, means, factors, norm);
 }
 
 static void layer_norm(float *to, const float *from, const struct xnnd_lines *lines,
 		       const struct xnnd_row_norm *options)
 {
 	const struct xnnd_row_norm norm = *options;
-	size_t length = lines->length, group = length <= 512 ? 4 : 1;
-	float mean[4], factor[4];
+	size_t length = lines->length;
+	size_t row = lines->begin;
 
-	/* Each step of a short row waits for the one before, so several rows take each step together. */
-	for (size_t row = lines->begin; row < lines->end; row += group) {
-		size_t n = XNND_MIN(group, lines->end - row);
-		const float *x = from + row * length;
-
-		for (size_t r = 0; r < n; r++)
-			mean[r] = norm.rms ? 0 : moment(x + r * length, length, (vec){ 0 }, false);
-		for (size_t r = 0; r < n; r++)
-			factor[r] = 1 / sqrtf(moment(x + r * length, length, vec_splat(mean[r]), true) + norm.epsilon);
-		for (size_t r = 0; r < n; r++)
-			normalise_row(to + (row + r) * length, x + r * length, length, mean[r], factor[r], &norm);
-	}
+	/* Longer rows would not stay in the first cache together. */
+	for (; length <= 512 && row + SUMS <= lines->end; row += SUMS)
+		normalise_rows(to + row * length, from + row * length, length, SUMS, &norm);
+	for (; row < lines->end; row++)
+		normalise_rows(to + row * length, from + row * length, length, 1, &norm);
 }
 
 XNND_DEFINE_KERNELS(norm) = { softmax, layer_norm };

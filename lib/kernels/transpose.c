@@ -1,7 +1,7 @@
 #include "lib/kernels/transpose.h"
 
 #include "lib/base/macros.h"
-#include "lib/kernels/vec.h"
+#include "lib/kernels/vec-lanes.h"
 
 #define BAND 64 /* columns whose cache lines are used up before the next are touched */
 
@@ -36,11 +36,9 @@ VEC_INLINE void interleave(word *out, const word *from, size_t rows, size_t colu
 	}
 }
 
-static void transpose_words(void *out_bytes, const void *from_bytes, size_t rows, size_t columns, ptrdiff_t out_step,
-			    ptrdiff_t from_step)
+static void transpose_narrow(word *out, const word *from, size_t rows, size_t columns, ptrdiff_t out_step,
+			     ptrdiff_t from_step)
 {
-	const word *from = from_bytes;
-	word *out = out_bytes;
 	ptrdiff_t whole = (ptrdiff_t)(columns & ~(size_t)3);
 
 	for (ptrdiff_t band = 0; band < whole; band += BAND)
@@ -54,6 +52,82 @@ static void transpose_words(void *out_bytes, const void *from_bytes, size_t rows
 		interleave(out + whole, from + whole * from_step, rows, 2, out_step, from_step);
 	else if (columns % 4 == 3)
 		interleave(out + whole, from + whole * from_step, rows, 3, out_step, from_step);
+}
+
+/* Writes the first @rows rows of a block that is a vector each way. */
+VEC_INLINE void transpose_square(word *out, const word *from, size_t rows, ptrdiff_t out_step, ptrdiff_t from_step)
+{
+	vec square[VEC_LANES];
+
+	VEC_UNROLL
+	for (size_t i = 0; i < VEC_LANES; i++)
+		square[i] = vec_load(from + (ptrdiff_t)i * from_step);
+	vec_transpose(square);
+	VEC_UNROLL
+	for (size_t i = 0; i < VEC_LANES; i++)
+		if (i < rows)
+			vec_store(out + (ptrdiff_t)i * out_step, square[i]);
+}
+
+/* For at least a vector of columns. The last block overlaps the one before. */
+static void transpose_wide(word *out, const word *from, size_t rows, size_t columns, ptrdiff_t out_step,
+			   ptrdiff_t from_step)
+{
+	for (size_t band = 0; band < columns; band += BAND) {
+		for (size_t row = 0; row < rows; row += VEC_LANES) {
+			for (size_t next = band; next < XNND_MIN(band + BAND, columns); next += VEC_LANES) {
+				ptrdiff_t column = (ptrdiff_t)XNND_MIN(next, columns - VEC_LANES);
+
+				transpose_square(out + (ptrdiff_t)row * out_step + column,
+						 from + column * from_step + row, rows - row, out_step, from_step);
+			}
+		}
+	}
+}
+
+/* Vector @v of the rows that two columns make, or three; of those, first the two and then the third. */
+#define OF_TWO(i, v) (((v) * VEC_LANES + (i)) / 2 + (i) % 2 * VEC_LANES)
+#define OF_THREE(i, v) (((v) * VEC_LANES + (i)) / 3 + ((v) * VEC_LANES + (i)) % 3 % 2 * VEC_LANES)
+#define OF_THIRD(i, v) (((v) * VEC_LANES + (i)) % 3 == 2 ? ((v) * VEC_LANES + (i)) / 3 + VEC_LANES : (i))
+#define ZIP_TWO(a, b, v) __builtin_shufflevector(a, b, VEC_EACH(OF_TWO, v))
+#define ZIP_THREE(a, b, c, v) \
+	__builtin_shufflevector(__builtin_shufflevector(a, b, VEC_EACH(OF_THREE, v)), c, VEC_EACH(OF_THIRD, v))
+
+/* At least a vector of dense rows of two or three words. The last block overlaps the one before. */
+VEC_INLINE void zip_words(word *out, const word *from, size_t rows, size_t columns, ptrdiff_t from_step)
+{
+	for (size_t next = 0; next < rows; next += VEC_LANES) {
+		size_t row = XNND_MIN(next, rows - VEC_LANES);
+		vec a = vec_load(from + row);
+		vec b = vec_load(from + from_step + row);
+		word *to = out + row * columns;
+
+		if (columns == 2) {
+			vec_store(to, ZIP_TWO(a, b, 0));
+			vec_store(to + VEC_LANES, ZIP_TWO(a, b, 1));
+		} else {
+			vec c = vec_load(from + 2 * from_step + row);
+
+			vec_store(to, ZIP_THREE(a, b, c, 0));
+			vec_store(to + VEC_LANES, ZIP_THREE(a, b, c, 1));
+			vec_store(to + 2 * VEC_LANES, ZIP_THREE(a, b, c, 2));
+		}
+	}
+}
+
+static void transpose_words(void *out, const void *from, size_t rows, size_t columns, ptrdiff_t out_step,
+			    ptrdiff_t from_step)
+{
+	size_t dense_columns = rows >= VEC_LANES && out_step == (ptrdiff_t)columns ? columns : 0;
+
+	if (dense_columns == 2)
+		zip_words(out, from, rows, 2, from_step);
+	else if (dense_columns == 3)
+		zip_words(out, from, rows, 3, from_step);
+	else if (VEC_LANES > 4 && columns >= VEC_LANES && rows > VEC_LANES / 2)
+		transpose_wide(out, from, rows, columns, out_step, from_step);
+	else
+		transpose_narrow(out, from, rows, columns, out_step, from_step);
 }
 
 typedef uint8_t sixteen __attribute__((vector_size(16), aligned(1), may_alias));

@@ -15,6 +15,36 @@
 /* Exchanges neighbouring groups of @n lanes. */
 #define VEC_SWAP(v, n) __builtin_shufflevector(v, v, VEC_EACH(VEC_PARTNER, n))
 
+/* Of two vectors, taken in groups of @n lanes: the even groups of both in turn, and the odd ones. */
+#define VEC_EVEN_LANE(i, n) (((i) & (n)) ? VEC_LANES + (i) - (n) : (i))
+#define VEC_ODD_LANE(i, n) (((i) & (n)) ? VEC_LANES + (i) : ((i) + (n)) % VEC_LANES)
+#define VEC_EVENS(a, b, n) __builtin_shufflevector(a, b, VEC_EACH(VEC_EVEN_LANE, n))
+#define VEC_ODDS(a, b, n) __builtin_shufflevector(a, b, VEC_EACH(VEC_ODD_LANE, n))
+
+/* Exchanges bit @n of the row's number with that of the lane's. */
+#define VEC_EXCHANGE(rows, n) \
+	do { \
+		VEC_UNROLL \
+		for (size_t pair = 0; pair < VEC_LANES / 2; pair++) { \
+			vec *low = (rows) + pair + (pair & -(size_t)(n)); \
+			vec evens = VEC_EVENS(low[0], low[n], n); \
+			low[n] = VEC_ODDS(low[0], low[n], n); \
+			low[0] = evens; \
+		} \
+	} while (0)
+
+VEC_INLINE void vec_transpose(vec rows[VEC_LANES])
+{
+#if VEC_LANES > 8
+	VEC_EXCHANGE(rows, 8);
+#endif
+#if VEC_LANES > 4
+	VEC_EXCHANGE(rows, 4);
+#endif
+	VEC_EXCHANGE(rows, 2);
+	VEC_EXCHANGE(rows, 1);
+}
+
 typedef vec vec_combine_fn(vec a, vec b);
 
 VEC_INLINE vec vec_add(vec a, vec b)

@@ -5,12 +5,13 @@
 
 #define VEC_LN2_HIGH 0x1.62e4p-1f /* few enough bits that n times it is exact */
 #define VEC_LN2_LOW 0x1.7f7d1cp-20f
+#define VEC_LOG2_E 0x1.715476p0f
 
 /* For -87.5 <= x <= 88: sets *power to 2^n, and returns exp(r) - 1 where x = n ln 2 + r. */
 VEC_INLINE vec vec_exp_parts(vec x, vec *power)
 {
 	const float shifter = 0x1.8p23f + 127; /* leaves the biased exponent in the low bits */
-	vec shifted = x * 0x1.715476p0f + shifter, n = shifted - shifter;
+	vec shifted = x * VEC_LOG2_E + shifter, n = shifted - shifter;
 	vec r = (x - n * VEC_LN2_HIGH) - n * VEC_LN2_LOW;
 	/* Taylor's series to r^6, economised over |r| <= ln 2 / 2. */
 	vec tail = (((r * 1.3933642e-3f + 8.3691484e-3f) * r + 4.1666465e-2f) * r + 1.6666505e-1f) * r + 0.5f;
@@ -47,6 +48,31 @@ VEC_INLINE vec vec_exp(vec x)
 	return (vec)((ivec)(power * rest + power) & ~(x < -104)) * factor;
 }
 
+/*
+ * Half the work of exp(), since nothing rounds while the range is reduced. A caller that multiplies by VEC_LOG2_E first
+ * adds a relative error of |x| 2^-24, which suits results that count for less as x falls.
+ */
+VEC_INLINE vec vec_exp2(vec x)
+{
+#ifdef VEC_AVX512
+	vec r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); /* 0 for an infinity */
+#else
+	const float shifter = 0x1.8p23f + 127; /* leaves the biased exponent in the low bits */
+	vec bounded = vec_clamp(x, vec_splat(-127), vec_splat(128));
+	vec shifted = bounded + shifter;
+	vec r = bounded - (shifted - shifter);
+#endif
+	/* The least relative error over |r| <= 1/2, which is 9e-8. */
+	vec p = ((((r * 1.3264739e-3f + 9.6715167e-3f) * r + 5.5507336e-2f) * r + 0.24022242f) * r + 0.69314700f) * r +
+		1;
+
+#ifdef VEC_AVX512
+	return _mm512_scalef_ps(p, x - r);
+#else
+	return p * (vec)((uvec)shifted << 23);
+#endif
+}
+
 /* For x <= 1. */
 VEC_INLINE vec vec_expm1_negative(vec x)
 {
@@ -60,11 +86,6 @@ VEC_INLINE vec vec_sigmoid(vec x)
 	vec power, rest = vec_exp_parts(vec_clamp(-x, vec_splat(-20), vec_splat(87)), &power);
 
 	return (vec)((ivec)(1 / (power * rest + (power + 1))) & ~(x < -87));
-}
-
-VEC_INLINE vec vec_silu(vec x)
-{
-	return x * vec_sigmoid(x);
 }
 
 VEC_INLINE vec vec_tanh(vec x)
@@ -169,16 +190,29 @@ VEC_INLINE vec vec_erf(vec x)
 	return vec_select(a < 0.4f, series * x, vec_with_sign(1 - vec_erfc_positive(a), x));
 }
 
+/*
+ * The logarithm of the normal distribution's tail is nearly a parabola, so a polynomial gives it without a division.
+ * This one was fitted for the least absolute error in the result, 3e-8, and goes on falling for any larger |x|.
+ */
 VEC_INLINE vec vec_gelu(vec x)
 {
-	vec tail = vec_erfc_positive(vec_abs(x) * 0.70710678f) * 0.5f;
+	vec a = vec_abs(x);
+	vec high = (((a * -1.6401614e-6f + 2.5874100e-5f) * a - 1.2634495e-4f) * a - 2.6953750e-4f) * a + 7.2186473e-3f;
+	vec tail = vec_exp2((((high * a - 5.2589111e-2f) * a - 0.45918313f) * a - 1.1511073f) * a - 1);
 
 	return x * vec_select(x < 0, tail, 1 - tail);
 }
 
 VEC_INLINE vec vec_gelu_tanh(vec x)
 {
-	return x * vec_sigmoid(x * (x * x * (1.5957691f * 0.044715f) + 1.5957691f));
+	const float slope = -1.5957691f * VEC_LOG2_E;
+
+	return x / (1 + vec_exp2(x * (x * x * (slope * 0.044715f) + slope)));
+}
+
+VEC_INLINE vec vec_silu(vec x)
+{
+	return x / (1 + vec_exp2(x * -VEC_LOG2_E));
 }
 
 VEC_INLINE vec vec_hard_swish(vec x)
