@@ -37,6 +37,11 @@ VEC_INLINE vec shift_for(vec top)
 	return vec_select(top == -INFINITY, (vec){ 0 }, top);
 }
 
+VEC_INLINE vec weight_of(vec score, vec shift)
+{
+	return vec_exp2((score - shift) * VEC_LOG2_E);
+}
+
 static bool gives_zeros(const struct xnnd_attend *a, float sum)
 {
 	return (sum == 0 && a->zeroes_masked) || (isnan(sum) && a->zeroes_nan);
@@ -88,6 +93,8 @@ VEC_INLINE void multiply(vec *to, const vec *keep, const float *scalars, size_t 
 	for (; i + HEIGHT <= count; i += HEIGHT)
 		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, HEIGHT,
 			       width);
+	for (; HEIGHT > 4 && i + 4 <= count; i += 4)
+		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 4, width);
 	for (; i < count; i++)
 		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 1, width);
 }
@@ -95,6 +102,33 @@ VEC_INLINE void multiply(vec *to, const vec *keep, const float *scalars, size_t 
 VEC_INLINE vec add_bias(vec score, vec bias, bool hides)
 {
 	return hides ? vec_select(bias <= XNND_ATTEND_ABSORBING, bias, score + bias) : score + bias;
+}
+
+/* The row in @lane of vector @v. Lanes past the last row repeat it. */
+VEC_INLINE const struct xnnd_attend_row *row_at(const struct xnnd_attend *a, size_t v, size_t lane)
+{
+	return &a->rows[XNND_MIN(v * VEC_LANES + lane, a->n_rows - 1)];
+}
+
+/* For vector @v of the rows, and up to a vector of the @n_keys keys from @first on. */
+VEC_INLINE void add_bias_square(const struct xnnd_attend *a, vec *scores, size_t v, size_t first, size_t n_keys,
+				size_t width)
+{
+	bool hides = a->hides;
+	vec biases[VEC_LANES];
+
+	VEC_UNROLL
+	for (size_t lane = 0; lane < VEC_LANES; lane++) {
+		const struct xnnd_attend_row *row = row_at(a, v, lane);
+
+		/* What is read past a row's end meets scores that are hidden afterwards. */
+		biases[lane] = vec_load(row->bias + XNND_MIN(first, row->end - 1));
+	}
+	vec_transpose(biases);
+	VEC_UNROLL
+	for (size_t key = 0; key < VEC_LANES; key++)
+		if (key < n_keys)
+			scores[key * width] = add_bias(scores[key * width], biases[key], hides);
 }
 
 static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
@@ -111,17 +145,9 @@ static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t fi
 								   vec_splat(a->rows[0].bias[first + key]), hides);
 		return;
 	}
-	for (size_t r = 0; r < a->n_rows; r++) {
-		const struct xnnd_attend_row *row = &a->rows[r];
-		float *column = (float *)scores + r;
-		size_t end = XNND_MIN(first + n_keys, row->end);
-
-		for (size_t key = first; key < end; key++, column += width * VEC_LANES) {
-			float bias = row->bias[key];
-
-			*column = hides && bias <= XNND_ATTEND_ABSORBING ? bias : *column + bias;
-		}
-	}
+	for (size_t v = 0; v < width; v++)
+		for (size_t key = 0; key < n_keys; key += VEC_LANES)
+			add_bias_square(a, scores + key * width + v, v, first + key, n_keys - key, width);
 }
 
 static void hide_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
@@ -161,14 +187,14 @@ VEC_INLINE void weigh_columns(vec *scores, size_t n_keys, vec *top, vec *sum, ve
 	VEC_UNROLL
 	for (size_t v = 0; v < width; v++) {
 		shift[v] = shift_for(new_top[v]);
-		keep[v] = vec_exp_negative(top[v] - shift[v]);
+		keep[v] = weight_of(top[v], shift[v]);
 		top[v] = new_top[v];
 		part[v] = (vec){ 0 };
 	}
 	for (size_t key = 0; key < n_keys; key++) {
 		VEC_UNROLL
 		for (size_t v = 0; v < width; v++) {
-			vec weight = vec_exp_negative(scores[key * width + v] - shift[v]);
+			vec weight = weight_of(scores[key * width + v], shift[v]);
 
 			scores[key * width + v] = weight;
 			part[v] += weight;
@@ -179,29 +205,52 @@ VEC_INLINE void weigh_columns(vec *scores, size_t n_keys, vec *top, vec *sum, ve
 		sum[v] = sum[v] * keep[v] + part[v];
 }
 
-static void load_columns(const struct xnnd_attend *a, float *queries, size_t n_columns)
+static void load_columns(const struct xnnd_attend *a, vec *queries, size_t width)
 {
-	if (a->n_rows < n_columns)
-		memset(queries, 0, a->key_size * n_columns * sizeof(float));
-	for (size_t r = 0; r < a->n_rows; r++) {
-		const float *query = a->rows[r].query;
-		float scale = a->scale;
+	size_t size = a->key_size;
+	float scale = a->scale;
 
-		for (size_t i = 0; i < a->key_size; i++)
-			queries[i * n_columns + r] = query[i] * scale;
+	for (size_t v = 0; v < width; v++) {
+		for (size_t first = 0; first < size; first += VEC_LANES) {
+			vec square[VEC_LANES];
+
+			VEC_UNROLL
+			for (size_t lane = 0; lane < VEC_LANES; lane++)
+				square[lane] = vec_load(row_at(a, v, lane)->query + first);
+			vec_transpose(square);
+			VEC_UNROLL
+			for (size_t i = 0; i < VEC_LANES; i++)
+				if (first + i < size)
+					queries[(first + i) * width + v] = square[i] * scale;
+		}
 	}
 }
 
-static void store_columns(const struct xnnd_attend *a, const float *results, const float *sums, size_t n_columns)
+/* It reads on into the scores, which follow the results. */
+static void store_columns(const struct xnnd_attend *a, const vec *results, const vec *sums, size_t width)
 {
-	for (size_t r = 0; r < a->n_rows; r++) {
-		float *out = a->rows[r].out;
-		float factor = 1 / sums[r];
+	size_t size = a->value_size;
 
-		for (size_t i = 0; i < a->value_size; i++)
-			out[i] = results[i * n_columns + r] * factor;
-		if (gives_zeros(a, sums[r]))
-			memset(out, 0, a->value_size * sizeof(float));
+	for (size_t v = 0; v < width; v++) {
+		const struct xnnd_attend_row *rows = a->rows + v * VEC_LANES;
+		size_t n_rows = XNND_MIN(a->n_rows - v * VEC_LANES, VEC_LANES);
+		vec factor = 1 / sums[v];
+
+		for (size_t first = 0; first < size; first += VEC_LANES) {
+			vec square[VEC_LANES];
+
+			VEC_UNROLL
+			for (size_t i = 0; i < VEC_LANES; i++)
+				square[i] = results[(first + i) * width + v] * factor;
+			vec_transpose(square);
+			VEC_UNROLL
+			for (size_t lane = 0; lane < VEC_LANES; lane++)
+				if (lane < n_rows)
+					vec_store_upto(rows[lane].out + first, square[lane], size - first);
+		}
+		for (size_t lane = 0; (a->zeroes_masked || a->zeroes_nan) && lane < n_rows; lane++)
+			if (gives_zeros(a, sums[v][lane]))
+				memset(rows[lane].out, 0, size * sizeof(float));
 	}
 }
 
@@ -217,12 +266,12 @@ VEC_INLINE void attend_columns(const struct xnnd_attend *a, size_t width)
 
 	for (size_t v = 0; v < width; v++)
 		top[v] = vec_splat(-INFINITY);
-	load_columns(a, (float *)queries, width * VEC_LANES);
+	load_columns(a, queries, width);
 	memset(results, 0, a->value_size * width * sizeof(vec));
 	for (size_t first = reach.first; first < reach.end; first += TILE_KEYS) {
 		size_t n_keys = XNND_MIN(TILE_KEYS, reach.end - first);
 
-		multiply(scores, NULL, a->keys + first * a->key_size, a->key_size, 1, queries, a->key_size, n_keys,
+		multiply(scores, NULL, a->keys + first * a->key_step, a->key_step, 1, queries, a->key_size, n_keys,
 			 width);
 		for (size_t i = 0; a->softcap != 0 && i < n_keys * width; i++)
 			scores[i] = cap(scores[i], a->softcap);
@@ -231,27 +280,25 @@ VEC_INLINE void attend_columns(const struct xnnd_attend *a, size_t width)
 		if (first < reach.shared_first || first + n_keys > reach.shared_end)
 			hide_columns(a, scores, first, n_keys, width);
 		weigh_columns(scores, n_keys, top, sum, keep, width);
-		multiply(results, keep, a->values + first * a->value_size, 1, a->value_size, scores, n_keys,
+		multiply(results, keep, a->values + first * a->value_step, 1, a->value_step, scores, n_keys,
 			 a->value_size, width);
 	}
-	store_columns(a, (const float *)results, (const float *)sum, width * VEC_LANES);
+	store_columns(a, results, sum, width);
 }
 
 /* Few queries: they take turns at each tile while it is in the nearest cache. Sizes are whole vectors. */
 
-#define LOW_OF_PAIR(i, n) (((i) & (n)) ? VEC_LANES + (i) - (n) : (i))
-#define HIGH_OF_PAIR(i, n) (((i) & (n)) ? VEC_LANES + (i) : ((i) + (n)) % VEC_LANES)
 /* Adds lanes that are @n apart, in @sums[i] and in @sums[i + n], and leaves both halves in @sums[i]. */
 #define FOLD_SUMS(sums, n) \
 	do { \
 		VEC_UNROLL \
 		for (size_t i = 0; i < (n); i++) \
-			(sums)[i] = __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(LOW_OF_PAIR, n)) + \
-				    __builtin_shufflevector((sums)[i], (sums)[i + (n)], VEC_EACH(HIGH_OF_PAIR, n)); \
+			(sums)[i] = \
+				VEC_EVENS((sums)[i], (sums)[i + (n)], n) + VEC_ODDS((sums)[i], (sums)[i + (n)], n); \
 	} while (0)
 
 /* Lane i is the product of @query and key i. Lanes from @n_keys on repeat the last key, so no more is read. */
-VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, size_t n_keys)
+VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, size_t step, size_t n_keys)
 {
 	vec sums[VEC_LANES] = { 0 };
 
@@ -260,7 +307,7 @@ VEC_INLINE vec score_keys(const float *query, const float *keys, size_t size, si
 
 		VEC_UNROLL
 		for (size_t key = 0; key < VEC_LANES; key++)
-			sums[key] += part * vec_load(keys + XNND_MIN(key, n_keys - 1) * size + i);
+			sums[key] += part * vec_load(keys + XNND_MIN(key, n_keys - 1) * step + i);
 	}
 #if VEC_LANES > 8
 	FOLD_SUMS(sums, 8);
@@ -300,7 +347,7 @@ VEC_INLINE void look_ahead(struct lookahead *ahead)
 	ahead->done = end;
 }
 
-VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const float *values, size_t size, size_t n_keys,
+VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const float *values, size_t step, size_t n_keys,
 			    size_t n_vectors, struct lookahead *ahead)
 {
 	vec sums[8];
@@ -308,7 +355,7 @@ VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const fl
 	VEC_UNROLL
 	for (size_t v = 0; v < n_vectors; v++)
 		sums[v] = vec_load(out + v * VEC_LANES) * keep;
-	for (size_t key = 0; key < n_keys; key++, values += size) {
+	for (size_t key = 0; key < n_keys; key++, values += step) {
 		vec weight = vec_splat(weights[key]);
 
 		if (key % VEC_LANES == 0)
@@ -323,17 +370,19 @@ VEC_INLINE void blend_block(float *out, vec keep, const float *weights, const fl
 }
 
 /* @out = @out * @keep + the weighted sum of @values. */
-static void blend(float *out, vec keep, const float *weights, const float *values, size_t size, size_t n_keys,
-		  struct lookahead *ahead)
+static void blend(float *out, vec keep, const float *weights, const float *values, size_t size, size_t step,
+		  size_t n_keys, struct lookahead *ahead)
 {
 	size_t i = 0;
 
 	for (; i + 8 * VEC_LANES <= size; i += 8 * VEC_LANES)
-		blend_block(out + i, keep, weights, values + i, size, n_keys, 8, ahead);
+		blend_block(out + i, keep, weights, values + i, step, n_keys, 8, ahead);
 	for (; i + 4 * VEC_LANES <= size; i += 4 * VEC_LANES)
-		blend_block(out + i, keep, weights, values + i, size, n_keys, 4, ahead);
+		blend_block(out + i, keep, weights, values + i, step, n_keys, 4, ahead);
+	for (; i + 2 * VEC_LANES <= size; i += 2 * VEC_LANES)
+		blend_block(out + i, keep, weights, values + i, step, n_keys, 2, ahead);
 	for (; i < size; i += VEC_LANES)
-		blend_block(out + i, keep, weights, values + i, size, n_keys, 1, ahead);
+		blend_block(out + i, keep, weights, values + i, step, n_keys, 1, ahead);
 }
 
 /* One row's softmax so far. */
@@ -352,9 +401,9 @@ static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_atten
 	for (size_t v = 0; v < n_vectors; v++) {
 		size_t key = first + v * VEC_LANES;
 		size_t left = n_keys - v * VEC_LANES;
-		const float *keys = a->keys + key * a->key_size;
-		vec score = left >= VEC_LANES ? score_keys(row->query, keys, a->key_size, VEC_LANES)
-					      : score_keys(row->query, keys, a->key_size, left);
+		const float *keys = a->keys + key * a->key_step;
+		vec score = left >= VEC_LANES ? score_keys(row->query, keys, a->key_size, a->key_step, VEC_LANES)
+					      : score_keys(row->query, keys, a->key_size, a->key_step, left);
 
 		look_ahead(ahead);
 		score *= a->scale;
@@ -368,15 +417,16 @@ static void attend_row_tile(const struct xnnd_attend *a, const struct xnnd_atten
 	top = vec_across(vec_max, top, VEC_LANES);
 
 	vec shift = shift_for(top);
-	vec keep = vec_exp_negative(running->top - shift);
+	vec keep = weight_of(running->top, shift);
 
 	running->top = top;
 	running->sum *= keep;
 	for (size_t v = 0; v < n_vectors; v++) {
-		scores[v] = vec_exp_negative(scores[v] - shift);
+		scores[v] = weight_of(scores[v], shift);
 		running->sum += scores[v];
 	}
-	blend(row->out, keep, (const float *)scores, a->values + first * a->value_size, a->value_size, n_keys, ahead);
+	blend(row->out, keep, (const float *)scores, a->values + first * a->value_step, a->value_size, a->value_step,
+	      n_keys, ahead);
 }
 
 /* For the tile from key @first, which may be in the next group. It is spread over the work on @n_keys keys. */
@@ -390,7 +440,7 @@ static struct lookahead lookahead_of(const struct xnnd_attend *a, size_t first, 
 	};
 	size_t n_turns = 2 * a->n_rows * XNND_DIV_UP(n_keys, VEC_LANES);
 
-	ahead.end = XNND_MAX(ahead.key_half, ahead.value_half);
+	ahead.end = a->looks_ahead ? XNND_MAX(ahead.key_half, ahead.value_half) : 0;
 	ahead.step = XNND_ROUND_UP(XNND_DIV_UP(ahead.end, n_turns), XNND_CACHE_LINE);
 	return ahead;
 }
@@ -437,7 +487,8 @@ static void attend(const struct xnnd_attend *a)
 {
 	bool is_whole = a->key_size % VEC_LANES == 0 && a->value_size % VEC_LANES == 0;
 
-	if (a->n_rows < VEC_LANES && is_whole)
+	/* With the keys at hand, a row by itself takes about as long as three lanes of the other way. */
+	if (is_whole && a->n_rows < (a->looks_ahead ? VEC_LANES : VEC_LANES / 3 + 1))
 		attend_rows(a);
 	else if (a->n_rows <= VEC_LANES)
 		attend_columns(a, 1);

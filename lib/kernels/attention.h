@@ -28,6 +28,8 @@ struct xnnd_attend {
 	size_t n_rows;
 	const float *keys, *values; /* [key][key_size] and [key][value_size] */
 	size_t key_size, value_size;
+	size_t key_step, value_step; /* from one key to the next, in elements */
+	bool looks_ahead;  /* keys and values have no gaps, and no call before has brought them into the cache */
 	size_t next_group; /* how many keys further on lie those that the next call is likely to read; or 0 */
 	float scale;
 	float softcap;	    /* if not 0, a score s becomes softcap * tanh(s / softcap) before the bias is added */

@@ -75,6 +75,7 @@ lib_libcore_la_SOURCES += \
 	%D%/suppress.h \
 	%D%/suppressor.c \
 	%D%/suppressor.h \
+	%D%/trace.c \
 	%D%/typed.c \
 	%D%/typed.h \
 	%D%/unique.c \

@@ -1,8 +1,6 @@
 /* assemble.c: merges a run of movement nodes, and a concatenation after them, into one copy. */
 #include "lib/ops/copy.h"
 
-#define MAX_TRACED 16
-
 bool xnnd_view_reshape(struct xnnd_view *view, const struct xnnd_shape *old, const struct xnnd_shape *new)
 {
 	struct xnnd_view result = { .offset = view->offset };
@@ -25,57 +23,6 @@ bool xnnd_view_reshape(struct xnnd_view *view, const struct xnnd_shape *old, con
 	}
 	*view = result;
 	return true;
-}
-
-/* Turns a view of @node's input into one of its output. */
-static bool advance_view(const struct xnnd_graph *graph, const struct xnnd_node *node, struct xnnd_view *view)
-{
-	const struct xnnd_shape *in = &graph->values[node->inputs[0]]->shape,
-				*out = &graph->values[node->outputs[0]]->shape;
-
-	if (node->op == &xnnd_op_reshape)
-		return xnnd_view_reshape(view, in, out);
-	*view = xnnd_movement_view(node->op, node->params, in, out, view);
-	return true;
-}
-
-static bool has_dense_rows(const struct xnnd_view *view, const struct xnnd_shape *shape)
-{
-	for (int axis = shape->rank - 1; axis >= 0; axis--)
-		if (shape->dims[axis] > 1)
-			return view->strides[axis] == 0 || view->strides[axis] == 1;
-	return true;
-}
-
-static bool is_movement(const struct xnnd_op *op)
-{
-	return op == &xnnd_op_reshape || op == &xnnd_op_transpose || op == &xnnd_op_slice || op == &xnnd_op_broadcast;
-}
-
-uint32_t xnnd_trace_view(const struct xnnd_graph *graph, uint32_t value, unsigned flags, struct xnnd_view *view)
-{
-	const struct xnnd_shape *shape = &graph->values[value]->shape;
-	const struct xnnd_node *path[MAX_TRACED], *node = graph->values[value]->producer;
-	int length = 0;
-
-	/* A constant is folded instead, unless that would blow it up. */
-	while (length < MAX_TRACED && node && is_movement(node->op) && xnnd_shape_count(shape) &&
-	       (!graph->values[value]->is_constant || flags & XNND_TRACE_CONSTANTS || node->op == &xnnd_op_broadcast)) {
-		path[length++] = node;
-		node = graph->values[node->inputs[0]]->producer;
-	}
-	for (; length > 0; length--) {
-		const struct xnnd_shape *source = &graph->values[path[length - 1]->inputs[0]]->shape;
-		int left = length;
-
-		*view = xnnd_view_dense(source, source->rank);
-		while (left > 0 && advance_view(graph, path[left - 1], view))
-			left--;
-		if (left == 0 && (!(flags & XNND_TRACE_DENSE_ROWS) || has_dense_rows(view, shape)))
-			return path[length - 1]->inputs[0];
-	}
-	*view = xnnd_view_dense(shape, shape->rank);
-	return value;
 }
 
 /* The inputs are the sources, and then a constant that holds a struct xnnd_piece for each. */
@@ -134,8 +81,8 @@ static const struct xnnd_op op_assemble = {
 	.rows = &xnnd_copy_rows,
 };
 
-uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, const uint32_t *map,
-			     const uint32_t *parts, uint32_t n_parts, int axis, const struct xnnd_shape *shape)
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, uint32_t *map, const uint32_t *parts,
+			     uint32_t n_parts, int axis, const struct xnnd_shape *shape)
 {
 	struct xnnd_piece *pieces = xnnd_build_alloc(b, n_parts, sizeof(*pieces));
 	uint32_t *sources = xnnd_build_alloc(b, n_parts + 1, sizeof(*sources));
@@ -145,10 +92,8 @@ uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *ol
 	if (!pieces || !sources)
 		return XNND_NO_VALUE;
 	for (uint32_t i = 0; i < n_parts; i++) {
-		pieces[i].shape = xnnd_params_of_shape(&old->values[parts[i]]->shape);
-		pieces[i].to = to;
-		sources[i] = map[xnnd_trace_view(old, parts[i], 0, &pieces[i].from)];
-		to.offset += pieces[i].shape.dims[axis] * to.strides[axis];
+		sources[i] = xnnd_build_mapped(b, old, map, xnnd_trace_piece(old, parts[i], &to, &pieces[i]));
+		to.offset += old->values[parts[i]]->shape.dims[axis] * to.strides[axis];
 	}
 	sources[n_parts] =
 		xnnd_build_constant(b, XNND_I64, &XNND_SHAPE(n_parts, sizeof(*pieces) / sizeof(int64_t)), pieces);

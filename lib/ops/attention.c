@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/kernels/attention.h"
+#include "lib/ops/copy.h"
 
 enum {
 	QUERY = XNND_ATTENTION_QUERY,
@@ -93,16 +94,95 @@ static int infer_cached(const struct xnnd_call *call, struct xnnd_tensor *out, s
 	return describe_result(call, fits && params->window >= 0, out, err);
 }
 
-static size_t thread_scratch_bytes(const struct xnnd_call *call)
+/* A tensor of [batch, heads, length, size], wherever its rows lie. */
+struct operand {
+	int64_t dims[4];
+	struct xnnd_view view;
+};
+
+struct attention_setup {
+	const struct xnnd_attention_kernels *kernels;
+	struct operand query, keys, values, bias, out;
+	bool has_dense_keys;  /* and values */
+	size_t scratch_bytes; /* of each thread */
+};
+
+static struct operand dense_operand(const struct xnnd_shape *shape)
 {
-	return xnnd_attend_scratch_bytes(dim(call, KEY, SIZE), dim(call, VALUE, SIZE));
+	struct operand operand = { .view = xnnd_view_dense(shape, 4) };
+
+	memcpy(operand.dims, shape->dims, sizeof(operand.dims));
+	return operand;
+}
+
+static bool is_dense(const struct operand *operand)
+{
+	const int64_t *dims = operand->dims;
+
+	return xnnd_view_is_dense(&operand->view, &XNND_SHAPE(dims[BATCH], dims[HEADS], dims[LENGTH], dims[SIZE]));
+}
+
+static int keep_setup(const struct xnnd_call *call, struct attention_setup *s, struct xnnd_prepared *prepared)
+{
+	s->kernels = xnnd_attention_kernels();
+	s->has_dense_keys = is_dense(&s->keys) && is_dense(&s->values);
+	s->scratch_bytes = xnnd_attend_scratch_bytes((size_t)s->keys.dims[SIZE], (size_t)s->values.dims[SIZE]);
+	if (call->in[BIAS].dtype)
+		s->bias = dense_operand(&call->in[BIAS].shape);
+	prepared->setup = xnnd_region_copy(prepared->region, s, 1, sizeof(*s));
+	prepared->scratch_bytes = XNND_MAX(call->n_threads, 1) * s->scratch_bytes;
+	return prepared->setup ? 0 : -ENOMEM;
+}
+
+/* The values are the input after @keys. */
+static int prepare_dense(const struct xnnd_call *call, int keys, struct xnnd_prepared *prepared)
+{
+	struct attention_setup setup = {
+		.query = dense_operand(&call->in[QUERY].shape),
+		.keys = dense_operand(&call->in[keys].shape),
+		.values = dense_operand(&call->in[keys + 1].shape),
+		.out = dense_operand(&call->out[0].shape),
+	};
+
+	return keep_setup(call, &setup, prepared);
 }
 
 static int prepare_attention(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
-	prepared->setup = xnnd_attention_kernels();
-	prepared->scratch_bytes = XNND_MAX(call->n_threads, 1) * thread_scratch_bytes(call);
+	return prepare_dense(call, KEY, prepared);
+}
+
+static int prepare_cached(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	return prepare_dense(call, KEY_CACHE, prepared);
+}
+
+static int infer_view(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	const struct xnnd_attention_view_params *p = call->params;
+	const int64_t *dims = p->dims[QUERY];
+
+	*out = (struct xnnd_tensor){
+		.dtype = XNND_F32,
+		.shape = XNND_SHAPE(dims[p->order[0]], dims[p->order[1]], dims[p->order[2]], p->dims[VALUE][SIZE]),
+	};
 	return 0;
+}
+
+static int prepare_view(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	const struct xnnd_attention_view_params *p = call->params;
+	struct xnnd_view stored = xnnd_view_dense(&call->out[0].shape, 4);
+	struct attention_setup setup = { 0 };
+	struct operand *operands[] = { &setup.query, &setup.keys, &setup.values };
+
+	for (int i = QUERY; i <= VALUE; i++) {
+		memcpy(operands[i]->dims, p->dims[i], sizeof(p->dims[i]));
+		operands[i]->view = p->views[i];
+	}
+	for (int axis = BATCH; axis < SIZE; axis++)
+		setup.out.view.strides[p->order[axis]] = stored.strides[axis];
+	return keep_setup(call, &setup, prepared);
 }
 
 /* One run. A task is a tile of one group's rows, which go query by query, so that a tile sees much the same keys. */
@@ -116,25 +196,22 @@ struct work {
 	size_t heads_per_group, tiles_per_group;
 };
 
-static const float *bias_row(const struct xnnd_call *call, size_t batch, size_t head, size_t query)
+static ptrdiff_t locate(const struct operand *operand, size_t batch, size_t head, size_t position)
 {
-	size_t row = batch % dim(call, BIAS, BATCH);
+	const int64_t *strides = operand->view.strides;
 
-	row = row * dim(call, BIAS, HEADS) + head % dim(call, BIAS, HEADS);
-	row = row * dim(call, BIAS, LENGTH) + query % dim(call, BIAS, LENGTH);
-	return (const float *)call->src[BIAS] + row * dim(call, BIAS, SIZE);
+	return operand->view.offset + (int64_t)batch * strides[BATCH] + (int64_t)head * strides[HEADS] +
+	       (int64_t)position * strides[LENGTH];
 }
 
-/* @head counts on through the batch. */
-static struct xnnd_attend_row describe_row(const struct work *work, size_t head, size_t query)
+static struct xnnd_attend_row describe_row(const struct work *work, size_t batch, size_t head, size_t query)
 {
 	const struct xnnd_call *call = work->call;
+	const struct attention_setup *s = call->setup;
 	size_t window = (size_t)((const struct xnnd_attention_params *)call->params)->window;
-	size_t n_heads = dim(call, QUERY, HEADS);
-	size_t index = head * dim(call, QUERY, LENGTH) + query;
 	struct xnnd_attend_row row = {
-		.query = (const float *)call->src[QUERY] + index * dim(call, QUERY, SIZE),
-		.out = (float *)call->dst[0] + index * dim(call, VALUE, SIZE),
+		.query = (const float *)call->src[QUERY] + locate(&s->query, batch, head, query),
+		.out = (float *)call->dst[0] + locate(&s->out, batch, head, query),
 		.end = work->n_keys,
 	};
 
@@ -144,7 +221,8 @@ static struct xnnd_attend_row describe_row(const struct work *work, size_t head,
 	}
 	/* A bias by distance ends at the query's own key. */
 	if (call->in[BIAS].dtype)
-		row.bias = bias_row(call, head / n_heads, head % n_heads, query) + (work->n_keys - row.end);
+		row.bias = (const float *)call->src[BIAS] + locate(&s->bias, batch, head, query) +
+			   (work->n_keys - row.end);
 	return row;
 }
 
@@ -153,52 +231,62 @@ static void run_tile(const void *context, size_t thread, size_t task)
 	const struct work *work = context;
 	const struct xnnd_call *call = work->call;
 	const struct xnnd_attention_params *params = call->params;
-	const struct xnnd_attention_kernels *kernels = call->setup;
-	size_t group = task / work->tiles_per_group;
-	size_t first = task % work->tiles_per_group * kernels->tile_rows;
+	const struct attention_setup *s = call->setup;
+	size_t n_groups = (size_t)s->keys.dims[HEADS];
+	size_t batch = task / work->tiles_per_group / n_groups;
+	size_t group = task / work->tiles_per_group % n_groups;
+	size_t first = task % work->tiles_per_group * s->kernels->tile_rows;
 	struct xnnd_attend_row rows[XNND_ATTEND_MAX_ROWS];
 	struct xnnd_attend attend = {
 		.rows = rows,
-		.n_rows = XNND_MIN(kernels->tile_rows, work->n_queries * work->heads_per_group - first),
-		.keys = work->keys + group * work->n_keys * dim(call, KEY, SIZE),
-		.values = work->values + group * work->n_keys * dim(call, VALUE, SIZE),
-		.key_size = dim(call, KEY, SIZE),
-		.value_size = dim(call, VALUE, SIZE),
-		.next_group = group + 1 < dim(call, KEY, BATCH) * dim(call, KEY, HEADS) ? work->n_keys : 0,
+		.n_rows = XNND_MIN(s->kernels->tile_rows, work->n_queries * work->heads_per_group - first),
+		.keys = work->keys + locate(&s->keys, batch, group, 0),
+		.values = work->values + locate(&s->values, batch, group, 0),
+		.key_size = (size_t)s->keys.dims[SIZE],
+		.value_size = (size_t)s->values.dims[SIZE],
+		.key_step = (size_t)s->keys.view.strides[LENGTH],
+		.value_step = (size_t)s->values.view.strides[LENGTH],
+		.looks_ahead = !first && s->has_dense_keys,
+		.next_group = group + 1 < n_groups || batch + 1 < (size_t)s->keys.dims[BATCH] ? work->n_keys : 0,
 		.scale = params->scale,
 		.softcap = params->softcap,
 		.hides = params->hides,
 		.zeroes_masked = params->guard >= XNND_GUARD_MASKED,
 		.zeroes_nan = params->guard >= XNND_GUARD_NAN,
-		.scratch = (float *)((char *)call->scratch + thread * thread_scratch_bytes(call)),
+		.scratch = (float *)((char *)call->scratch + thread * s->scratch_bytes),
 	};
+	size_t query = first / work->heads_per_group;
+	size_t member = first % work->heads_per_group;
 
 	for (size_t r = 0; r < attend.n_rows; r++) {
-		size_t head = group * work->heads_per_group + (first + r) % work->heads_per_group;
-
-		rows[r] = describe_row(work, head, (first + r) / work->heads_per_group);
+		rows[r] = describe_row(work, batch, group * work->heads_per_group + member, query);
+		if (++member == work->heads_per_group) {
+			member = 0;
+			query++;
+		}
 	}
-	kernels->attend(&attend);
+	s->kernels->attend(&attend);
 }
 
 static void run_tiles(struct work *work)
 {
-	const struct xnnd_call *call = work->call;
-	const struct xnnd_attention_kernels *kernels = call->setup;
+	const struct attention_setup *s = work->call->setup;
+	size_t n_groups = (size_t)(s->keys.dims[BATCH] * s->keys.dims[HEADS]);
 
-	work->heads_per_group = dim(call, QUERY, HEADS) / dim(call, KEY, HEADS);
-	work->tiles_per_group = XNND_DIV_UP(work->n_queries * work->heads_per_group, kernels->tile_rows);
-	xnnd_call_tasks(call, run_tile, work, dim(call, KEY, BATCH) * dim(call, KEY, HEADS) * work->tiles_per_group);
+	work->heads_per_group = (size_t)(s->query.dims[HEADS] / s->keys.dims[HEADS]);
+	work->tiles_per_group = XNND_DIV_UP(work->n_queries * work->heads_per_group, s->kernels->tile_rows);
+	xnnd_call_tasks(work->call, run_tile, work, n_groups * work->tiles_per_group);
 }
 
 static const char *run_attention(const struct xnnd_call *call)
 {
+	const struct attention_setup *s = call->setup;
 	struct work work = {
 		.call = call,
 		.keys = call->src[KEY],
 		.values = call->src[VALUE],
-		.n_keys = dim(call, KEY, LENGTH),
-		.n_queries = dim(call, QUERY, LENGTH),
+		.n_keys = (size_t)s->keys.dims[LENGTH],
+		.n_queries = (size_t)s->query.dims[LENGTH],
 	};
 
 	run_tiles(&work);
@@ -270,6 +358,14 @@ static uint64_t count_attention(const struct xnnd_call *call)
 	return count_for_keys(call, dim(call, KEY, LENGTH));
 }
 
+static uint64_t count_view(const struct xnnd_call *call)
+{
+	const struct xnnd_attention_view_params *p = call->params;
+	uint64_t n_rows = xnnd_shape_span(&call->out[0].shape, BATCH, SIZE);
+
+	return 2 * n_rows * (uint64_t)(p->dims[KEY][LENGTH] * (p->dims[KEY][SIZE] + p->dims[VALUE][SIZE]));
+}
+
 /* The length is not known until a run, and on average the cache is half full. */
 static uint64_t count_cached(const struct xnnd_call *call)
 {
@@ -287,6 +383,17 @@ const struct xnnd_op xnnd_op_attention = {
 	.flops = count_attention,
 };
 
+const struct xnnd_op xnnd_op_attention_view = {
+	.name = "attention",
+	.min_inputs = BIAS,
+	.max_inputs = BIAS + 1,
+	.params_size = sizeof(struct xnnd_attention_view_params),
+	.infer = infer_view,
+	.prepare = prepare_view,
+	.kernel = run_attention,
+	.flops = count_view,
+};
+
 const struct xnnd_op xnnd_op_cached_attention = {
 	.name = "cached_attention",
 	.min_inputs = BIAS,
@@ -294,7 +401,7 @@ const struct xnnd_op xnnd_op_cached_attention = {
 	.flags = XNND_OP_HAS_EFFECT,
 	.params_size = sizeof(struct xnnd_attention_params),
 	.infer = infer_cached,
-	.prepare = prepare_attention,
+	.prepare = prepare_cached,
 	.kernel = run_cached,
 	.flops = count_cached,
 };

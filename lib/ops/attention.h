@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/graph/builder.h"
+#include "lib/ops/walk.h"
 
 /* Which rows of weights count as zeros. Each takes in those before it. */
 enum xnnd_attention_guard {
@@ -32,11 +33,21 @@ enum xnnd_attention_input {
 /* Takes the first four inputs, and gives [batch, heads, queries, value size]. */
 extern const struct xnnd_op xnnd_op_attention;
 
+struct xnnd_attention_view_params {
+	struct xnnd_attention_params attention;
+	int32_t order[3]; /* the result's first three axes, among batch, heads and queries */
+	int64_t dims[XNND_ATTENTION_BIAS][4];
+	struct xnnd_view views[XNND_ATTENTION_BIAS]; /* with a last stride of 1 */
+};
+
+/* The same on views of its first three inputs, with the result transposed. Made by passes only, so it is trusted. */
+extern const struct xnnd_op xnnd_op_attention_view;
+
 /*
- * The same for a decoder, with a batch of 1. The span is two int64: how many positions the caches hold, and how many of
- * the queries are real. Each real query's key and value are written in place to the caches, which are inputs of the
- * graph of [1, groups, capacity, size], and it sees the positions up to its own. The other queries' results repeat the
- * last real one. The bias goes by distance: it is [1, heads or 1, 1, capacity], and ends with that of a query's own
+ * Plain attention for a decoder, with a batch of 1. The span is two int64: how many positions the caches hold, and how
+ * many of the queries are real. Each real query's key and value are written in place to the caches, which are inputs of
+ * the graph of [1, groups, capacity, size], and it sees the positions up to its own. The other queries' results repeat
+ * the last real one. The bias goes by distance: it is [1, heads or 1, 1, capacity], and ends with that of a query's own
  * key.
  */
 extern const struct xnnd_op xnnd_op_cached_attention;

@@ -31,14 +31,19 @@ enum xnnd_trace_flag {
 	XNND_TRACE_CONSTANTS = 1 << 1,
 };
 
+/* True for a transpose, a slice, a broadcast, and a gather that only repeats. */
+bool xnnd_node_is_strided(const struct xnnd_graph *graph, const struct xnnd_node *node);
 /*
- * Follows @value back through transposes, slices, broadcasts and reshapes for as long as one view can say where its
- * elements are. Returns the tensor that they are in.
+ * Follows @value back through those and reshapes for as long as one view can say where its elements are. Returns the
+ * tensor that they are in.
  */
 uint32_t xnnd_trace_view(const struct xnnd_graph *graph, uint32_t value, unsigned flags, struct xnnd_view *view);
+/* The same for a copy of @value to the view @to. It gets further, since the piece may split an axis in several. */
+uint32_t xnnd_trace_piece(const struct xnnd_graph *graph, uint32_t value, const struct xnnd_view *to,
+			  struct xnnd_piece *piece);
 /*
  * The concatenation of @parts, which has @shape, as one copy from the tensors that they are views of.
  * @parts belong to @old, and @map gives its values' ids in @b.
  */
-uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, const uint32_t *map,
-			     const uint32_t *parts, uint32_t n_parts, int axis, const struct xnnd_shape *shape);
+uint32_t xnnd_build_assemble(struct xnnd_builder *b, const struct xnnd_graph *old, uint32_t *map, const uint32_t *parts,
+			     uint32_t n_parts, int axis, const struct xnnd_shape *shape);

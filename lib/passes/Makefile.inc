@@ -4,11 +4,13 @@ lib_libcore_la_SOURCES += \
 	%D%/fuse.c \
 	%D%/guards.c \
 	%D%/guards.h \
+	%D%/heads.c \
 	%D%/idioms.c \
 	%D%/incremental.c \
 	%D%/layout.c \
 	%D%/match.h \
 	%D%/merge.c \
+	%D%/narrow.c \
 	%D%/passes.c \
 	%D%/passes.h \
 	%D%/pieces.c \
@@ -18,6 +20,7 @@ lib_libcore_la_SOURCES += \
 	%D%/quantized-table.c \
 	%D%/quantized.c \
 	%D%/quantized.h \
+	%D%/reorder.c \
 	%D%/rewrite.c \
 	%D%/rewrite.h \
 	%D%/tidy.c \

@@ -167,7 +167,7 @@ static bool merge(struct xnnd_rewrite *rewrite, const struct xnnd_node *node, co
 	else if (node->op == &xnnd_op_concat)
 		*out = xnnd_build_assemble(rewrite->b, rewrite->old, rewrite->map, node->inputs, node->n_inputs,
 					   ((const struct xnnd_concat_params *)node->params)->axis, &result->shape);
-	else if (node->op == &xnnd_op_transpose || node->op == &xnnd_op_slice || node->op == &xnnd_op_broadcast)
+	else if (xnnd_node_is_strided(rewrite->old, node))
 		*out = xnnd_build_assemble(rewrite->b, rewrite->old, rewrite->map, node->outputs, 1, 0, &result->shape);
 	return *out;
 }

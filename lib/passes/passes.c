@@ -1,6 +1,7 @@
 #include "lib/passes/passes.h"
 
 #include "lib/kernels/quantize.h"
+#include "lib/ops/attention.h"
 #include "lib/ops/delay.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
@@ -25,6 +26,16 @@ static bool has_transpose(const struct xnnd_graph *graph)
 static bool has_softmax(const struct xnnd_graph *graph)
 {
 	return has_operator(graph, &xnnd_op_softmax) && has_operator(graph, &xnnd_op_matmul);
+}
+
+static bool has_attention(const struct xnnd_graph *graph)
+{
+	return has_operator(graph, &xnnd_op_attention);
+}
+
+static bool has_sliced_attention(const struct xnnd_graph *graph)
+{
+	return has_attention(graph) && has_operator(graph, &xnnd_op_slice);
 }
 
 static bool has_delay(const struct xnnd_graph *graph)
@@ -53,12 +64,15 @@ static const struct pass {
 	{ .run = INCREMENTAL },
 	{ .run = xnnd_pass_quantized, .may_match = has_bytes },
 	{ .run = xnnd_pass_fuse },
+	{ .run = xnnd_pass_narrow, .may_match = has_sliced_attention },
+	{ .run = xnnd_pass_reorder, .may_match = xnnd_reorder_may_match },
 	{ .run = xnnd_pass_pieces, .may_match = xnnd_pieces_may_match, .needs_varying_sizes = true },
 	/* and these make nodes that only run. */
 	{ .run = xnnd_pass_planar, .may_match = has_delay },
 	{ .run = xnnd_pass_tune },
 	{ .run = xnnd_pass_tidy },
 	{ .run = xnnd_pass_finish },
+	{ .run = xnnd_pass_heads, .may_match = has_attention },
 	{ .run = xnnd_pass_merge },
 };
 

@@ -18,6 +18,8 @@ int xnnd_optimise(struct xnnd_graph **graph, const struct xnnd_build_options *op
 xnnd_pass_fn xnnd_pass_attention, xnnd_pass_layout, xnnd_pass_tidy, xnnd_pass_idioms, xnnd_pass_quantized,
 	xnnd_pass_fuse, xnnd_pass_tune, xnnd_pass_finish, xnnd_pass_merge;
 xnnd_pass_fn xnnd_pass_pieces, xnnd_pass_planar;
+xnnd_pass_fn xnnd_pass_narrow, xnnd_pass_reorder, xnnd_pass_heads;
+bool xnnd_reorder_may_match(const struct xnnd_graph *graph);
 bool xnnd_pieces_may_match(const struct xnnd_graph *graph);
 void xnnd_pass_incremental(struct xnnd_builder *b, const struct xnnd_graph *old, const struct xnnd_tensor *controls,
 			   struct xnnd_pass_report *report);

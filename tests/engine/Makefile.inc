@@ -10,6 +10,7 @@ c_suites += \
 	%D%/test-passes \
 	%D%/test-planar \
 	%D%/test-random-graphs \
+	%D%/test-savings \
 	%D%/test-stages \
 	%D%/test-threads \
 	%D%/test-workspace \
