@@ -219,6 +219,7 @@ cJSON *xnnd_report_info(const struct xnnd_entry *entry)
 	add_plans(&json, version);
 	if (version->labels.n_names)
 		add_labels(&json, &version->labels);
+	xnnd_json_string(&json, json.root, "boxes", xnnd_model_config_boxes(config));
 	if (image.enabled)
 		add_image(&json, &image);
 	if (info->audio_block)

@@ -86,6 +86,7 @@ enum xnnd_pipeline_flag {
 struct xnnd_pipeline_op {
 	const char *name;
 	const char *output; /* the name of its result; NULL for "output" */
+	int64_t n_columns;  /* if not 0, its result is any number of rows of this length */
 	uint32_t flags;
 	struct xnnd_pipeline_key keys[XNND_PIPELINE_MAX_KEYS + 1]; /* they end with one that has no name */
 	/* Optional: checks the settings, and updates @flow. Without it, the result is neither a signal nor a spectrum.
@@ -94,6 +95,11 @@ struct xnnd_pipeline_op {
 			struct xnnd_error *err);
 	/* Returns the float32 result. It fails through the builder, which names the stage. */
 	uint32_t (*build)(struct xnnd_builder *b, const struct xnnd_pipeline_call *call);
+	/* Optional: the names, up to a NULL, of the inputs that it gives to a file just before it. */
+	const char *const *supplied;
+	/* Returns one of those, for a file whose own input is @model_input. The @declared shape may be open. */
+	uint32_t (*supply)(struct xnnd_builder *b, uint32_t model_input, enum xnnd_dtype dtype,
+			   const struct xnnd_shape *declared);
 };
 
 /* Ends with NULL. */

@@ -2,6 +2,7 @@
 #include "lib/pipeline/op.h"
 
 #define EACH_OP(X) \
+	X(boxes) \
 	X(ifft) \
 	X(istft) \
 	X(log) \

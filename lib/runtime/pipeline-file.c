@@ -3,6 +3,18 @@
 
 #include "lib/runtime/pipeline-private.h"
 
+/* The built-in stage after the file at @index, if it gives that file the input @port. Otherwise NULL. */
+static const struct xnnd_pipeline_op *find_supplier(const struct xnnd_assembler *a, size_t index,
+						    const struct xnnd_port *port)
+{
+	const struct xnnd_pipeline_op *op = index + 1 < a->options->n_stages ? a->options->stages[index + 1].op : NULL;
+
+	for (size_t i = 0; op && op->supplied && op->supplied[i]; i++)
+		if (port->role == XNND_ROLE_FREE && strcmp(op->supplied[i], port->name) == 0)
+			return op;
+	return NULL;
+}
+
 int xnnd_assembler_find_chained_input(const struct xnnd_assembler *a, size_t index)
 {
 	const struct xnnd_model *model = a->models[index];
@@ -12,7 +24,7 @@ int xnnd_assembler_find_chained_input(const struct xnnd_assembler *a, size_t ind
 	if (name && position < 0)
 		return -EINVAL;
 	for (uint32_t i = 0; position < 0 && i < model->info.n_inputs; i++)
-		if (model->inputs[i].role == XNND_ROLE_FREE)
+		if (model->inputs[i].role == XNND_ROLE_FREE && !find_supplier(a, index, &model->inputs[i]))
 			position = (int)i;
 	if (position < 0 || model->inputs[position].role != XNND_ROLE_FREE)
 		return xnnd_error_set(a->err, -EINVAL, "it has no free input for the result of the stage before");
@@ -75,6 +87,20 @@ static void list_chained(struct xnnd_assembler *a, struct call *call, uint32_t p
 			if (k != first && strcmp(a->results[k].name, ports[i].name) == 0 &&
 			    !is_listed(call->inputs, call->n_inputs, i))
 				chain(a, call, k, i);
+}
+
+static void list_supplied(struct xnnd_assembler *a, struct call *call, size_t index)
+{
+	for (uint32_t i = 0; i < call->model->info.n_inputs; i++) {
+		const struct xnnd_port *port = &call->model->inputs[i];
+		struct xnnd_pipeline_node params = { .op = find_supplier(a, index, port), .to = port };
+
+		if (!params.op || is_listed(call->inputs, call->n_inputs, i))
+			continue;
+		call->wires[call->n_inputs] =
+			xnnd_assembler_add_step(a, &xnnd_op_pipeline_supply, params, call->wires[call->n_states]);
+		call->inputs[call->n_inputs++] = i;
+	}
 }
 
 static bool are_alike(const struct xnnd_port *x, const struct xnnd_port *y)
@@ -219,6 +245,7 @@ int xnnd_assembler_add_file(struct xnnd_assembler *a, size_t index)
 		return position;
 	list_states(&call);
 	list_chained(a, &call, (uint32_t)position, stage->input != NULL);
+	list_supplied(a, &call, index);
 
 	int rc = list_others(a, &call);
 

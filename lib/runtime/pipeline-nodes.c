@@ -152,6 +152,15 @@ static void expand_fit(struct xnnd_builder *b, const struct xnnd_node *node, con
 
 const struct xnnd_op xnnd_op_pipeline_fit = { .name = "fit", .expand = expand_fit };
 
+static void expand_supply(struct xnnd_builder *b, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
+{
+	const struct xnnd_pipeline_node *params = node->params;
+
+	out[0] = params->op->supply(b, in[0], params->to->dtype, &params->to->shape);
+}
+
+const struct xnnd_op xnnd_op_pipeline_supply = { .name = "supply", .expand = expand_supply };
+
 static void expand_invoke(struct xnnd_builder *b, const struct xnnd_node *node, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_pipeline_node *params = node->params;

@@ -28,7 +28,7 @@ struct xnnd_pipeline_node {
 
 	/* A file */
 	const struct xnnd_model *model;
-	const struct xnnd_port *to; /* of a fit */
+	const struct xnnd_port *to; /* of a fit or a supply */
 	const struct xnnd_graph *body;
 	const uint32_t *inputs, *outputs; /* the model's positions of the body's ports */
 	uint32_t n_states, n_chained;	  /* how many of the body's inputs are state, and come from the last stage */
@@ -48,6 +48,8 @@ extern const struct xnnd_op xnnd_op_pipeline_enter;
 extern const struct xnnd_op xnnd_op_pipeline_builtin;
 /* (result) -> the same in the type and shape of a file's input, with its audio history */
 extern const struct xnnd_op xnnd_op_pipeline_fit;
+/* (a file's chained input) -> another of its inputs, which the built-in stage after it gives */
+extern const struct xnnd_op xnnd_op_pipeline_supply;
 /* (chained inputs..., other inputs...) -> outputs. It runs the body for each block, and carries the state. */
 extern const struct xnnd_op xnnd_op_pipeline_call;
 /* The body's only node: (state..., chained inputs..., other inputs...) -> (next state..., outputs...) */

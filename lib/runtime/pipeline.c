@@ -240,6 +240,8 @@ static int add_builtin(struct xnnd_assembler *a, const struct xnnd_pipeline_stag
 				      .shape.rank = XNND_RANK_UNKNOWN };
 	if (a->flow.content == XNND_PIPELINE_SIGNAL && a->flow.stft.size)
 		result->shape = XNND_SHAPE(XNND_DIM_OPEN, XNND_DIM_OPEN);
+	if (op->n_columns)
+		result->shape = XNND_SHAPE(XNND_DIM_OPEN, op->n_columns);
 	a->results = result;
 	a->wires = out;
 	a->n_results = 1;

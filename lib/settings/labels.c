@@ -450,9 +450,32 @@ static int parse(struct parser *p, const char *bytes, size_t size)
 	return r;
 }
 
-/* The first output's last axis that is longer than 1. */
+static bool has_operator(const struct xnnd_model_info *model, const char *name)
+{
+	for (uint32_t i = 0; i < model->n_operators; i++)
+		if (strcmp(model->operators[i].name, name) == 0)
+			return true;
+	return false;
+}
+
+/* TFLite's detectors do not count the background, though the lists that are published with them often start with it. */
+static void drop_background(struct xnnd_labels *labels, const struct xnnd_model_info *model)
+{
+	const char *first = labels->n_names > 1 && labels->names[0] ? labels->names[0] : "";
+
+	if (strcmp(first, "???") != 0 && strcasecmp(first, "background") != 0 && strcmp(first, "__background__") != 0)
+		return;
+	if (has_operator(model, "boxes") && has_operator(model, "CUSTOM:TFLite_Detection_PostProcess")) {
+		labels->names++;
+		labels->n_names--;
+	}
+}
+
+/* The first output's last axis that is longer than 1, unless that holds the numbers of a box. */
 static size_t count_classes(const struct xnnd_model_info *model)
 {
+	if (has_operator(model, "boxes"))
+		return 0;
 	for (int axis = model->n_outputs ? model->outputs[0].shape.rank - 1 : -1; axis >= 0; axis--)
 		if (model->outputs[0].shape.dims[axis] > 1)
 			return (size_t)model->outputs[0].shape.dims[axis];
@@ -481,6 +504,7 @@ int xnnd_labels_read(struct xnnd_labels *labels, const char *path, const struct 
 		return xnnd_error_prefix(err, r, "labels");
 	r = parse(&p, bytes, size);
 	free(bytes);
+	drop_background(labels, model);
 	return r < 0 ? xnnd_error_prefix(err, r, "labels: %s", path) : 0;
 }
 

@@ -90,6 +90,9 @@ int xnnd_model_config_check_realtime(const struct xnnd_model_config *config, enu
 struct xnnd_image_config xnnd_model_config_image(const struct xnnd_model_config *config,
 						 const struct xnnd_model_info *info);
 
+/* The "format" of the "boxes" stage that the model ends in, or NULL. */
+const char *xnnd_model_config_boxes(const struct xnnd_model_config *config);
+
 const char *xnnd_sharing_name(enum xnnd_sharing sharing);
 /* Also takes ExecuTorch's spelling, such as "PerModel". */
 int xnnd_sharing_parse(const char *text, enum xnnd_sharing *out, struct xnnd_error *err);

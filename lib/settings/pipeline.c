@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/base/text.h"
+#include "lib/pipeline/boxes.h"
 #include "lib/settings/options.h"
 
 static int read_numbers(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key,
@@ -138,4 +139,14 @@ int xnnd_key_pipeline(struct xnnd_config_reader *r, const cJSON *item, const str
 		if (options->stages[i].path)
 			config->path = options->stages[i].path;
 	return result;
+}
+
+const char *xnnd_model_config_boxes(const struct xnnd_model_config *config)
+{
+	const struct xnnd_model_options *options = &config->options;
+	const struct xnnd_pipeline_stage *last = options->n_stages ? &options->stages[options->n_stages - 1] : NULL;
+
+	if (!last || last->op != &xnnd_pipeline_op_boxes)
+		return NULL;
+	return last->op->keys[XNND_BOXES_FORMAT].words[(size_t)last->settings[XNND_BOXES_FORMAT].number];
 }
