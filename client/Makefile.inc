@@ -39,6 +39,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/array.c \
 	%D%/cli/array.h \
 	%D%/cli/bench.c \
+	%D%/cli/boxes.c \
+	%D%/cli/boxes.h \
 	%D%/cli/caller.c \
 	%D%/cli/caller.h \
 	%D%/cli/cli.c \
@@ -47,6 +49,8 @@ client_libcli_la_SOURCES = \
 	%D%/cli/commands.h \
 	%D%/cli/container.c \
 	%D%/cli/container.h \
+	%D%/cli/draw.c \
+	%D%/cli/draw.h \
 	%D%/cli/feed.c \
 	%D%/cli/feed.h \
 	%D%/cli/file.c \

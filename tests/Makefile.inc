@@ -49,6 +49,7 @@ EXTRA_DIST += \
 	tests/support/amp_models.py \
 	tests/support/daemon.py \
 	tests/support/decoder_models.py \
+	tests/support/detectors.py \
 	tests/support/examples.py \
 	tests/support/long_work.py \
 	tests/support/onnx_writer.py \

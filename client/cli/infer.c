@@ -1,8 +1,11 @@
 /* infer.c: the command that runs a model on files. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "client/cli/boxes.h"
 #include "client/cli/commands.h"
+#include "client/cli/draw.h"
 #include "client/cli/inputs.h"
 #include "client/cli/ranking.h"
 #include "client/cli/results.h"
@@ -15,13 +18,15 @@ struct infer {
 	struct cli *cli;
 	struct inputs inputs;
 	size_t top; /* 0 without --top */
-	const char *out;
+	const char *out, *draw;
+	bool finds_boxes; /* the model ends in a "boxes" stage */
 
 	/* The request in hand */
 	size_t request;
 	const char *file; /* NULL unless there are several requests */
 	struct xnnd_result *result;
-	cJSON *ranking;
+	cJSON *ranking, *boxes;
+	struct pixels_view view; /* that the boxes are in */
 };
 
 static bool add_elements(cJSON *object, const char *key, const struct xnnd_tensor *tensor)
@@ -54,12 +59,20 @@ static bool add_output(cJSON *outputs, const struct xnnd_tensor_info *output, bo
 	       (!with_data || add_elements(item, "data", tensor));
 }
 
+static bool add_boxes(cJSON *json, const struct infer *infer)
+{
+	return cJSON_AddNumberToObject(json, "width", infer->view.across.count) &&
+	       cJSON_AddNumberToObject(json, "height", infer->view.down.count) &&
+	       cJSON_AddItemReferenceToObject(json, "boxes", infer->boxes);
+}
+
 static int print_json(const struct infer *infer)
 {
 	const struct xnnd_tensor_info *output;
 	cJSON *json = cJSON_CreateObject(), *outputs = cJSON_AddArrayToObject(json, "outputs");
 	bool ok = outputs && (!infer->file || cJSON_AddStringToObject(json, "file", infer->file)) &&
 		  (!infer->ranking || cJSON_AddItemReferenceToObject(json, "top", infer->ranking)) &&
+		  (!infer->boxes || add_boxes(json, infer)) &&
 		  cJSON_AddNumberToObject(json, "compute_us", (double)xnnd_result_compute_ns(infer->result) / 1e3);
 
 	for (size_t i = 0; ok && (output = xnnd_result_output(infer->result, i)); i++)
@@ -151,6 +164,25 @@ static int rank(struct infer *infer)
 	return infer->ranking ? 0 : xnnd_error_no_memory(&infer->cli->err);
 }
 
+/* Leaves infer->boxes NULL if the input has no pixels for them to be in. */
+static int place_boxes(struct infer *infer)
+{
+	const struct inputs *inputs = &infer->inputs;
+	const struct picture *picture = &inputs->picture;
+	struct xnnd_error *err = &infer->cli->err;
+
+	if (infer->draw && !picture->pixels.memory)
+		return xnnd_error_set(err, -EINVAL, "--draw needs a PNG, JPEG, WebP or BMP picture to draw on");
+	infer->view = picture->view;
+	if (!picture->pixels.memory && !picture_view_of_tensor(&inputs->arrays[0].shape, &infer->view))
+		return infer->top ? xnnd_error_set(err, -EINVAL, "--top needs an input in the shape of a picture") : 0;
+	infer->boxes = boxes_new(&xnnd_result_output(infer->result, 0)->tensor, &infer->view,
+				 json_item(inputs->info, "labels"), infer->top ? infer->top : SIZE_MAX);
+	if (!infer->boxes)
+		return xnnd_error_no_memory(err);
+	return infer->draw ? draw_boxes(infer->draw, &picture->pixels, infer->boxes, err) : 0;
+}
+
 static int save(const struct infer *infer)
 {
 	size_t n_files = infer->result->frame.header.n_outputs;
@@ -170,8 +202,12 @@ static int save(const struct infer *infer)
 
 static int report(struct infer *infer)
 {
-	int rc = infer->top ? rank(infer) : 0;
+	int rc = 0;
 
+	if (infer->finds_boxes)
+		rc = place_boxes(infer);
+	else if (infer->top)
+		rc = rank(infer);
 	if (rc == 0 && infer->out)
 		rc = save(infer);
 	if (rc < 0)
@@ -180,6 +216,8 @@ static int report(struct infer *infer)
 		return print_json(infer);
 	if (infer->file)
 		printf("%s%s:\n", infer->request ? "\n" : "", infer->file);
+	if (infer->boxes)
+		return boxes_print(infer->boxes, &infer->cli->err);
 	if (infer->top)
 		return print_ranking(infer);
 	print_outputs(infer);
@@ -202,7 +240,8 @@ static int run_request(struct infer *infer)
 	rc = report(infer);
 	xnnd_result_free(infer->result);
 	cJSON_Delete(infer->ranking);
-	infer->ranking = NULL;
+	cJSON_Delete(infer->boxes);
+	infer->ranking = infer->boxes = NULL;
 	return rc;
 }
 
@@ -220,15 +259,59 @@ static int check_stateless(struct inputs *inputs, struct cli *cli)
 		cli->args[0]);
 }
 
+/* Only an output of that name is a reason to fetch the info, which says whether a stage makes it. */
+static int ask_for_boxes(struct infer *infer)
+{
+	const struct xnnd_tensor_info *output = xnnd_result_output(infer->inputs.model, 0);
+	const cJSON *info = NULL;
+	int rc = output && !strcmp(output->name, "boxes") ? inputs_info(&infer->inputs, infer->cli, &info) : 0;
+
+	infer->finds_boxes = json_item(info, "boxes");
+	return rc;
+}
+
+static bool are_one_file(const char *path, const char *other_path)
+{
+	struct stat file, other;
+
+	return stat(path, &file) == 0 && stat(other_path, &other) == 0 && file.st_dev == other.st_dev &&
+	       file.st_ino == other.st_ino;
+}
+
+static int check_draw(const struct infer *infer)
+{
+	const struct inputs *inputs = &infer->inputs;
+	struct cli *cli = infer->cli;
+
+	if (!path_ends_with(infer->draw, ".png"))
+		return xnnd_error_set(&cli->err, CLI_USAGE, "--draw takes a name that ends in .png, not \"%s\"",
+				      infer->draw);
+	if (!infer->finds_boxes)
+		return xnnd_error_set(
+			&cli->err, -EINVAL,
+			"--draw needs a model whose \"pipeline\" ends in a \"boxes\" stage, and \"%s\" has none",
+			cli->args[0]);
+	if (inputs->n_requests > 1 || !inputs->paths[0])
+		return xnnd_error_set(&cli->err, CLI_USAGE, "--draw takes one picture");
+	if (are_one_file(infer->draw, inputs->paths[0]))
+		return xnnd_error_set(&cli->err, -EEXIST, "--draw would replace %s; give it another name",
+				      inputs->paths[0]);
+	return 0;
+}
+
 static int run_infer(struct cli *cli)
 {
-	struct infer infer = { .cli = cli, .out = cli_option(cli, "out") };
+	struct infer infer = { .cli = cli, .out = cli_option(cli, "out"), .draw = cli_option(cli, "draw") };
 	int rc = cli_option_count(cli, "top", 1, XNND_MAX_ELEMENTS, &infer.top);
 
 	if (rc == 0)
 		rc = cli_option_folder(cli, "out", "a folder");
 	if (rc == 0)
 		rc = inputs_init(&infer.inputs, cli);
+	if (rc == 0)
+		rc = ask_for_boxes(&infer);
+	if (rc == 0 && infer.draw)
+		rc = check_draw(&infer);
 	if (rc == 0 && infer.inputs.n_requests > 1 && !cli_option(cli, "independent"))
 		rc = check_stateless(&infer.inputs, cli);
 	for (; rc == 0 && infer.request < infer.inputs.n_requests; infer.request++)
@@ -239,10 +322,10 @@ static int run_infer(struct cli *cli)
 
 const struct cli_command cli_infer = {
 	.name = "infer",
-	.usage = "MODEL [NAME=]FILE... [--out DIR] [--top K] [--independent]",
+	.usage = "MODEL [NAME=]FILE... [--out DIR] [--top K] [--draw OUT.png] [--independent]",
 	.summary = "run a model on .npy files, JSON arrays or pictures; - is standard input",
 	.min_args = 1,
 	.max_args = SIZE_MAX,
-	.options = { CLI_VALUE("out"), CLI_VALUE("top"), CLI_FLAG("independent") },
+	.options = { CLI_VALUE("out"), CLI_VALUE("top"), CLI_VALUE("draw"), CLI_FLAG("independent") },
 	.run = run_infer,
 };

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "client/cli/container.h"
-#include "client/cli/picture.h"
 
 static int refuse_name(const struct inputs *inputs, struct cli *cli, const char *name)
 {
@@ -90,6 +89,7 @@ void inputs_fini(struct inputs *inputs)
 	free(inputs->paths);
 	free(inputs->list);
 	free(inputs->unnamed);
+	pixels_fini(&inputs->picture.pixels);
 	cJSON_Delete(inputs->info);
 	xnnd_result_free(inputs->model);
 }
@@ -126,7 +126,8 @@ static int load_picture(struct inputs *inputs, struct cli *cli, const struct fil
 	/* A batch that the config prepares is no reason to refuse one picture. */
 	if (want->tensor.shape.rank == 4)
 		input.tensor.shape.dims[0] = want->tensor.shape.dims[0];
-	return picture_parse(file, json_item(info, "image"), &input, out, &cli->err);
+	return picture_parse(file, json_item(info, "image"), &input, out, want->position ? NULL : &inputs->picture,
+			     &cli->err);
 }
 
 static int load_one(struct inputs *inputs, struct cli *cli, size_t position)
@@ -138,6 +139,8 @@ static int load_one(struct inputs *inputs, struct cli *cli, size_t position)
 
 	if (rc < 0)
 		return rc;
+	if (position == 0)
+		pixels_fini(&inputs->picture.pixels);
 	rc = container_is_picture(&file)
 		     ? load_picture(inputs, cli, &file, want, array)
 		     : array_parse(&file, ".npy, a JSON array, or a PNG, JPEG, WebP or BMP picture", array, &cli->err);

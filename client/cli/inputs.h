@@ -1,8 +1,8 @@
 /* inputs.h: from "MODEL [NAME=]FILE..." to tensors. */
 #pragma once
 
-#include "client/cli/array.h"
 #include "client/cli/json.h"
+#include "client/cli/picture.h"
 
 /* The arrays are by the model's positions. */
 struct inputs {
@@ -19,7 +19,8 @@ struct inputs {
 	struct xnnd_input *list;
 	size_t n_listed;
 
-	cJSON *info; /* see inputs_info() */
+	struct picture picture; /* of the first input; its pixels' memory is NULL if that is no picture file */
+	cJSON *info;		/* see inputs_info() */
 };
 
 /* Describes the model and matches the files to its inputs, without reading them. Call _fini() after a failure too. */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "client/cli/json.h"
-#include "client/cli/pixels.h"
 
 /* A range that was calibrated on a few pictures falls a little short of the one that was trained with. */
 #define RANGE_SLACK 0.05
@@ -163,10 +162,11 @@ static int check_normalised(const cJSON *settings, const struct xnnd_tensor_info
 }
 
 int picture_parse(const struct file *file, const cJSON *settings, const struct xnnd_tensor_info *input,
-		  struct array *out, struct xnnd_error *err)
+		  struct array *out, struct picture *kept, struct xnnd_error *err)
 {
 	struct layout layout;
 	struct pixels pixels;
+	struct pixels_view view = { 0 };
 	struct array array = { 0 };
 	float *rgb = NULL;
 	int rc = find_layout(input, &layout, err);
@@ -182,17 +182,34 @@ int picture_parse(const struct file *file, const cJSON *settings, const struct x
 	if (rc == 0 && xnnd_shape_count(&layout.shape)) {
 		const int64_t *size = &layout.shape.dims[layout.y_axis];
 
-		rgb = pixels_resize(&pixels, (int)size[1], (int)size[0], find_fit(settings));
+		rgb = pixels_resize(&pixels, (int)size[1], (int)size[0], find_fit(settings), &view);
 		if (rgb)
 			fill(&array, &layout, rgb, settings, input);
 		else
 			rc = xnnd_error_no_memory(err);
 	}
 	free(rgb);
-	pixels_fini(&pixels);
+	if (rc == 0 && kept)
+		*kept = (struct picture){ pixels, view };
+	else
+		pixels_fini(&pixels);
 	if (rc < 0)
 		array_fini(&array);
 	else
 		*out = array;
 	return rc;
+}
+
+bool picture_view_of_tensor(const struct xnnd_shape *shape, struct pixels_view *out)
+{
+	struct xnnd_tensor_info input = { .name = "", .tensor.shape = *shape };
+	struct layout layout;
+
+	if (shape->rank < 3 || find_layout(&input, &layout, NULL) < 0)
+		return false;
+
+	int height = (int)shape->dims[layout.y_axis], width = (int)shape->dims[layout.y_axis + 1];
+
+	*out = (struct pixels_view){ { width, 0, width }, { height, 0, height } };
+	return true;
 }

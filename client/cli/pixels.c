@@ -209,7 +209,12 @@ static void blend_columns(const float *row, struct filter f, float *rgb)
 		rgb[c] /= total;
 }
 
-float *pixels_resize(const struct pixels *pixels, int width, int height, enum pixels_fit fit)
+static struct pixels_span span_of(const struct axis *axis, int room)
+{
+	return (struct pixels_span){ axis->old_count, axis->start - axis->margin * axis->step, room * axis->step };
+}
+
+float *pixels_resize(const struct pixels *pixels, int width, int height, enum pixels_fit fit, struct pixels_view *view)
 {
 	double x_zoom = (double)width / pixels->width, y_zoom = (double)height / pixels->height;
 
@@ -228,5 +233,6 @@ float *pixels_resize(const struct pixels *pixels, int width, int height, enum pi
 			blend_columns(row, filter_for(&across, x), line + 3 * (size_t)x);
 	}
 	free(row);
+	*view = (struct pixels_view){ span_of(&across, width), span_of(&down, height) };
 	return rgb;
 }

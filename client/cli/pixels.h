@@ -19,7 +19,17 @@ enum pixels_fit {
 	PIXELS_PAD,  /* all of it, centred between black bars */
 };
 
+/* What a resized picture shows of an axis of @count pixels: @length of them from @start. Bars lie beyond its ends. */
+struct pixels_span {
+	int count;
+	double start, length;
+};
+
+struct pixels_view {
+	struct pixels_span across, down;
+};
+
 int pixels_init(struct pixels *pixels, const struct file *file, struct xnnd_error *err);
 void pixels_fini(struct pixels *pixels);
 /* Rows of R, G and B from 0 to 255, which the caller frees, or NULL without memory. Bilinear, with antialiasing. */
-float *pixels_resize(const struct pixels *pixels, int width, int height, enum pixels_fit fit);
+float *pixels_resize(const struct pixels *pixels, int width, int height, enum pixels_fit fit, struct pixels_view *view);

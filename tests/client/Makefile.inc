@@ -5,6 +5,7 @@ c_suites += \
 
 python_suites += \
 	%D%/test_abi.py \
+	%D%/test_boxes.py \
 	%D%/test_input_files.py \
 	%D%/test_json.py \
 	%D%/test_labels.py \

@@ -63,3 +63,35 @@ def described(
         archive.writestr("notes.txt", "not\nthese\nones")
         archive.writestr("labels.txt", labels)
     return file.getvalue()
+
+
+def flex_map(values: dict[str, float]) -> bytes:
+    """A FlexBuffer with fields of four bytes, as a custom operator's options are."""
+    out, starts, keys = bytearray(), [], sorted(values)
+    for key in keys:
+        starts.append(len(out))
+        out += key.encode() + b"\0"
+    out += bytes(-len(out) % 4) + struct.pack("<I", len(keys))
+    key_list = len(out)
+    for start in starts:
+        out += struct.pack("<I", len(out) - start)
+    out += struct.pack("<3I", len(out) - key_list, 4, len(keys))
+    root = len(out)
+    out += b"".join(struct.pack("<i" if type(values[key]) is int else "<f", values[key]) for key in keys)
+    out += bytes((1 if type(values[key]) is int else 3) << 2 | 2 for key in keys)
+    return bytes(out + bytes([len(out) - root, 9 << 2 | 2, 1]))
+
+
+def detector() -> bytes:
+    """An SSD's end, for one anchor. It takes the scores of the background and of two classes."""
+    options = {"max_detections": 2, "max_classes_per_detection": 1, "num_classes": 2}
+    numbers = {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.5} | {f"{axis}_scale": 1.0 for axis in "yxhw"}
+    shapes = [[1, 1, 4], [1, 1, 3], [1, 4], [1, 2, 4], [1, 2], [1, 2], [1]]
+    tensors: list[dict[int, Any]] = [{0: np.array(shape, "i4"), 3: f"t{i}"} for i, shape in enumerate(shapes)]
+    tensors[0][2], tensors[2][2] = b"\1", b"\2"
+    buffers = [{}, *({0: np.array(data, "f4").view("u1")} for data in ([0] * 4, [0.5, 0.4, 0.2, 0.4]))]
+    outputs = np.arange(3, 7, dtype="i4")
+    operator = {1: np.arange(3, dtype="i4"), 2: outputs, 5: np.frombuffer(flex_map(options | numbers), "u1")}
+    subgraph = {0: tensors, 1: np.array([1], "i4"), 2: outputs, 3: [operator]}
+    code = {0: b"\x20", 1: "TFLite_Detection_PostProcess", 3: b"\x20"}
+    return flatbuffer(b"TFL3", {0: b"\3", 1: [code], 2: [subgraph], 4: buffers})
