@@ -102,6 +102,10 @@ EXTRA_DIST += \
 	%D%/python/xnnd/_connection.py \
 	%D%/python/xnnd/_errors.py \
 	%D%/python/xnnd/_wire.py \
+	%D%/python/xnnd/frigate/__init__.py \
+	%D%/python/xnnd/frigate/__main__.py \
+	%D%/python/xnnd/frigate/_detector.py \
+	%D%/python/xnnd/frigate/_server.py \
 	%D%/python/xnnd/py.typed \
 	$(NULL)
 if HAVE_JACK

@@ -7,6 +7,8 @@ examples_decoders_greedy_CPPFLAGS = -I$(top_srcdir)/include
 examples_decoders_greedy_LDADD = client/libxnnd.la
 
 EXTRA_DIST += \
+	%D%/cameras/xnnd-frigate.service \
+	%D%/cameras/xnnd.json \
 	%D%/cluster/Containerfile \
 	%D%/cluster/haproxy.cfg \
 	%D%/cluster/serving-runtime.yaml \

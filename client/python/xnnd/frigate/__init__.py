@@ -1,0 +1,1 @@
+"""Frigate's ZMQ detector over a served model: `python -m xnnd.frigate --endpoint ENDPOINT MODEL`."""
