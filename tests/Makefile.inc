@@ -67,6 +67,8 @@ EXTRA_DIST += \
 	$(NULL)
 
 EXTRA_DIST += \
+	tests/conformance/cameras.py \
+	tests/conformance/check-cameras \
 	tests/conformance/check-http \
 	tests/conformance/check-pictures \
 	tests/conformance/check-pipelines \
