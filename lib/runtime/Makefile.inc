@@ -43,6 +43,9 @@ lib_libcore_la_SOURCES += \
 	%D%/state.c \
 	%D%/state.h \
 	%D%/steps.c \
+	%D%/sweep-choice.c \
+	%D%/sweep.c \
+	%D%/sweep.h \
 	%D%/team.c \
 	%D%/team.h \
 	%D%/threads-private.h \

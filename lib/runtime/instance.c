@@ -8,19 +8,19 @@
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/source-private.h"
 #include "lib/runtime/staging.h"
+#include "lib/runtime/sweep.h"
 #include "lib/runtime/team.h"
 #include "lib/runtime/threads-private.h"
 
-/* A checkpoint follows the step that completes this much work: a fifth of a millisecond. */
-#define CHECKPOINT_WORK (200000ull * XNND_WORK_PER_NS)
-/* A step of twice that has checkpoints inside. */
-#define LONG_STEP_WORK (2 * CHECKPOINT_WORK)
+/* A step of this much has checkpoints inside. */
+#define LONG_STEP_WORK (2 * XNND_CHECKPOINT_WORK)
 /* Faulting this in takes under a millisecond. It is also a huge page. */
 #define FAULT_IN_BYTES ((size_t)2 << 20)
 
 struct runnable {
 	const char *(*kernel)(const struct xnnd_call *call);
 	struct xnnd_delegate *delegate;
+	const struct xnnd_sweep *sweep;
 	struct xnnd_call call;
 	bool has_checkpoint; /* after it */
 };
@@ -207,6 +207,19 @@ struct stretch {
 	int rc;
 };
 
+/* Returns the last of its steps, to which goes all the time that the sweep does not share out. */
+static uint32_t run_sweep(struct stretch *s, const struct xnnd_sweep *sweep)
+{
+	struct xnnd_sweep_run run = { .parallel = &s->instance->long_steps,
+				      .step_ns = s->run->step_ns ? s->run->step_ns + sweep->first : NULL };
+
+	for (uint32_t i = 0; i < sweep->n_steps; i++)
+		run.calls[i] = &s->instance->steps[sweep->first + i].call;
+	s->then_ns += xnnd_sweep_run(sweep, &run);
+	s->rc = stop_code(s->instance);
+	return sweep->first + sweep->n_steps - 1;
+}
+
 static void run_stretch(void *context)
 {
 	struct stretch *s = context;
@@ -218,7 +231,10 @@ static void run_stretch(void *context)
 			keeps_denormals = !keeps_denormals;
 			xnnd_denormals_set(keeps_denormals);
 		}
-		s->rc = run_step(s->instance, &s->instance->steps[i], run);
+		if (s->instance->steps[i].sweep)
+			i = run_sweep(s, s->instance->steps[i].sweep);
+		else
+			s->rc = run_step(s->instance, &s->instance->steps[i], run);
 		if (run->step_ns) {
 			uint64_t now_ns = xnnd_clock_ns();
 
@@ -407,6 +423,7 @@ static int make_step(struct xnnd_instance *instance, struct xnnd_step *step, str
 	struct xnnd_threads *threads = instance->threads;
 
 	runnable->kernel = step->node->op->kernel;
+	runnable->sweep = step->sweep;
 	runnable->call = step->call;
 	runnable->call.draw = &instance->draw;
 	runnable->call.src = (const void *const *)instance->slots + step->first_slot;
@@ -458,7 +475,7 @@ static void place_checkpoints(struct xnnd_instance *instance)
 
 	for (uint32_t i = 0; i < plan->info.n_steps; i++) {
 		work += plan->steps[i].work;
-		if (work >= CHECKPOINT_WORK) {
+		if (work >= XNND_CHECKPOINT_WORK) {
 			instance->steps[i].has_checkpoint = true;
 			work = 0;
 		}

@@ -1,12 +1,13 @@
 /*
  * places.c: decides where each tensor lives. Tensors share a buffer if one is a view of another, is computed in
  * another's place, or is made inside the concatenation that wants it. A buffer that is exactly an output or a next
- * state is made there; the rest go in the arena.
+ * state is made there; the rest go in the arena. Inside a sweep, a tensor is never whole and has no place.
  */
 #include <stdlib.h>
 
 #include "lib/runtime/arena.h"
 #include "lib/runtime/plan-private.h"
+#include "lib/runtime/sweep.h"
 
 #define FOREVER UINT32_MAX
 
@@ -150,6 +151,82 @@ static int trace_lives(const struct placer *p, struct xnnd_region *region)
 	return rc;
 }
 
+static struct xnnd_sweep_step describe_for_sweeps(const struct placer *p, const struct xnnd_step *step)
+{
+	const struct xnnd_node *node = step->node;
+	struct xnnd_sweep_step out = { .call = &step->call, .flops = step->info.flops, .work = step->work };
+
+	if (!node->op->rows || step->info.delegated || step->call.keeps_denormals || node->n_inputs > XNND_SWEEP_INPUTS)
+		return out;
+	out.n_rows = node->op->rows->count(&step->call);
+	if (out.n_rows < 2)
+		return out;
+	out.op = node->op->rows;
+	out.row_bytes = bytes_of(p, node->outputs[0]) / out.n_rows;
+	out.last_reader = p->tensors[node->outputs[0]].block.last;
+	for (uint32_t i = 0; i < node->n_inputs; i++) {
+		const struct tensor *buffer = buffer_of(p, node->inputs[i]);
+
+		out.sources[i].step = buffer->place.base == XNND_BASE_ARENA ? buffer->block.first : XNND_NO_STEP;
+		out.sources[i].offset = p->tensors[node->inputs[i]].offset;
+	}
+	return out;
+}
+
+/* Its steps take turns, so all that any of them touches lives through them all. False if memory is out. */
+static bool add_sweep(const struct placer *p, const struct xnnd_sweep *sweep)
+{
+	uint32_t first = sweep->first, last = first + sweep->n_steps - 1;
+
+	for (uint32_t index = first; index <= last; index++) {
+		struct xnnd_step *step = &p->plan->steps[index];
+		struct xnnd_arena_block *result = &p->tensors[step->node->outputs[0]].block;
+		struct xnnd_arena_block *scratch = &p->tensors[p->graph->n_values + index].block;
+
+		for (uint32_t i = 0; i < step->node->n_inputs; i++) {
+			struct xnnd_arena_block *input = &buffer_of(p, step->node->inputs[i])->block;
+
+			input->last = XNND_MAX(input->last, last);
+		}
+		if (index < last)
+			result->bytes = index == first ? sweep->n_parts * sweep->part_bytes : 0;
+		result->first = scratch->first = first;
+		scratch->last = last;
+		step->sweep = sweep;
+		step->info.text = xnnd_region_printf(&p->plan->graph->region, "%s, %u of %u in a sweep of %zu bands",
+						     step->info.text, index - first + 1, sweep->n_steps,
+						     sweep->n_parts * sweep->n_bands);
+		if (!step->info.text)
+			return false;
+	}
+	return true;
+}
+
+static int add_sweeps(const struct placer *p, struct xnnd_region *region)
+{
+	struct xnnd_plan *plan = p->plan;
+	uint32_t n_steps = plan->info.n_steps;
+	struct xnnd_sweep_step *steps = xnnd_region_alloc(region, n_steps, sizeof(*steps));
+	struct xnnd_sweep_choice *choices = xnnd_region_alloc(region, n_steps, sizeof(*choices));
+
+	if (!steps || !choices)
+		return -ENOMEM;
+	for (uint32_t index = 0; index < n_steps; index++)
+		steps[index] = describe_for_sweeps(p, &plan->steps[index]);
+
+	size_t n_choices = xnnd_sweeps_choose(steps, n_steps, plan->model->n_threads, choices);
+
+	if (n_choices == SIZE_MAX)
+		return -ENOMEM;
+	for (size_t i = 0; i < n_choices; i++) {
+		const struct xnnd_sweep *sweep = xnnd_sweep_new(steps, &choices[i], &plan->graph->region);
+
+		if (!sweep || !add_sweep(p, sweep))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 static bool can_overwrite(const struct placer *p, uint32_t index, uint32_t input)
 {
 	const struct xnnd_step *step = &p->plan->steps[index];
@@ -284,10 +361,14 @@ static int place_all(const struct placer *p, struct xnnd_region *region)
 	int rc;
 
 	place_sources(p);
-	if ((rc = trace_lives(p, region)))
+	rc = trace_lives(p, region);
+	if (!rc && !plan->unoptimised)
+		rc = add_sweeps(p, region);
+	if (rc)
 		return rc;
 	for (uint32_t index = 0; !plan->unoptimised && index < plan->info.n_steps; index++)
-		share_buffers(p, index);
+		if (!plan->steps[index].sweep)
+			share_buffers(p, index);
 	for (uint32_t i = 0; i < graph->n_states; i++)
 		deliver(p, graph->states[i].next, (struct xnnd_place){ XNND_BASE_NEXT_STATE, plan->tensors[i].offset });
 	for (uint32_t k = 0; k < graph->outputs.n; k++)

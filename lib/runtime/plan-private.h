@@ -37,6 +37,7 @@ struct xnnd_step {
 	struct xnnd_blob *packed_mark;
 	/* The delegate that planning made, until the first instance takes it. */
 	_Atomic(struct xnnd_delegate *) spare;
+	const struct xnnd_sweep *sweep; /* that it runs in, or NULL */
 	struct xnnd_step_info info;
 	uint64_t work; /* as in struct xnnd_plan_info */
 };

@@ -5,6 +5,8 @@
 #include "lib/runtime/model.h"
 
 #define XNND_WORK_PER_NS 50
+/* A run passes a checkpoint after about this much work: a fifth of a millisecond. */
+#define XNND_CHECKPOINT_WORK (200000ull * XNND_WORK_PER_NS)
 
 struct xnnd_plan;
 
