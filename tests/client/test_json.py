@@ -6,6 +6,7 @@ import unittest
 import numpy as np
 from support.daemon import SOURCE, Daemon
 from support.decoder_models import Decoder
+from support.detectors import fixed, pipeline
 from support.onnx_writer import model, node
 from support.stream_models import FILES, echo_config
 from support.stream_wire import Stepped
@@ -22,6 +23,7 @@ MODELS = {
     "signatures": {"path": str(TFLITE / "signatures.tflite"), "method": "negate"},
     "decoder": {"path": "decoder.onnx", "decoder": {}},
     "slow-decoder": {"path": "slow-decoder.onnx", "decoder": {}},
+    "detector": pipeline("detector.onnx", "yolo"),
     "broken": {"path": "labels"},
 }
 
@@ -49,6 +51,7 @@ class Keys(unittest.TestCase):
     def setUpClass(cls):
         files = FILES | {"reshape.onnx": RESHAPE, "labels": b"a\nb\nc\nd\n"}
         files |= {"decoder.onnx": Decoder().file(), "slow-decoder.onnx": Decoder(quirk="mean").file()}
+        files["detector.onnx"] = fixed({"y": np.zeros((1, 300, 6))})
         cls.daemon = cls.enterClassContext(Daemon({"workers": 1, "models": MODELS}, files))
 
     def test_the_daemons_replies(self):
