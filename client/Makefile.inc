@@ -9,6 +9,8 @@ client_libclient_la_SOURCES = \
 	%D%/decoder-stream.c \
 	%D%/dial.c \
 	%D%/dial.h \
+	%D%/mapping.c \
+	%D%/mapping.h \
 	%D%/requests.c \
 	%D%/result.c \
 	%D%/result.h \
@@ -101,6 +103,7 @@ EXTRA_DIST += \
 	%D%/python/xnnd/_client.py \
 	%D%/python/xnnd/_connection.py \
 	%D%/python/xnnd/_errors.py \
+	%D%/python/xnnd/_mapping.py \
 	%D%/python/xnnd/_wire.py \
 	%D%/python/xnnd/frigate/__init__.py \
 	%D%/python/xnnd/frigate/__main__.py \

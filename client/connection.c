@@ -17,9 +17,8 @@
 /* One attempt at one request. */
 struct call {
 	struct xnnd_client *client;
-	const struct xnnd_message *request;
+	struct xnnd_message *request;
 	const int *fds;
-	const void *head;
 	uint64_t deadline_ns; /* 0 for none */
 	bool unread;	      /* it failed in a way that shows that the daemon did not act on it */
 };
@@ -43,6 +42,7 @@ static void disconnect(struct xnnd_client *client)
 	if (client->fd >= 0)
 		close(client->fd);
 	client->fd = -1;
+	xnnd_client_mapping_close(&client->mapping);
 }
 
 void xnnd_client_free(struct xnnd_client *client)
@@ -119,15 +119,16 @@ static int send_small(const struct call *call, const struct iovec *parts, size_t
 }
 
 /* Large inputs go from where they are, without a copy. */
-static int send_request(const struct call *call)
+static int send_frame(const struct call *call, const void *head)
 {
 	static const char zeros[XNND_FRAME_ALIGN];
 	const struct xnnd_message *request = call->request;
 	struct iovec parts[65];
 	size_t n_parts = 0, n_fds = request->header.n_fds;
+	size_t n_payloads = request->header.flags & XNND_FLAG_MAPPED ? 0 : request->header.n_inputs;
 
-	parts[n_parts++] = (struct iovec){ (void *)call->head, request->head_size };
-	for (size_t i = 0; i < request->header.n_inputs; i++) {
+	parts[n_parts++] = (struct iovec){ (void *)head, request->head_size };
+	for (size_t i = 0; i < n_payloads; i++) {
 		size_t size = (size_t)xnnd_wire_tensor_bytes(&request->inputs[i]);
 
 		if (n_parts + 2 > XNND_COUNT(parts)) {
@@ -143,6 +144,20 @@ static int send_request(const struct call *call)
 	if (request->header.size <= SMALL_FRAME_BYTES)
 		return send_small(call, parts, n_parts, n_fds);
 	return send_parts(call, parts, n_parts, n_fds);
+}
+
+static int send_request(const struct call *call)
+{
+	void *head = malloc(call->request->head_size);
+
+	if (!head)
+		return -ENOMEM;
+	xnnd_message_write_head(call->request, head);
+
+	int rc = send_frame(call, head);
+
+	free(head);
+	return rc;
 }
 
 /* A frame on its way in. */
@@ -171,8 +186,9 @@ static int receive_frame(struct call *call, struct inbox *inbox)
 {
 	struct xnnd_client *client = call->client;
 	struct xnnd_header header = { .size = (uint32_t)client->last_reply_size };
+	uint16_t type = call->request->header.type;
 	/* No other reply has a descriptor. */
-	struct xnnd_fds *fds = call->request->header.type == XNND_FRAME_STREAM_OPEN ? &inbox->fds : NULL;
+	struct xnnd_fds *fds = type == XNND_FRAME_STREAM_OPEN || type == XNND_FRAME_MAP ? &inbox->fds : NULL;
 
 	while (inbox->size < header.size) {
 		int rc = header.size > inbox->capacity ? grow(inbox, header.size) : 0;
@@ -202,7 +218,7 @@ static int receive_reply(struct call *call, struct xnnd_result **out)
 	int rc = receive_frame(call, &inbox);
 
 	if (rc == 0)
-		rc = xnnd_result_new(inbox.bytes, inbox.size, out, &call->client->error);
+		rc = xnnd_result_new(inbox.bytes, inbox.size, &call->client->mapping, out, &call->client->error);
 	if (rc == 0)
 		xnnd_fds_take(&inbox.fds, 1, &(*out)->fd);
 	else
@@ -237,19 +253,10 @@ static int check_reply(struct call *call, const struct xnnd_result *reply)
 	return ours ? 0 : xnnd_error_set(&client->error, -EPROTO, "the daemon answered another request");
 }
 
-static int attempt(struct call *call, struct xnnd_result **out)
+static int exchange(struct call *call, struct xnnd_result **out)
 {
 	struct xnnd_client *client = call->client;
 	struct xnnd_result *reply = NULL;
-
-	if (client->fd < 0) {
-		int fd = xnnd_dial(client->path, client->timeout_ns, &client->error);
-
-		if (fd < 0)
-			return fd;
-		client->fd = fd;
-	}
-
 	int rc = send_request(call);
 
 	/* If the daemon hung up on this request, it may have said why. */
@@ -266,6 +273,87 @@ static int attempt(struct call *call, struct xnnd_result **out)
 	return rc;
 }
 
+/* A refusal is no failure, since the socket takes tensors of any size. */
+static int ask_for_mapping(struct call *call, int64_t size)
+{
+	struct xnnd_client *client = call->client;
+	struct xnnd_message request = {
+		.header = { .type = XNND_FRAME_MAP, .id = ++client->last_id, .n_numbers = 1 },
+		.numbers = &size,
+	};
+	struct call asking = { .client = client, .request = &request, .deadline_ns = call->deadline_ns };
+	struct xnnd_result *reply = NULL;
+
+	xnnd_message_measure(&request);
+
+	int rc = exchange(&asking, &reply);
+
+	if (client->fd < 0) {
+		call->unread = rc != -ETIMEDOUT;
+		return rc;
+	}
+	xnnd_client_mapping_open(&client->mapping, reply ? reply->fd : -1);
+	xnnd_result_free(reply);
+	return 0;
+}
+
+/* Returns 1 if the mapping is of no use to this call, which has then not been answered. */
+static int infer_through_mapping(struct call *call, struct xnnd_result **out)
+{
+	struct xnnd_client_mapping *mapping = &call->client->mapping;
+	struct xnnd_message *plain = call->request;
+	size_t size = xnnd_client_mapping_plan(mapping, plain->header.size - plain->head_size);
+	int rc = size ? ask_for_mapping(call, (int64_t)size) : 0;
+
+	if (rc < 0 || !mapping->data)
+		return rc < 0 ? rc : 1;
+
+	int64_t numbers[XNND_N_INFER_NUMBERS] = { 0 };
+	struct xnnd_message request = *plain;
+	struct xnnd_result *reply = NULL;
+
+	request.numbers = numbers;
+	request.header.n_numbers = XNND_N_INFER_NUMBERS;
+	if (xnnd_message_measure(&request) == 0) {
+		numbers[XNND_INFER_REPLY_OFFSET] = (int64_t)xnnd_client_mapping_fill(mapping, &request);
+		call->request = &request;
+		rc = exchange(call, &reply);
+		call->request = plain;
+	} else {
+		rc = 1;
+	}
+
+	/* The daemon took the mapping back before it had read the inputs, or we the outputs. */
+	bool needed_it = reply ? reply->payloads != NULL : request.header.flags & XNND_FLAG_MAPPED;
+
+	if (needed_it && mapping->data && !xnnd_client_mapping_is_live(mapping))
+		rc = 1;
+	if (rc == 0 && out)
+		*out = reply;
+	else
+		xnnd_result_free(reply);
+	if (rc != 0)
+		xnnd_message_measure(plain); /* the two share their tensors, and so the offsets */
+	return rc;
+}
+
+static int attempt(struct call *call, struct xnnd_result **out)
+{
+	struct xnnd_client *client = call->client;
+
+	if (client->fd < 0) {
+		int fd = xnnd_dial(client->path, client->timeout_ns, &client->error);
+
+		if (fd < 0)
+			return fd;
+		client->fd = fd;
+	}
+
+	int rc = call->request->header.type == XNND_FRAME_INFER ? infer_through_mapping(call, out) : 1;
+
+	return rc == 1 ? exchange(call, out) : rc;
+}
+
 int xnnd_client_call(struct xnnd_client *client, struct xnnd_message *request, const int *fds, struct xnnd_result **out)
 {
 	request->header.id = ++client->last_id;
@@ -279,19 +367,14 @@ int xnnd_client_call(struct xnnd_client *client, struct xnnd_message *request, c
 	if (rc < 0)
 		return xnnd_error_set(&client->error, rc, "an input has no valid type and shape");
 
-	void *head = malloc(request->head_size);
-	struct call call = { .client = client, .request = request, .fds = fds, .head = head };
+	struct call call = { .client = client, .request = request, .fds = fds };
 	bool was_connected = client->fd >= 0;
 
-	if (!head)
-		return xnnd_error_no_memory(&client->error);
-	xnnd_message_write_head(request, head);
 	if (client->timeout_ns)
 		call.deadline_ns = xnnd_clock_ns() + client->timeout_ns + GRACE_NS;
 	rc = attempt(&call, out);
 	if (rc < 0 && call.unread && was_connected)
 		rc = attempt(&call, out);
-	free(head);
 	return rc;
 }
 

@@ -9,6 +9,7 @@ struct xnnd_client {
 	int fd;	    /* -1 while there is no connection */
 	uint64_t timeout_ns, last_id;
 	size_t last_reply_size;
+	struct xnnd_client_mapping mapping;
 	struct xnnd_error error;
 };
 

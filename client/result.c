@@ -23,7 +23,8 @@ static struct xnnd_tensor_info *unpack(struct xnnd_list list, struct xnnd_tensor
 	return next;
 }
 
-int xnnd_result_new(void *bytes, size_t size, struct xnnd_result **out, struct xnnd_error *err)
+int xnnd_result_new(void *bytes, size_t size, struct xnnd_client_mapping *mapping, struct xnnd_result **out,
+		    struct xnnd_error *err)
 {
 	struct xnnd_frame frame;
 
@@ -32,10 +33,15 @@ int xnnd_result_new(void *bytes, size_t size, struct xnnd_result **out, struct x
 
 	size_t n_tensors = (size_t)frame.header.n_inputs + frame.header.n_outputs;
 	struct xnnd_result *result = malloc(sizeof(*result) + n_tensors * sizeof(result->tensors[0]));
+	void *payloads = NULL;
+	int rc = result ? xnnd_client_mapping_collect(mapping, &frame, &payloads) : -ENOMEM;
 
-	if (!result)
-		return xnnd_error_no_memory(err);
-	*result = (struct xnnd_result){ .bytes = bytes, .frame = frame, .fd = -1 };
+	if (rc < 0) {
+		free(result);
+		return rc == -EPROTO ? xnnd_error_set(err, rc, "the daemon's reply lies outside the mapping")
+				     : xnnd_error_no_memory(err);
+	}
+	*result = (struct xnnd_result){ .bytes = bytes, .payloads = payloads, .frame = frame, .fd = -1 };
 	unpack(frame.outputs, unpack(frame.inputs, result->tensors));
 	*out = result;
 	return 0;
@@ -47,6 +53,7 @@ void xnnd_result_free(struct xnnd_result *result)
 		return;
 	if (result->fd >= 0)
 		close(result->fd);
+	free(result->payloads);
 	free(result->bytes);
 	free(result);
 }

@@ -37,7 +37,9 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/front/socket/connection.c \
 	%D%/front/socket/connection.h \
 	%D%/front/socket/handle-change.c \
+	%D%/front/socket/handle-hold.c \
 	%D%/front/socket/handle-infer.c \
+	%D%/front/socket/handle-map.c \
 	%D%/front/socket/handle-query.c \
 	%D%/front/socket/handle-stream.c \
 	%D%/front/socket/handlers.h \
@@ -50,6 +52,7 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/front/systemd.h \
 	%D%/models/cached-plan.c \
 	%D%/models/cached-plan.h \
+	%D%/models/change-hold.c \
 	%D%/models/change-items.c \
 	%D%/models/change-private.h \
 	%D%/models/change.c \
@@ -77,10 +80,14 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/serve/buffer.h \
 	%D%/serve/decoding.c \
 	%D%/serve/decoding.h \
+	%D%/serve/job-copies.c \
+	%D%/serve/job-copies.h \
 	%D%/serve/job-run.c \
 	%D%/serve/job-run.h \
 	%D%/serve/job.c \
 	%D%/serve/job.h \
+	%D%/serve/mapping.c \
+	%D%/serve/mapping.h \
 	%D%/serve/memory-wait.c \
 	%D%/serve/memory-wait.h \
 	%D%/serve/peer.c \

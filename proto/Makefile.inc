@@ -4,6 +4,8 @@ proto_libproto_la_SOURCES = \
 	%D%/decode.c \
 	%D%/encode.c \
 	%D%/frame.h \
+	%D%/memory.c \
+	%D%/memory.h \
 	%D%/ring.c \
 	%D%/ring.h \
 	%D%/socket.c \

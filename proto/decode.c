@@ -95,9 +95,9 @@ static void read_tensor(struct xnnd_reader *r, struct xnnd_wire_tensor *t)
 	t->alias = read_string(r);
 }
 
-/* Where the payloads seen so far begin and end. */
+/* Where the payloads seen so far begin and end, and where they must. */
 struct extent {
-	uint64_t begin, end;
+	uint64_t begin, end, limit;
 };
 
 static int check_tensors(struct xnnd_reader *r, uint32_t count, struct extent *payloads, struct xnnd_error *err)
@@ -120,7 +120,7 @@ static int check_tensors(struct xnnd_reader *r, uint32_t count, struct extent *p
 					      "tensor %" PRIu32 ": its data is misaligned or out of order", i);
 		payloads->begin = XNND_MIN(payloads->begin, t.offset);
 		payloads->end = t.offset + xnnd_wire_tensor_bytes(&t);
-		if (payloads->end > r->size)
+		if (payloads->end > payloads->limit)
 			return xnnd_error_set(err, -EPROTO, "tensor %" PRIu32 ": its data ends after the frame", i);
 	}
 	return 0;
@@ -137,24 +137,35 @@ int xnnd_frame_decode(const void *data, size_t size, struct xnnd_frame *out, str
 		return -EAGAIN;
 
 	struct xnnd_reader r = xnnd_reader_of(data, header->size);
-	struct extent payloads = { .begin = header->size };
+	bool is_mapped = header->flags & XNND_FLAG_MAPPED;
+	uint64_t limit = is_mapped ? XNND_FRAME_MAX_SIZE : header->size;
+	struct extent payloads = { .begin = limit, .limit = limit };
+	const uint8_t *base = is_mapped ? NULL : data;
 
 	xnnd_reader_seek(&r, XNND_HEADER_SIZE);
-	out->numbers = (struct xnnd_list){ r, header->n_numbers };
+	out->numbers = (struct xnnd_list){ .reader = r, .n_left = header->n_numbers };
 	xnnd_reader_take(&r, header->n_numbers * sizeof(int64_t));
-	out->strings = (struct xnnd_list){ r, header->n_strings };
+	out->strings = (struct xnnd_list){ .reader = r, .n_left = header->n_strings };
 	for (uint32_t i = 0; i < header->n_strings; i++)
 		read_string(&r);
-	out->inputs = (struct xnnd_list){ r, header->n_inputs };
+	out->inputs = (struct xnnd_list){ .reader = r, .n_left = header->n_inputs, .payloads = base };
 	if ((rc = check_tensors(&r, header->n_inputs, &payloads, err)) < 0)
 		return rc;
-	out->outputs = (struct xnnd_list){ r, header->n_outputs };
+	out->outputs = (struct xnnd_list){ .reader = r, .n_left = header->n_outputs, .payloads = base };
 	if ((rc = check_tensors(&r, header->n_outputs, &payloads, err)) < 0)
 		return rc;
-	if (r.failed || r.pos > payloads.begin)
+	if (r.failed || (!is_mapped && r.pos > payloads.begin))
 		return xnnd_error_set(err, -EPROTO,
 				      "the frame's lists are cut short, or a string does not end in its only 0");
+	out->mapped_begin = is_mapped ? (uint32_t)XNND_MIN(payloads.begin, payloads.end) : 0;
+	out->mapped_end = is_mapped ? (uint32_t)payloads.end : 0;
 	return 0;
+}
+
+void xnnd_frame_attach(struct xnnd_frame *frame, const void *payloads)
+{
+	frame->inputs.payloads = frame->outputs.payloads = payloads;
+	frame->inputs.origin = frame->outputs.origin = frame->mapped_begin;
 }
 
 static bool list_next(struct xnnd_list *list)
@@ -180,7 +191,7 @@ bool xnnd_list_tensor(struct xnnd_list *list, struct xnnd_wire_tensor *out)
 	if (!list_next(list))
 		return false;
 	read_tensor(&list->reader, out);
-	if (out->has_data)
-		out->tensor.data = list->reader.data + out->offset;
+	if (out->has_data && list->payloads)
+		out->tensor.data = list->payloads + (out->offset - list->origin);
 	return true;
 }

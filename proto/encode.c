@@ -94,6 +94,7 @@ static void put_head(struct writer *w, const struct xnnd_message *message)
 int xnnd_message_measure(struct xnnd_message *message)
 {
 	struct xnnd_header *header = &message->header;
+	bool is_mapped = header->flags & XNND_FLAG_MAPPED;
 	struct writer w = { 0 };
 
 	if (!xnnd_header_counts_fit(header))
@@ -103,6 +104,8 @@ int xnnd_message_measure(struct xnnd_message *message)
 			return -EINVAL;
 	put_head(&w, message);
 	message->head_size = (uint32_t)w.pos;
+	if (is_mapped)
+		w.pos = XNND_MAX(message->mapped_begin, XNND_FRAME_ALIGN);
 	for (size_t i = 0; i < count_tensors(message); i++) {
 		struct xnnd_wire_tensor *t = tensor_at(message, i);
 
@@ -110,7 +113,8 @@ int xnnd_message_measure(struct xnnd_message *message)
 		w.pos += xnnd_wire_tensor_bytes(t);
 		pad(&w);
 	}
-	header->size = (uint32_t)w.pos;
+	header->size = is_mapped ? message->head_size : (uint32_t)w.pos;
+	message->mapped_end = is_mapped ? (uint32_t)w.pos : 0;
 	return w.pos > XNND_FRAME_MAX_SIZE ? -EMSGSIZE : 0;
 }
 
@@ -124,6 +128,8 @@ void xnnd_message_write(const struct xnnd_message *message, void *frame)
 	struct writer w = { .frame = frame };
 
 	put_head(&w, message);
+	if (message->header.flags & XNND_FLAG_MAPPED)
+		return;
 	for (size_t i = 0; i < count_tensors(message); i++) {
 		const struct xnnd_wire_tensor *t = tensor_at(message, i);
 

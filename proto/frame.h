@@ -34,6 +34,8 @@ enum xnnd_frame_type {
 	XNND_FRAME_STREAM_RESET = 12,
 	XNND_FRAME_STREAM_CLOSE = 13,
 	XNND_FRAME_STREAM_REWIND = 14,
+	XNND_FRAME_MAP = 15,
+	XNND_FRAME_HOLD = 16,
 	XNND_N_FRAME_TYPES
 };
 
@@ -42,6 +44,19 @@ enum xnnd_frame_flag {
 	XNND_FLAG_STATEFUL = 1 << 1, /* replies to describe and infer: only a stream keeps this model's state */
 	XNND_FLAG_STALE = 1 << 2,    /* reply to stream step: the model has been replaced or unloaded */
 	XNND_FLAG_DECODER = 1 << 3,  /* replies to describe and stream open: the model is served as a decoder */
+	XNND_FLAG_MAPPED = 1 << 4,   /* infer and its reply: the tensors' data is in the connection's mapping */
+};
+
+/* A mapping's first word, until the daemon takes its pages back. Tensors begin at XNND_FRAME_ALIGN or later. */
+#define XNND_MAPPING_LIVE 0x70616d78 /* "xmap" */
+/* Fewer bytes go as fast through the socket. */
+#define XNND_MAPPING_WORTHWHILE 65536
+
+/* The numbers of an infer request. 0 stands for none. */
+enum xnnd_infer_number {
+	XNND_INFER_SERIAL,	 /* of the version that must answer */
+	XNND_INFER_REPLY_OFFSET, /* from where on the mapping is free for the outputs */
+	XNND_N_INFER_NUMBERS
 };
 
 /* The strings of a load request. The descriptors are the model's file, and then one per companion. */
@@ -88,7 +103,7 @@ struct xnnd_wire_tensor {
 	/* With data, the type and shape are valid. Without, the type may be unknown and the shape open. */
 	bool has_data;
 	struct xnnd_tensor tensor;
-	uint32_t offset; /* of the data in the frame; the codec sets it */
+	uint32_t offset; /* of the data in the frame or the mapping; the codec sets it */
 };
 
 /* What the encoder and the decoder both demand. RT-safe. */
@@ -106,6 +121,8 @@ struct xnnd_message {
 	const char *const *strings;
 	struct xnnd_wire_tensor *inputs, *outputs;
 	uint32_t head_size; /* all that comes before the first payload, with its padding */
+	/* With XNND_FLAG_MAPPED, the payloads lie between these offsets of the mapping. Measuring sets the end. */
+	uint32_t mapped_begin, mapped_end;
 };
 
 /*
@@ -117,7 +134,7 @@ int xnnd_message_measure(struct xnnd_message *message);
 void xnnd_message_write_head(const struct xnnd_message *message, void *frame);
 /*
  * Writes header.size bytes. A tensor that has_data, but whose data is NULL, is left for the caller to fill at its
- * offset: so a model can compute straight into its reply.
+ * offset: so a model can compute straight into its reply. So is all of a mapped frame's data.
  */
 void xnnd_message_write(const struct xnnd_message *message, void *frame);
 /* Writes only the header, to give a frame that is laid out already another id, time or flags. */
@@ -137,12 +154,15 @@ size_t xnnd_reply_write(const struct xnnd_header *request, enum xnnd_status stat
 struct xnnd_list {
 	struct xnnd_reader reader;
 	uint32_t n_left;
+	const uint8_t *payloads; /* where offset @origin is; NULL while a mapped frame is not attached */
+	uint32_t origin;
 };
 
 /* A checked frame. It, and all that is read from it, points into the frame's bytes. */
 struct xnnd_frame {
 	struct xnnd_header header;
 	struct xnnd_list numbers, strings, inputs, outputs;
+	uint32_t mapped_begin, mapped_end; /* the offsets between which a mapped frame's payloads lie; else 0 */
 };
 
 /*
@@ -152,6 +172,8 @@ struct xnnd_frame {
 int xnnd_header_decode(const void *data, size_t size, struct xnnd_header *out, struct xnnd_error *err);
 /* Checks all of the frame that starts at @data. Returns as above; -EAGAIN until @size covers the frame. */
 int xnnd_frame_decode(const void *data, size_t size, struct xnnd_frame *out, struct xnnd_error *err);
+/* Gives a mapped frame's tensors their data. @payloads are the mapping's bytes from mapped_begin to mapped_end. */
+void xnnd_frame_attach(struct xnnd_frame *frame, const void *payloads);
 
 /* Each takes the next item from its kind of list. Past the end they return 0, NULL and false. */
 int64_t xnnd_list_number(struct xnnd_list *list);

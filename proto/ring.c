@@ -1,13 +1,11 @@
 #include "proto/ring.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "lib/base/checked.h"
 #include "lib/base/clock.h"
+#include "proto/memory.h"
 
-#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 /* The counters wrap early in every stream's life, so that a peer which cannot cope fails at once. */
 #define FIRST_NUMBER (UINT32_MAX - 16)
 
@@ -22,17 +20,12 @@ size_t xnnd_ring_size(uint32_t n_slots, size_t input_stride, size_t output_strid
 	return size;
 }
 
-static int map(struct xnnd_ring *ring, int fd, size_t size)
+static void attach(struct xnnd_ring *ring, void *memory, size_t size)
 {
-	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-
-	if (memory == MAP_FAILED)
-		return -errno;
 	/* Locking keeps the pages out of swap, where the limit allows it. */
 	mlock(memory, size);
-	ring->shared = (void *)memory;
+	ring->shared = memory;
 	ring->size = size;
-	return 0;
 }
 
 int xnnd_ring_create(struct xnnd_ring *ring, uint32_t n_slots, size_t input_stride, size_t output_stride,
@@ -43,19 +36,12 @@ int xnnd_ring_create(struct xnnd_ring *ring, uint32_t n_slots, size_t input_stri
 	if (size == 0)
 		return -EINVAL;
 
-	int memfd = memfd_create("xnnd-stream", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	void *memory;
+	int status = xnnd_memory_create("xnnd-stream", size, &memory, fd);
 
-	if (memfd < 0)
-		return -errno;
-
-	int status = -posix_fallocate(memfd, 0, (off_t)size);
-
-	if (status == 0)
-		status = fcntl(memfd, F_ADD_SEALS, SEALS) < 0 ? -errno : map(ring, memfd, size);
-	if (status < 0) {
-		close(memfd);
+	if (status < 0)
 		return status;
-	}
+	attach(ring, memory, size);
 	ring->shared->magic = XNND_RING_MAGIC;
 	ring->shared->version = XNND_RING_VERSION;
 	ring->shared->poll_us = ring->poll_us = poll_us;
@@ -63,23 +49,18 @@ int xnnd_ring_create(struct xnnd_ring *ring, uint32_t n_slots, size_t input_stri
 	ring->shared->input_stride = ring->input_stride = input_stride;
 	ring->shared->output_stride = ring->output_stride = output_stride;
 	ring->shared->pushed = ring->shared->done = ring->pushed = ring->pulled = ring->done = FIRST_NUMBER;
-	*fd = memfd;
 	return 0;
 }
 
 int xnnd_ring_map(struct xnnd_ring *ring, int fd, size_t input_stride, size_t output_stride)
 {
-	struct stat file;
-	int seals = fcntl(fd, F_GET_SEALS);
-
-	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &file) < 0 ||
-	    (size_t)file.st_size < sizeof(struct xnnd_ring_shared))
-		return -EPROTO;
-
-	int status = map(ring, fd, (size_t)file.st_size);
+	void *memory;
+	size_t size;
+	int status = xnnd_memory_map(fd, sizeof(struct xnnd_ring_shared), &memory, &size);
 
 	if (status < 0)
 		return status;
+	attach(ring, memory, size);
 
 	const struct xnnd_ring_shared *shared = ring->shared;
 

@@ -16,6 +16,8 @@ static void add_summary(struct xnnd_json *json, cJSON *object, const struct xnnd
 	xnnd_json_string(json, object, "sharing", xnnd_sharing_name(xnnd_entry_sharing(entry)));
 	xnnd_json_string(json, object, "path", version ? version->path : entry->config->path);
 	xnnd_json_string(json, object, "error", entry->failed ? xnnd_entry_error(entry) : NULL);
+	if (entry->is_transient)
+		xnnd_json_bool(json, object, "transient", true);
 	if (!version)
 		return;
 	snprintf(hash, sizeof(hash), "%016" PRIx64, version->hash);

@@ -56,11 +56,11 @@ static int survey_config(struct xnnd_change *change, struct xnnd_error *err)
 	return 0;
 }
 
-static int survey_load(struct xnnd_change *change, struct xnnd_error *err)
+int xnnd_change_survey_load(struct xnnd_change *change, const char *name, struct xnnd_error *err)
 {
 	const struct xnnd_change_request *request = &change->request;
 	struct xnnd_models *models = change->models;
-	struct xnnd_model_config *configured = xnnd_config_find(models->config, request->name);
+	struct xnnd_model_config *configured = request->hold ? NULL : xnnd_config_find(models->config, name);
 	struct xnnd_change_item *item = calloc(1, sizeof(*item));
 	size_t n_entries = 0;
 	int r = 0;
@@ -69,7 +69,7 @@ static int survey_load(struct xnnd_change *change, struct xnnd_error *err)
 		return xnnd_error_no_memory(err);
 	change->items = item;
 	change->n_items = 1;
-	item->entry = xnnd_registry_find(&models->registry, request->name);
+	item->entry = xnnd_registry_find(&models->registry, name);
 	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &models->registry.entries, link)
 		n_entries++;
 	if (!item->entry && n_entries >= XNND_MAX_MODELS)
@@ -77,19 +77,23 @@ static int survey_load(struct xnnd_change *change, struct xnnd_error *err)
 	if (configured)
 		item->config = xnnd_model_config_ref(configured);
 	else
-		r = xnnd_model_config_new(request->name, "/", models->config->sharing, &item->config, err);
+		r = xnnd_model_config_new(name, "/", models->config->sharing, &item->config, err);
 	if (r < 0)
 		return r;
 	item->sharing = item->config->sharing;
 	fstat(request->fd, &item->identity);
-	if (request->sharing[0])
+	if (request->sharing && request->sharing[0])
 		r = xnnd_sharing_parse(request->sharing, &item->sharing, err);
 	return r < 0 ? r : xnnd_model_config_check_realtime(item->config, item->sharing, err);
 }
 
 int xnnd_change_survey(struct xnnd_change *change, struct xnnd_error *err)
 {
-	return change->request.kind == XNND_CHANGE_LOAD ? survey_load(change, err) : survey_config(change, err);
+	if (change->request.kind == XNND_CHANGE_HOLD)
+		return xnnd_change_survey_hold(change, err);
+	if (change->request.kind == XNND_CHANGE_LOAD)
+		return xnnd_change_survey_load(change, change->request.name, err);
+	return survey_config(change, err);
 }
 
 /* The file that @item has in the set that the change is building, or NULL. */
@@ -137,7 +141,7 @@ static struct xnnd_file *find_file(const struct xnnd_change *change, const struc
 
 static const char *path_of(const struct xnnd_change *change, const struct xnnd_change_item *item)
 {
-	return change->request.kind == XNND_CHANGE_LOAD ? change->request.path : item->config->path;
+	return change->request.path ? change->request.path : item->config->path;
 }
 
 int xnnd_change_begin_item(struct xnnd_change *change, struct xnnd_change_item *item, struct xnnd_error *err)
@@ -165,7 +169,7 @@ static int read_file(struct xnnd_change *change, struct xnnd_change_item *item, 
 
 	if (r < 0)
 		return r;
-	if (request->kind == XNND_CHANGE_LOAD)
+	if (request->path)
 		return xnnd_source_read(request->fd, request->companions, request->n_companions, &file->source, err);
 	return xnnd_source_open(item->config->path, &file->source, err);
 }

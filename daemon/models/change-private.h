@@ -28,6 +28,7 @@ struct xnnd_change {
 	struct xnnd_config *config; /* a new one, or NULL */
 	struct xnnd_change_item *items;
 	size_t n_items, next_item;
+	struct xnnd_entry *found; /* for a hold, the model that has its contents already */
 	cJSON *report;
 	int code;
 	struct xnnd_error err;
@@ -35,6 +36,9 @@ struct xnnd_change {
 
 /* Thread: loader, which may read the registry because only changes write it. Reads the config and makes the items. */
 int xnnd_change_survey(struct xnnd_change *change, struct xnnd_error *err);
+/* Its parts for a hold, and for the request's file under @name. */
+int xnnd_change_survey_hold(struct xnnd_change *change, struct xnnd_error *err);
+int xnnd_change_survey_load(struct xnnd_change *change, const char *name, struct xnnd_error *err);
 /* Thread: loop. Gives @item a version, on a file that it may share. */
 int xnnd_change_begin_item(struct xnnd_change *change, struct xnnd_change_item *item, struct xnnd_error *err);
 /* Thread: loader. */

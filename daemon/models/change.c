@@ -80,6 +80,13 @@ static void ended(struct xnnd_task *task)
 	free(change);
 }
 
+static void unload(struct xnnd_change *change, struct xnnd_entry *entry)
+{
+	note(change, "unloaded", entry->config->name);
+	xnnd_log(LOG_INFO, "model \"%s\" is unloaded", entry->config->name);
+	xnnd_entry_free(entry);
+}
+
 /* Drops whatever was not committed. The last step queues behind the disposals that this causes. */
 static void end(struct xnnd_change *change)
 {
@@ -92,6 +99,9 @@ static void end(struct xnnd_change *change)
 		xnnd_model_config_unref(item->config);
 	}
 	free(change->items);
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &models->registry.entries, link)
+		if (entry->is_transient && xnnd_dlist_is_empty(&entry->holds))
+			unload(change, entry);
 	xnnd_config_free(change->config);
 	apply_limits(models, models->config);
 	step(change, models->resources.disposer, return_memory, ended);
@@ -105,8 +115,13 @@ static void fail(struct xnnd_change *change, int code)
 		XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &change->models->registry.entries, link)
 			xnnd_entry_fail(entry, &cause);
 	}
-	change->code = xnnd_error_set(&change->err, code, "%.2000s; nothing was changed", cause.message);
-	xnnd_log(LOG_ERR, "%s", change->err.message);
+	if (change->request.kind == XNND_CHANGE_HOLD) {
+		change->code = code;
+		xnnd_log_limited(LOG_NOTICE, "a client could not hold a model: %s", cause.message);
+	} else {
+		change->code = xnnd_error_set(&change->err, code, "%.2000s; nothing was changed", cause.message);
+		xnnd_log(LOG_ERR, "%s", change->err.message);
+	}
 	end(change);
 }
 
@@ -150,13 +165,6 @@ static void replace_config(struct xnnd_change *change)
 	change->config = old;
 }
 
-static void unload(struct xnnd_change *change, struct xnnd_entry *entry)
-{
-	note(change, "unloaded", entry->config->name);
-	xnnd_log(LOG_INFO, "model \"%s\" is unloaded", entry->config->name);
-	xnnd_entry_free(entry);
-}
-
 static void serve(struct xnnd_change *change, struct xnnd_change_item *item)
 {
 	struct xnnd_version *version = xnnd_version_ref(item->version);
@@ -167,6 +175,16 @@ static void serve(struct xnnd_change *change, struct xnnd_change_item *item)
 		 item->config->name, version->hash, xnnd_sharing_name(version->sharing), (double)item->load_ns / 1e6);
 }
 
+static void attach_hold(struct xnnd_change *change)
+{
+	struct xnnd_hold *hold = change->request.hold;
+
+	hold->entry = change->found ? change->found : change->items[0].entry;
+	if (!change->found)
+		hold->entry->is_transient = true;
+	xnnd_dlist_append(&hold->entry->holds, &hold->link);
+}
+
 static void commit(struct xnnd_change *change)
 {
 	struct xnnd_dlist *entries = &change->models->registry.entries, dropped;
@@ -175,7 +193,9 @@ static void commit(struct xnnd_change *change)
 	xnnd_dlist_init(&dropped);
 	if (is_reload)
 		xnnd_dlist_move(&dropped, entries);
-	for (struct xnnd_change_item *item = change->items; item < change->items + change->n_items; item++) {
+	for (size_t i = 0; i < change->n_items; i++) {
+		struct xnnd_change_item *item = &change->items[i];
+
 		if (is_reload || xnnd_dlist_is_empty(&item->entry->link))
 			xnnd_registry_append(&change->models->registry, item->entry);
 		if (item->version)
@@ -183,8 +203,14 @@ static void commit(struct xnnd_change *change)
 		else
 			note(change, "unchanged", item->config->name);
 	}
-	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &dropped, link)
-		unload(change, entry);
+	XNND_DLIST_FOR_EACH(struct xnnd_entry, entry, &dropped, link) {
+		if (entry->is_transient)
+			xnnd_registry_append(&change->models->registry, entry);
+		else
+			unload(change, entry);
+	}
+	if (change->request.hold)
+		attach_hold(change);
 	if (change->config)
 		replace_config(change);
 }
@@ -300,7 +326,7 @@ static void surveyed(struct xnnd_task *task)
 	struct xnnd_change *change = change_of(task);
 
 	if (change->code < 0) {
-		fail(change, change->request.kind == XNND_CHANGE_LOAD ? change->code : -ENOEXEC);
+		fail(change, change->request.path ? change->code : -ENOEXEC);
 		return;
 	}
 	apply_limits(change->models, change->config ? change->config : change->models->config);
@@ -314,6 +340,10 @@ static void begin(struct xnnd_change *change)
 
 	if (change->request.kind == XNND_CHANGE_RELOAD && loop->phase == XNND_READY)
 		xnnd_loop_set_phase(loop, XNND_RELOADING);
+	if (change->request.kind == XNND_CHANGE_SWEEP) {
+		end(change);
+		return;
+	}
 	if (change->request.kind != XNND_CHANGE_UNLOAD) {
 		step(change, models->loader, survey, surveyed);
 		return;
@@ -375,4 +405,15 @@ int xnnd_change_submit(struct xnnd_models *models, const struct xnnd_change_requ
 	if (models->changes.next == &change->link)
 		begin(change);
 	return 0;
+}
+
+/* Only a change may write the registry. If there is no memory for one, the next change sweeps. */
+void xnnd_hold_release(struct xnnd_hold *hold, struct xnnd_models *models)
+{
+	struct xnnd_entry *entry = hold->entry;
+
+	xnnd_dlist_remove(&hold->link);
+	hold->entry = NULL;
+	if (entry && entry->is_transient && xnnd_dlist_is_empty(&entry->holds))
+		xnnd_change_submit(models, &(struct xnnd_change_request){ .kind = XNND_CHANGE_SWEEP });
 }

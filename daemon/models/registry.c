@@ -53,6 +53,7 @@ struct xnnd_entry *xnnd_entry_new(struct xnnd_model_config *config)
 		free(entry);
 		return NULL;
 	}
+	xnnd_dlist_init(&entry->holds);
 	entry->config = xnnd_model_config_ref(config);
 	return entry;
 }
@@ -66,8 +67,16 @@ static void retire(struct xnnd_version *version)
 	xnnd_version_unref(version);
 }
 
+static void drop_holds(struct xnnd_entry *entry)
+{
+	while (!xnnd_dlist_is_empty(&entry->holds))
+		XNND_CONTAINER(xnnd_dlist_pop(&entry->holds), struct xnnd_hold, link)->entry = NULL;
+	entry->is_transient = false;
+}
+
 void xnnd_entry_free(struct xnnd_entry *entry)
 {
+	drop_holds(entry);
 	xnnd_dlist_remove(&entry->link);
 	xnnd_dlist_remove(&entry->bucket_link);
 	retire(entry->version);
@@ -81,6 +90,7 @@ void xnnd_entry_serve(struct xnnd_entry *entry, struct xnnd_version *version)
 {
 	struct xnnd_version *old = entry->version;
 
+	drop_holds(entry);
 	xnnd_model_config_ref(version->config);
 	xnnd_model_config_unref(entry->config);
 	free(entry->error);

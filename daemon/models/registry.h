@@ -12,6 +12,14 @@ struct xnnd_entry {
 	char *error;
 	bool failed;
 	uint64_t generation;
+	struct xnnd_dlist holds;
+	bool is_transient; /* a hold loaded it, so it outlasts reloads, and goes with its last hold */
+};
+
+/* A client's claim on an entry. Zero it. */
+struct xnnd_hold {
+	struct xnnd_dlist link;
+	struct xnnd_entry *entry; /* NULL once that is gone, or serves another version */
 };
 
 struct xnnd_registry {

@@ -103,6 +103,8 @@ int xnnd_version_new(struct xnnd_model_config *config, enum xnnd_sharing sharing
 		.stats = xnnd_stats_ref(stats),
 		.refs = 1,
 	};
+	arc4random_buf(&version->serial, sizeof(version->serial));
+	version->serial = (version->serial & INT64_MAX) | 1;
 	xnnd_dlist_init(&version->retiring);
 	xnnd_plans_init(&version->plans, resources->plan_cache, config);
 

@@ -18,6 +18,7 @@ struct xnnd_version {
 	struct xnnd_labels labels;
 	struct xnnd_stats *stats;
 	uint64_t hash, generation;
+	int64_t serial;	    /* above 0, and random, so that it tells versions apart across restarts too */
 	char *not_realtime; /* why its runs may allocate, whatever the policy; or NULL */
 	/* One for all workers if the policy locks; else one per worker that holds the model. */
 	struct xnnd_replica *replicas;

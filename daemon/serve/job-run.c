@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/serve/job-copies.h"
 #include "daemon/workers/execution.h"
 #include "lib/base/text.h"
 
@@ -125,15 +126,20 @@ static int execute(struct xnnd_job *job, const struct xnnd_claim *claim, struct 
 		.lease = { plan,
 			   .replica = (unsigned)(xnnd_version_replica(version, worker->index) - version->replicas) },
 	};
-	struct xnnd_run run = { .inputs = job->input_data, .outputs = job->outputs, .checkpoint = &running.checkpoint };
+	struct xnnd_run run = { .inputs = job->input_data,
+				.outputs = job->output_data,
+				.checkpoint = &running.checkpoint };
 	int r = xnnd_plan_lease_begin(&running.lease, &job->failure);
 
 	if (r < 0)
 		return r;
 	xnnd_execution_begin(&running.execution, worker, now_ns);
+	xnnd_job_copy_in(job);
 	r = run_job(&running, &run);
 	if (r == -ENOSPC && !job->failure.message[0] && xnnd_plan_lease_widen(&running.lease, run.max_bytes))
 		r = run_job(&running, &run);
+	if (r == 0)
+		xnnd_job_copy_out(job);
 	xnnd_execution_end(&running.execution);
 	if (r < 0 && run.fault && !job->failure.message[0])
 		describe_fault(job, &run, r);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/serve/buffer.h"
+#include "daemon/serve/job-copies.h"
 #include "daemon/serve/job-run.h"
 #include "lib/base/checked.h"
 #include "lib/base/clock.h"
@@ -40,6 +42,7 @@ static void finish(struct xnnd_job *job, int code, const struct xnnd_error *err)
 		jobs->n_queued--;
 	if (job->results_bytes)
 		xnnd_budget_refund(jobs->budget, job->results_bytes);
+	xnnd_buffer_free(job->copies);
 	job->peer->n_jobs--;
 	job->ops->done(job, code, err);
 	free(results);
@@ -149,23 +152,22 @@ static void on_memory(struct xnnd_waiter *waiter)
 	job->resume(job);
 }
 
-/* False if the job has failed, or will go on with @resume. */
-static bool prepare_reply(struct xnnd_job *job, const struct xnnd_tensor *outputs, void (*resume)(struct xnnd_job *job))
+/* After @code from asking for a buffer: false if the job has failed, or will go on with @resume. */
+static bool goes_on(struct xnnd_job *job, int code, const struct xnnd_error *err, void (*resume)(struct xnnd_job *job))
 {
-	struct xnnd_error err;
-	int r = job->ops->prepare(job, outputs, &err);
-
-	if (r < 0 && !defer(job, r, job->peer->accounts->limits->stall_ms, resume))
-		fail(job, r, &err);
-	return r == 0;
+	if (code < 0 && !defer(job, code, job->peer->accounts->limits->stall_ms, resume))
+		fail(job, code, err);
+	return code == 0;
 }
 
 /* Only now that the run has sized its outputs can the reply be laid out. */
 static void answer_late(struct xnnd_job *job)
 {
 	uint32_t n_outputs = xnnd_model_info(job->version->model)->n_outputs;
+	struct xnnd_error err;
+	int r = job->ops->prepare(job, job->results, &err);
 
-	if (!prepare_reply(job, job->results, answer_late))
+	if (!goes_on(job, r, &err, answer_late))
 		return;
 	for (uint32_t k = 0; k < n_outputs; k++) {
 		const struct xnnd_tensor *result = &job->results[k];
@@ -201,8 +203,12 @@ static void on_returned(struct xnnd_event *event)
 static void start(struct xnnd_job *job)
 {
 	const struct xnnd_plan_info *plan = xnnd_plan_info(job->plan->plan);
+	struct xnnd_error err;
+	int r = xnnd_job_make_copies(job, &err);
 
-	if (!plan->sized_late && !prepare_reply(job, plan->outputs, start))
+	if (r == 0 && !plan->sized_late)
+		r = job->ops->prepare(job, plan->outputs, &err);
+	if (!goes_on(job, r, &err, start))
 		return;
 	job->queued_ns = xnnd_clock_ns();
 	job->returned.handle = on_returned;
@@ -241,13 +247,14 @@ static void find_plan(struct xnnd_job *job)
 static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, struct xnnd_error *err)
 {
 	const struct xnnd_model_info *info = xnnd_model_info(model);
-	size_t n_pointers = (size_t)info->n_inputs + info->n_outputs + 1;
+	size_t n_pointers = (size_t)info->n_inputs + 2 * (size_t)info->n_outputs + 1;
 
 	job->inputs = calloc(1, info->n_inputs * sizeof(*job->inputs) + n_pointers * sizeof(void *));
 	if (!job->inputs)
 		return xnnd_error_no_memory(err);
 	job->input_data = (const void **)(job->inputs + info->n_inputs);
 	job->outputs = (void **)job->input_data + info->n_inputs;
+	job->output_data = job->outputs + info->n_outputs;
 
 	int r = xnnd_inputs_place(model, job->given, job->n_given, false, job->inputs, err);
 
@@ -299,6 +306,9 @@ static void admit(struct xnnd_waiter *waiter)
 		xnnd_waiters_add(&job->jobs->registry->loaded, waiter, admit);
 		return;
 	}
+	if (job->serial && (r < 0 || version->serial != job->serial))
+		r = xnnd_error_set(&err, -ENOENT, "model \"%.200s\" is no longer the version that was held",
+				   job->model);
 	if (r < 0) {
 		fail(job, r, &err);
 		return;

@@ -9,6 +9,7 @@
 #include "daemon/serve/memory-wait.h"
 #include "daemon/serve/peer.h"
 
+struct xnnd_buffer;
 struct xnnd_job;
 
 struct xnnd_job_ops {
@@ -44,10 +45,12 @@ struct xnnd_job {
 	const struct xnnd_job_ops *ops;
 	struct xnnd_peer *peer;
 	const char *model;
+	int64_t serial; /* of the version that must answer; 0 for any */
 	const struct xnnd_job_input *given;
 	size_t n_given;
 	uint64_t timeout_ns; /* for the run to start; 0 for none */
 	bool accepted;	     /* the front end took the request before any drain, so a drain does not refuse it */
+	bool shares_inputs, may_share_outputs; /* they lie in memory that the client can change */
 
 	/* From prepare() on. */
 	struct xnnd_version *version;
@@ -61,7 +64,10 @@ struct xnnd_job {
 	struct xnnd_jobs *jobs;
 	enum xnnd_job_state state;
 	struct xnnd_tensor *inputs; /* by position */
+	/* What the run is given: the front end's memory, or parts of the copies. */
 	const void **input_data;
+	void **output_data;
+	struct xnnd_buffer *copies;
 	size_t max_reply_bytes;
 	struct xnnd_tensor *results; /* after a run whose outputs are sized late: one block, with their data */
 	size_t results_bytes;	     /* which the budget has been charged */

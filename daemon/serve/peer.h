@@ -10,7 +10,7 @@
 struct xnnd_user {
 	struct xnnd_dlist link;
 	uid_t uid;
-	unsigned n_peers, n_connections, n_streams;
+	unsigned n_peers, n_connections, n_streams, n_fds;
 	size_t queued_bytes, stream_bytes;
 };
 

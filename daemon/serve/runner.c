@@ -6,11 +6,7 @@
 
 #include "daemon/models/inputs.h"
 #include "lib/base/clock.h"
-
-static bool could_be_index(enum xnnd_dtype dtype)
-{
-	return !xnnd_dtype_is_float(dtype) && xnnd_dtype_size(dtype) >= 4;
-}
+#include "lib/base/index-types.h"
 
 /* With @n_channels above 1, the tensor gains a leading axis of that length. */
 static int add_port(struct xnnd_runner_side *side, uint32_t position, const struct xnnd_port *port,
@@ -34,7 +30,7 @@ static int add_port(struct xnnd_runner_side *side, uint32_t position, const stru
 	added->size = xnnd_tensor_bytes(planned->dtype, shape);
 	added->model_size = added->size;
 	added->offset = xnnd_ring_slot_add(&side->stride, &described->tensor);
-	added->is_copied = port->steers || could_be_index(planned->dtype);
+	added->is_copied = port->steers || xnnd_dtype_could_be_index(planned->dtype);
 	return 0;
 }
 

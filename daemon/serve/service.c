@@ -38,10 +38,14 @@ int xnnd_service_init(struct xnnd_service *service, struct xnnd_models *models)
 	xnnd_dlist_init(&service->accounts.users);
 	xnnd_dlist_init(&service->streams.open);
 	xnnd_waiters_add(&models->changed, &service->models_changed, on_models_changed);
-	return xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
+
+	int r = xnnd_jobs_init(&service->jobs, service->loop, models->resources.budget, &models->registry);
+
+	return r < 0 ? r : xnnd_mappings_init(&service->mappings, &models->resources);
 }
 
 void xnnd_service_fini(struct xnnd_service *service)
 {
+	xnnd_mappings_fini(&service->mappings);
 	xnnd_jobs_fini(&service->jobs);
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/models/models.h"
 #include "daemon/serve/job.h"
+#include "daemon/serve/mapping.h"
 #include "daemon/serve/stream.h"
 
 struct xnnd_service {
@@ -10,6 +11,7 @@ struct xnnd_service {
 	struct xnnd_models *models;
 	struct xnnd_accounts accounts;
 	struct xnnd_jobs jobs;
+	struct xnnd_mappings mappings;
 	struct xnnd_streams streams;
 
 	/* private */

@@ -8,6 +8,7 @@ lib_libbase_la_SOURCES += \
 	%D%/half.h \
 	%D%/hash.c \
 	%D%/hash.h \
+	%D%/index-types.h \
 	%D%/macros.h \
 	%D%/ptd.c \
 	%D%/ptd.h \

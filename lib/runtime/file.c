@@ -102,3 +102,21 @@ bool xnnd_file_escapes(const char *path, const char *model)
 		return false;
 	return !realpath(model, real) || !lies_under(target, dirname(real));
 }
+
+bool xnnd_file_equals(int fd, struct xnnd_bytes bytes)
+{
+	uint8_t piece[32768];
+	struct stat status;
+
+	if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || (uint64_t)status.st_size != bytes.size)
+		return false;
+	for (size_t done = 0; done < bytes.size;) {
+		ssize_t n =
+			TEMP_FAILURE_RETRY(pread(fd, piece, XNND_MIN(sizeof(piece), bytes.size - done), (off_t)done));
+
+		if (n <= 0 || memcmp(piece, bytes.data + done, (size_t)n) != 0)
+			return false;
+		done += (size_t)n;
+	}
+	return true;
+}

@@ -13,3 +13,5 @@ bool xnnd_file_name_is_confined(const char *name);
  * where a model hub's cache keeps its files.
  */
 bool xnnd_file_escapes(const char *path, const char *model);
+/* True if @fd is a regular file with just these bytes. */
+bool xnnd_file_equals(int fd, struct xnnd_bytes bytes);

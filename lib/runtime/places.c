@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "lib/base/index-types.h"
 #include "lib/runtime/arena.h"
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/sweep.h"
@@ -235,6 +236,10 @@ static bool can_overwrite(const struct placer *p, uint32_t index, uint32_t input
 
 	if (!buffer || buffer->block.last != index || buffer->block.bytes != bytes_of(p, node->outputs[0]) ||
 	    xnnd_dtype_size(step->call.in[input].dtype) != xnnd_dtype_size(step->call.out[0].dtype))
+		return false;
+	/* A float result may be made in a client's shared memory, where an index must never lie. */
+	if (xnnd_dtype_could_be_index(step->call.in[input].dtype) &&
+	    !xnnd_dtype_could_be_index(step->call.out[0].dtype))
 		return false;
 	for (uint32_t i = 0; i < node->n_inputs; i++)
 		if (i != input && buffer_of(p, node->inputs[i]) == buffer &&

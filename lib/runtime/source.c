@@ -393,3 +393,26 @@ struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *me
 {
 	return (struct xnnd_import){ source->file, method, open_companion, open_weights, source, .quality = 1 };
 }
+
+static bool is_among(const struct companion *known, const struct xnnd_companion *companions, size_t n_companions)
+{
+	for (size_t i = 0; i < n_companions; i++)
+		if (strcmp(companions[i].name, known->name) == 0)
+			return xnnd_file_equals(companions[i].fd, known->bytes);
+	return false;
+}
+
+bool xnnd_source_has_contents(struct xnnd_source *source, int fd, const struct xnnd_companion *companions,
+			      size_t n_companions)
+{
+	bool same = xnnd_file_equals(fd, source->file);
+
+	pthread_mutex_lock(&source->lock);
+
+	const struct companion *known = source->companions;
+
+	pthread_mutex_unlock(&source->lock); /* the list only grows at its head */
+	for (; same && known; known = known->next)
+		same = is_among(known, companions, n_companions);
+	return same;
+}

@@ -39,5 +39,8 @@ const char *xnnd_source_locate(struct xnnd_source *source, const char *path, cha
 uint64_t xnnd_source_hash(struct xnnd_source *source);
 /* True if the file or a companion now has other contents, or is gone. Always true unless it was opened by path. */
 bool xnnd_source_changed(struct xnnd_source *source);
+/* True if @fd has the file's bytes, and @companions those of each companion read so far. Any thread. Slow. */
+bool xnnd_source_has_contents(struct xnnd_source *source, int fd, const struct xnnd_companion *companions,
+			      size_t n_companions);
 /* The files, and the weights that live plans have derived and packed. Any thread; takes no lock. */
 size_t xnnd_source_bytes(const struct xnnd_source *source);

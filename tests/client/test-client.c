@@ -9,12 +9,16 @@
 
 #include "client/companions.h"
 #include "client/connection.h"
+#include "proto/memory.h"
 #include "tests/support/suite.h"
 
 enum act {
 	END,
 	ECHO,	     /* gives the inputs back as outputs */
 	ECHO_AND_GO, /* and then closes the connection, as a daemon that restarts does */
+	GRANT,	     /* answers with a mapping */
+	ECHO_MAPPED, /* expects the inputs in it, and leaves them there as the outputs */
+	ECHO_LOST,   /* likewise, but takes the pages back first */
 	BUSY,
 	STOPPING,
 	TURN_AWAY, /* says why, and closes without reading */
@@ -27,6 +31,8 @@ static char folder[32];
 static struct xnnd_client *client;
 static int listener, n_requests;
 static pthread_t peer;
+static uint32_t *mapping;
+static size_t mapping_size;
 
 static void send_all(int fd, const void *data, size_t size)
 {
@@ -38,6 +44,7 @@ static void echo(int fd, struct xnnd_frame *request)
 	static struct xnnd_wire_tensor tensors[XNND_FRAME_MAX_ITEMS];
 	struct xnnd_message reply = { .header = { .id = request->header.id, .time_ns = 42 }, .outputs = tensors };
 
+	reply.header.flags = request->header.flags;
 	for (uint16_t *n = &reply.header.n_outputs; xnnd_list_tensor(&request->inputs, &tensors[*n]); ++*n)
 		tensors[*n].position = *n;
 	ck_assert_int_eq(xnnd_message_measure(&reply), 0);
@@ -47,6 +54,24 @@ static void echo(int fd, struct xnnd_frame *request)
 	xnnd_message_write(&reply, bytes);
 	send_all(fd, bytes, reply.header.size);
 	free(bytes);
+}
+
+static void grant(int fd, struct xnnd_frame *request)
+{
+	char bytes[XNND_FRAME_ALIGN];
+	struct xnnd_message reply = { .header = { .type = XNND_FRAME_MAP, .id = request->header.id, .n_fds = 1 } };
+	void *memory;
+	int memfd;
+
+	ck_assert_uint_eq(request->header.type, XNND_FRAME_MAP);
+	mapping_size = (size_t)xnnd_list_number(&request->numbers) + XNND_TENSOR_TAIL;
+	ck_assert_int_eq(xnnd_memory_create("test", mapping_size, &memory, &memfd), 0);
+	mapping = memory;
+	*mapping = XNND_MAPPING_LIVE;
+	ck_assert_int_eq(xnnd_message_measure(&reply), 0);
+	xnnd_message_write(&reply, bytes);
+	ck_assert_int_eq(xnnd_socket_send(fd, &(struct iovec){ bytes, sizeof(bytes) }, 1, &memfd, 1), sizeof(bytes));
+	close(memfd);
 }
 
 static void refuse(int fd, const struct xnnd_header *request, enum xnnd_status status)
@@ -70,7 +95,12 @@ static bool perform(int fd, enum act act)
 	for (ssize_t n_read; xnnd_frame_decode(bytes, size, &frame, NULL) < 0; size += (size_t)n_read)
 		ck_assert_int_gt(n_read = read(fd, bytes + size, sizeof(bytes) - size), 0);
 	n_requests++;
-	if (act == ECHO || act == ECHO_AND_GO)
+	ck_assert_int_eq(!!(frame.header.flags & XNND_FLAG_MAPPED), act == ECHO_MAPPED || act == ECHO_LOST);
+	if (act == GRANT)
+		grant(fd, &frame);
+	if (act == ECHO_LOST)
+		memset(mapping, 0, mapping_size);
+	if (act == ECHO || act == ECHO_AND_GO || act == ECHO_MAPPED || act == ECHO_LOST)
 		echo(fd, &frame);
 	if (act == BUSY || act == STOPPING)
 		refuse(fd, &frame.header, act == BUSY ? XNND_STATUS_BUSY : XNND_STATUS_STOPPING);
@@ -78,7 +108,7 @@ static bool perform(int fd, enum act act)
 		send_all(fd, bytes + 1, XNND_FRAME_ALIGN);
 	if (act == IGNORE)
 		ck_assert_int_eq(read(fd, bytes, 1), 0);
-	return act == ECHO || act == BUSY;
+	return act == ECHO || act == GRANT || act == ECHO_MAPPED || act == ECHO_LOST || act == BUSY;
 }
 
 static void *run_peer(void *script)
@@ -129,6 +159,28 @@ static int ask(void)
 	return xnnd_client_infer(client, "m", NULL, 0, NULL);
 }
 
+START_TEST(large_tensors_go_through_a_mapping_and_through_the_socket_once_that_is_lost)
+{
+	static uint8_t data[XNND_MAPPING_WORTHWHILE + 1];
+	struct xnnd_input input = { "x", { XNND_U8, XNND_SHAPE(sizeof(data)), data } };
+	struct xnnd_result *results[2];
+
+	PLAY(GRANT, ECHO_MAPPED, ECHO_LOST, ECHO);
+	for (int i = 0; i < 2; i++) {
+		memset(data, 1 + i, sizeof(data));
+		ck_assert_int_eq(xnnd_client_infer(client, "m", &input, 1, &results[i]), 0);
+	}
+	for (int i = 0; i < 2; i++) {
+		const void *got = xnnd_result_output(results[i], 0)->tensor.data;
+
+		ck_assert_uint_eq((uintptr_t)got % XNND_FRAME_ALIGN, 0);
+		ck_assert_mem_eq(got, memset(data, 1 + i, sizeof(data)), sizeof(data));
+		xnnd_result_free(results[i]);
+	}
+	expect_requests(4);
+}
+END_TEST
+
 START_TEST(many_large_and_odd_tensors_arrive_whole)
 {
 	static uint8_t data[1 << 16];
@@ -136,7 +188,7 @@ START_TEST(many_large_and_odd_tensors_arrive_whole)
 	struct xnnd_result *result;
 	uint64_t seed = 1;
 
-	PLAY(ECHO, ECHO);
+	PLAY(BUSY, ECHO, ECHO); /* there is no mapping, so they go through the socket */
 	for (size_t i = 0; i < sizeof(data); i++)
 		data[i] = (uint8_t)test_random(&seed);
 	for (int i = 0; i < 100; i++)
@@ -153,7 +205,7 @@ START_TEST(many_large_and_odd_tensors_arrive_whole)
 	ck_assert_uint_eq(xnnd_result_compute_ns(result), 42);
 	xnnd_result_free(result);
 	ck_assert_int_eq(ask(), 0);
-	expect_requests(2);
+	expect_requests(3);
 }
 END_TEST
 
@@ -260,6 +312,7 @@ END_TEST
 void test_suite(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, set_up, tear_down);
+	tcase_add_test(tests, large_tensors_go_through_a_mapping_and_through_the_socket_once_that_is_lost);
 	tcase_add_test(tests, many_large_and_odd_tensors_arrive_whole);
 	tcase_add_test(tests, a_restart_between_calls_goes_unnoticed);
 	tcase_add_test(tests, a_request_that_may_have_run_is_not_sent_again);

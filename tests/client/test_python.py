@@ -1,17 +1,20 @@
 """The Python package, its docs page and its example."""
 
 import json
+import mmap
 import re
 import signal
 import sys
 import unittest
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from support.daemon import SOURCE, Daemon
+from support.daemon import SOURCE, TIMEOUT, Daemon
 from support.examples import code_blocks, digits_daemon, run_as_user
+from support.long_work import long_run, rows
 from support.onnx_writer import affine, identity, model, node
 
 sys.path.insert(0, str(SOURCE / "client/python"))
@@ -107,6 +110,32 @@ class Package(unittest.TestCase):
             daemon.stop(signal.SIGKILL)
             daemon.start()
             assert_array_equal(client.infer("m", x)[0], 3 * x)
+
+    def test_a_patient_client_waits_for_a_daemon_that_is_away_or_dies_during_its_call(self):
+        x = rows(128)
+        with Daemon({"models": {"m": {"path": "m"}}}, {"m": long_run(2)}) as daemon, ThreadPoolExecutor(1) as pool:
+            client = self.enterContext(xnnd.Client(daemon.socket, patience=TIMEOUT))
+            for how in signal.SIGTERM, signal.SIGKILL:
+                assert_array_equal(client.infer("m", x)[0], x)
+                if how == signal.SIGKILL:
+                    daemon.process.send_signal(signal.SIGSTOP)
+                    answer = pool.submit(client.infer, "m", -x)
+                daemon.stop(how)
+                if how == signal.SIGTERM:
+                    self.assertRaises(xnnd.Unavailable, xnnd.Client(daemon.socket, patience=0.02).stats)
+                    answer = pool.submit(client.infer, "m", -x)
+                daemon.start()
+                assert_array_equal(answer.result()[0], -x)
+
+    def test_large_tensors_go_through_shared_memory_and_results_stay_the_callers(self):
+        with xnnd.Client(self.daemon.socket) as client:
+            sent = [np.full((count, 256), count, np.float32) for count in (100, 100, 1000, 1, 999, 64)]
+            results = [client.infer("echo", x, 0)[0] for x in sent]
+            self.assertIn("xnnd-tensors", Path("/proc/self/maps").read_text())
+            for x, result in zip(sent, results, strict=True):
+                assert_array_equal(result, x, strict=True)
+            client._connection._mapping.memory.madvise(mmap.MADV_REMOVE)  # as the daemon does to an idle one
+            assert_array_equal(client.infer("echo", sent[0], 0)[0], sent[0])
 
     def test_the_docs_print_what_they_say(self):
         code = "".join(code_blocks("python.md", "python"))

@@ -6,8 +6,10 @@ c_suites += \
 python_suites += \
 	%D%/test_daemon_changes.py \
 	%D%/test_daemon_faults.py \
+	%D%/test_daemon_holds.py \
 	%D%/test_daemon_limits.py \
 	%D%/test_daemon_long_work.py \
+	%D%/test_daemon_mappings.py \
 	%D%/test_daemon_memory.py \
 	%D%/test_daemon_memory_waits.py \
 	%D%/test_daemon_queues.py \

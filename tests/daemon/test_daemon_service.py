@@ -9,12 +9,11 @@ import stat
 import subprocess
 import tempfile
 import unittest
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from support import wire
-from support.daemon import BUILD, POLICIES, Daemon, comma_locale, run, wait_until
+from support.daemon import BUILD, POLICIES, Daemon, acting_as, comma_locale, run, wait_until
 from support.onnx_writer import Layers, affine, model, node
 from support.stream_wire import Shared, Stepped
 from support.wire import Wire
@@ -185,21 +184,6 @@ class Log(unittest.TestCase):
         daemon.command = ["env", f"JOURNAL_STREAM={log.st_dev}:{log.st_ino}", *daemon.command]
         with daemon:
             self.assertRegex(daemon.log(), r'(?ms)^<6>listening.*^<3>model "m" failed')
-
-
-@contextmanager
-def acting_as(user, group, groups=()):
-    """A socket keeps the credentials with which it connected."""
-    before = os.getgroups()
-    os.setgroups(groups)
-    os.setegid(group)
-    os.seteuid(user)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(0)
-        os.setgroups(before)
 
 
 @unittest.skipUnless(os.geteuid() == 0, "other users' credentials need root")

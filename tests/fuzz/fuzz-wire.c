@@ -2,6 +2,7 @@
  * Whatever the decoder accepts can be read whole, and encodes to a frame that is accepted too and no larger. A daemon
  * answers each frame once, with a valid frame.
  */
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "proto/socket.h"
@@ -31,7 +32,7 @@ static void check_codec(const uint8_t *data, size_t size)
 	read_tensors(frame.inputs, inputs);
 	read_tensors(frame.outputs, outputs);
 
-	struct xnnd_message message = { frame.header, numbers, strings, inputs, outputs, 0 };
+	struct xnnd_message message = { frame.header, numbers, strings, inputs, outputs, 0, 0, 0 };
 
 	FUZZ_EXPECT(xnnd_message_measure(&message) == 0 && message.header.size <= frame.header.size);
 
@@ -91,6 +92,27 @@ static void ask_to_reload(void)
 	close(fd);
 }
 
+/* A hold gets descriptors: of a served model, or if its id is odd of one that it has to load. */
+static void send_first(int fd, const uint8_t *data, const struct xnnd_header *header)
+{
+	int file = open(header->id % 2 ? EXAMPLES "/../tests/data/onnx/einsum.onnx" : EXAMPLES "/digits/digits.onnx",
+			O_RDONLY);
+	size_t n_fds = header->type == XNND_FRAME_HOLD ? header->n_fds : 0;
+	int fds[XNND_FRAME_MAX_FDS];
+
+	FUZZ_EXPECT(file >= 0);
+	for (size_t i = 0; i < n_fds; i++)
+		fds[i] = file;
+	xnnd_socket_send(fd, &(struct iovec){ (void *)data, header->size }, 1, fds, n_fds);
+	close(file);
+}
+
+/* The requests whose answer the frames after them need. */
+static bool sets_up(uint16_t type)
+{
+	return type == XNND_FRAME_STREAM_OPEN || type == XNND_FRAME_MAP || type == XNND_FRAME_HOLD;
+}
+
 static void check_daemon(const uint8_t *data, size_t size)
 {
 	static uint8_t copy[LIVE_MAX_INPUT];
@@ -99,8 +121,8 @@ static void check_daemon(const uint8_t *data, size_t size)
 	int fd = live_connect("native");
 	bool has_unloaded = false;
 
-	if (xnnd_frame_decode(data, size, &first, NULL) == 0 && first.header.type == XNND_FRAME_STREAM_OPEN) {
-		live_send(fd, data, first.header.size);
+	if (xnnd_frame_decode(data, size, &first, NULL) == 0 && sets_up(first.header.type)) {
+		send_first(fd, data, &first.header);
 		FUZZ_EXPECT(receive_reply(fd, &reply));
 		data += first.header.size;
 		size -= first.header.size;

@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-#define LIVE_REQUEST_BYTES 65536
+#define LIVE_REQUEST_BYTES 262144
 /* Longer inputs might not fit the socket. */
 #define LIVE_MAX_INPUT 32768
 

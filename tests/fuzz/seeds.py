@@ -19,7 +19,15 @@ def wire_seeds():
     block, drive = np.ones((2, 1, 1, 4), "float32"), np.float32([1])
     step = wire.frame(stream.STEP, [], [("", block), ("drive", drive)])
     turns = step + wire.frame(stream.RESET) + step + wire.frame(stream.CLOSE) + step
+    signal = np.ones((1, 1, 16500), "float32")  # long enough for its result to be mapped too
+    mapped = [
+        wire.frame(wire.INFER, [name], [("", x)], numbers=[0, 1 << 17], mapped_at=64)
+        for name, x in (("digits", PICTURE), ("plain", signal))
+    ]
     return [
+        *(wire.frame(wire.MAP, numbers=[1 << 18]) + frame + wire.frame(wire.MAP, numbers=[64]) for frame in mapped),
+        wire.frame(wire.HOLD, ["a.onnx"], n_fds=1) + wire.frame(wire.INFER, ["digits"], [("", PICTURE)], numbers=[1]),
+        wire.frame(wire.HOLD, ["b/c", "d"], id=1, n_fds=2, numbers=[2]) + wire.frame(wire.UNLOAD, ["c@1"]),
         wire.infer_frame("digits", PICTURE, timeout_ns=10**9) + wire.infer_frame("plain", WINDOW, drive=drive),
         wire.infer_frame("model", X, named=np.int8([])),
         wire.frame(wire.LOAD, ["a", "b", ""], n_fds=1),

@@ -12,6 +12,8 @@ from support.daemon import POLICIES, SOURCE, Daemon, run, wait_until
 from support.decoder_models import POSITIONS, VOCABULARY, WIDTH, Decoder
 from support.onnx_writer import affine
 from support.probe import Probe
+from support.stream_wire import STEP, addressed
+from support.wire import frame
 
 sys.path.insert(0, str(SOURCE / "client/python"))
 import xnnd  # noqa: E402
@@ -293,7 +295,7 @@ class Settings(Base):
             with client.stream("slopes") as stream:
                 for name, others in (("slopes", {}), ("mean", {}), ("merged", {"encoder_hidden_states": STATES})):
                     leaving = impatient.stream(name)
-                    request = xnnd._wire.encode(11, 9, 0, leaving._number, (), [("", IDS[None]), *others.items()])
+                    request = addressed(frame(STEP, [], [("", IDS[None]), *others.items()]), leaving._number)
                     leaving._connection._socket.sendall(request)
                     leaving._connection.close()
                 daemon.ctl("unload", "slopes")

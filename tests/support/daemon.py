@@ -66,6 +66,21 @@ def comma_locale() -> Iterator[dict[str, str]]:
         yield {"LOCPATH": folder, "LC_NUMERIC": "comma", "LC_ALL": ""}
 
 
+@contextmanager
+def acting_as(user, group, groups=()):
+    """A socket keeps the credentials with which it connected."""
+    before = os.getgroups()
+    os.setgroups(groups)
+    os.setegid(group)
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+        os.setgroups(before)
+
+
 class Daemon:
     """`files` go beside the config. `options` go to Popen. Leaving the block checks that SIGTERM gives status 0."""
 

@@ -88,6 +88,16 @@ def identity(*kinds: tuple[str, Sequence[int | str] | None]) -> bytes:
     return model(nodes, *({f"{letter}{i}": kind for i, kind in enumerate(kinds)} for letter in "xy"))
 
 
+def stored_beside(location: str, weights: Any) -> bytes:
+    """y = x + weights, for float32 rows. The caller writes their bytes to `location`."""
+    row = "float32", [1, len(weights)]
+    stored = field(1, weights.shape) + field(2, TYPES.index("float32")) + field(8, "w")
+    stored += field(13, field(1, "location") + field(2, location)) + field(14, 1)
+    main = field(1, node("Add", ["x", "w"], ["y"])) + field(5, stored)
+    main += field(11, port("x", *row)) + field(12, port("y", *row))
+    return field(1, 8) + field(7, main) + field(8, field(2, 17))
+
+
 def properties(pairs: Mapping[str, str]) -> bytes:
     """Metadata, to be appended to a model."""
     return field(14, [field(1, key) + field(2, value) for key, value in pairs.items()])

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .daemon import wait_until
-from .wire import HEADER, Reply, Wire, frame, pad, parse, string
+from .wire import HEADER, Reply, Wire, frame, parse
 
 OPEN, STEP, RESET, CLOSE = range(10, 14)
 SHARED, STALE = 1, 4
@@ -31,11 +31,7 @@ class Stepped(Wire):
 
     def __init__(self, path: Path, model: str, flags: int = 0, n_slots: int = 0, **inputs: Any) -> None:
         super().__init__(path)
-        request = frame(OPEN, [model], list(inputs.items()))
-        if n_slots:
-            lists = struct.pack("<q", n_slots) + string(model)
-            size = len(pad(bytes(HEADER.size) + lists))
-            request = pad(HEADER.pack(b"XNND", 1, 0, OPEN, size, 0, 0, 0, 0, 0, 1, 1, 0, 0) + lists)
+        request = frame(OPEN, [model], list(inputs.items()), numbers=[n_slots] if n_slots else [])
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.send(addressed(request, 0, flags))

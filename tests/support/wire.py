@@ -1,6 +1,7 @@
 """A bare client, written from docs/protocol.md, for tests that pipeline requests or send broken frames."""
 
 import json
+import mmap
 import socket
 import struct
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 INFER, DESCRIBE, WAIT, MODELS, INFO, STATS, RELOAD, LOAD, UNLOAD = range(1, 10)
+MAP, HOLD = 15, 16
+MAPPED = 16
 STATUSES = (
     "ok invalid not_found busy timeout denied failed loading unsupported limit stopping malformed internal".split()
 )
@@ -35,15 +38,21 @@ def frame(
     id: int = 0,
     timeout_ns: int = 0,
     n_fds: int = 0,
+    numbers: Sequence[int] = (),
+    mapped_at: int = 0,
 ) -> bytes:
+    """With `mapped_at`, the inputs' data is left out, and said to begin at that offset of the mapping."""
     tails = [struct.pack(f"<{a.ndim}q", *a.shape) + string(name) + string("") for name, a in inputs]
-    lists, data = b"".join(map(string, strings)), b""
+    lists, data = struct.pack(f"<{len(numbers)}q", *numbers) + b"".join(map(string, strings)), b""
     start = -(-(HEADER.size + len(lists) + sum(RECORD.size + len(tail) for tail in tails)) // 64) * 64
     for (_, array), tail in zip(inputs, tails, strict=True):
-        lists += RECORD.pack(start + len(data), 0, 0, 65535, 0, DTYPES.index(array.dtype.name), array.ndim) + tail
+        offset = (mapped_at or start) + len(data)
+        lists += RECORD.pack(offset, 0, 0, 65535, 0, DTYPES.index(array.dtype.name), array.ndim) + tail
         data += pad(array.tobytes())
-    counts = (0, len(strings), len(inputs), 0)
-    return pad(HEADER.pack(b"XNND", 1, n_fds, kind, start + len(data), 0, id, timeout_ns, 0, 0, *counts) + lists) + data
+    data, flags = (b"", MAPPED) if mapped_at else (data, 0)
+    counts = (len(numbers), len(strings), len(inputs), 0)
+    header = HEADER.pack(b"XNND", 1, n_fds, kind, start + len(data), 0, id, timeout_ns, 0, flags, *counts)
+    return pad(header + lists) + data
 
 
 def infer_frame(model: str, *arrays: Any, id: int = 0, timeout_ns: int = 0, **named: Any) -> bytes:
@@ -56,10 +65,12 @@ class Reply:
     status: str
     text: str
     outputs: list[Any]
+    numbers: tuple[int, ...]
+    is_mapped: bool
 
 
-def parse(data: bytes) -> Reply:
-    *_, status, id, _, _, _, n_numbers, n_strings, n_inputs, n_outputs = HEADER.unpack_from(data)
+def parse(data: bytes, mapping: Any = None) -> Reply:
+    *_, status, id, _, _, flags, n_numbers, n_strings, n_inputs, n_outputs = HEADER.unpack_from(data)
     at = HEADER.size + 8 * n_numbers
 
     def take_string() -> str:
@@ -68,14 +79,16 @@ def parse(data: bytes) -> Reply:
         at += 5 + length
         return data[at - 1 - length : at - 1].decode(errors="replace")
 
-    reply = Reply(id, STATUSES[status], "".join(take_string() for _ in range(n_strings)), [])
+    numbers = struct.unpack_from(f"<{n_numbers}q", data, HEADER.size)
+    text = "".join(take_string() for _ in range(n_strings))
+    reply = Reply(id, STATUSES[status], text, [], numbers, bool(flags & MAPPED))
     for _ in range(n_inputs + n_outputs):
         offset, *_, dtype, rank = RECORD.unpack_from(data, at)
         shape = struct.unpack_from(f"<{max(rank, 0)}q", data, at + RECORD.size)
         at += RECORD.size + 8 * len(shape)
         take_string(), take_string()
         if offset:
-            reply.outputs.append(np.ndarray(shape, DTYPES[dtype], data, offset))
+            reply.outputs.append(np.ndarray(shape, DTYPES[dtype], mapping if reply.is_mapped else data, offset))
     return reply
 
 
@@ -87,6 +100,7 @@ class Wire:
             raise OSError(code, f"cannot connect to {path}")
         self.socket.settimeout(60)
         self._file = self.socket.makefile("rb")
+        self.mapping: Any = None
 
     def __enter__(self) -> "Wire":
         return self
@@ -101,6 +115,9 @@ class Wire:
     def send(self, data: bytes) -> None:
         self.socket.sendall(data)
 
+    def send_with(self, data: bytes, fds: Sequence[int]) -> None:
+        socket.send_fds(self.socket, [data], fds)
+
     def receive(self) -> Reply:
         """Raises EOFError once the daemon has hung up."""
         try:
@@ -109,10 +126,22 @@ class Wire:
             head = b""
         if not head:
             raise EOFError
-        return parse(head + self._file.read(HEADER.unpack(head)[4] - HEADER.size))
+        return parse(head + self._file.read(HEADER.unpack(head)[4] - HEADER.size), self.mapping)
 
     def call(self, data: bytes) -> Reply:
         self.send(data)
+        return self.receive()
+
+    def map(self, size: int) -> tuple[Reply, list[int]]:
+        """Asks for a mapping, and maps it. The caller closes the descriptor."""
+        self.send(frame(MAP, numbers=[size]))
+        data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
+        self.mapping = mmap.mmap(fds[0], 0) if fds else None
+        return parse(data), fds
+
+    def hold(self, files: dict[str, int]) -> Reply:
+        """`files` are descriptors by name: the model's, and then its companions'."""
+        self.send_with(frame(HOLD, list(files), n_fds=len(files)), list(files.values()))
         return self.receive()
 
     def ask(self, model: str, *arrays: Any, **options: Any) -> Reply:

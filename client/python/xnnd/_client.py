@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._connection import Connection
+from ._connection import RETRY, Connection
 from ._errors import Error, Invalid, Timeout, Unavailable
 from ._wire import STALE, STATEFUL, Array, Port, Reply, Type
 
-RETRY = 0.005
 STEP = Type.STREAM_STEP  # looking a member up takes as long as a call
 # What numpy makes of Python's numbers, with the names that a dtype is slow to give.
 WIDE = {np.dtype(order + code): np.dtype(code).name for order in "<>" for code in ("f8", "i8")}
@@ -130,13 +129,24 @@ class Client:
     """Connects when it is first used, and again after the daemon has restarted.
 
     Without `socket` it tries $XNND_SOCKET, $XDG_RUNTIME_DIR/xnnd/xnnd.sock and /run/xnnd/xnnd.sock. `timeout` is in
-    seconds, for each call. Threads may share a client, but then take turns.
+    seconds, for each call. Threads may share a client, but then take turns. For `patience` seconds, a call waits for
+    a daemon that is away, and is sent again if the daemon died during it.
     """
 
-    def __init__(self, socket: str | os.PathLike[str] | None = None, timeout: float | None = None) -> None:
+    def __init__(
+        self, socket: str | os.PathLike[str] | None = None, timeout: float | None = None, patience: float = 0
+    ) -> None:
         self.timeout = timeout
         self._path = None if socket is None else os.fspath(socket)
-        self._connection = Connection(self._path)
+        self._connection = Connection(self._path, patience)
+
+    @property
+    def patience(self) -> float:
+        return self._connection.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self._connection.patience = seconds
 
     def __enter__(self) -> "Client":
         return self
@@ -171,12 +181,12 @@ class Client:
     def stream(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> "Stream":
         """Opens a stream. An input with open dimensions needs a sample block here, which is not run."""
         inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
-        connection = Connection(self._path)
+        connection = Connection(self._path, self.patience)
         return Stream(connection, connection.call(Type.STREAM_OPEN, self.timeout, (model,), inputs), self.timeout)
 
     def stream_at(self, model: str, rate: int) -> "Stream":
         """Opens a stream whose signals are at `rate`. Its `audio` gives the block and the latency at that rate."""
-        connection = Connection(self._path)
+        connection = Connection(self._path, self.patience)
         opened = connection.call(Type.STREAM_OPEN, self.timeout, (model,), numbers=(0, rate))
         stream = Stream(connection, opened, self.timeout)
         if stream.audio and stream.audio.rate not in (0, rate):  # a daemon from before resampling ignores it

@@ -5,12 +5,13 @@ therefore made, and read, once for each layout.
 """
 
 import math
+import mmap
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ HEADER_SIZE = START.size + COUNTS.size
 RECORD = struct.Struct("<IfiHHHh")
 MAGIC, VERSION, ALIGN, NEXT_FREE = b"XNND", 1, 64, 0xFFFF
 MAX_SIZE, MAX_RANK, MAX_ITEMS = 2**31, 8, 1024
-STATEFUL, STALE = 2, 4
+STATEFUL, STALE, MAPPED = 2, 4, 16
 STOPPING, MALFORMED = 10, 11
 ROLES = ("free", "constant", "control", "state")
 TYPES = "unknown float32 float16 bfloat16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool".split()
@@ -45,6 +46,8 @@ class Type(IntEnum):
     STREAM_RESET = 12
     STREAM_CLOSE = 13
     STREAM_REWIND = 14
+    MAP = 15
+    HOLD = 16
 
 
 @dataclass(frozen=True)
@@ -78,47 +81,57 @@ def little_endian(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("<"))
 
 
+class Layout(NamedTuple):
+    """A request, apart from its first bytes and its tensors' data."""
+
+    size: int
+    lists: bytes  # from the counts to the first tensor's data
+    paddings: tuple[bytes, ...]  # after each tensor in the frame
+    offsets: tuple[int, ...]
+    data_size: int
+
+
 @lru_cache(maxsize=256)
 def lay_out(
-    numbers: tuple[int, ...], strings: tuple[str, ...], inputs: tuple[Signature, ...]
-) -> tuple[int, bytes, tuple[bytes, ...]]:
-    """A request's size, its bytes from the counts to the first tensor's data, and the padding after each tensor."""
+    numbers: tuple[int, ...], strings: tuple[str, ...], inputs: tuple[Signature, ...], mapped: bool = False
+) -> Layout:
+    """An input with an empty name is the next free one."""
     lists = [struct.pack(f"<{len(numbers)}q", *numbers), *map(pack_string, strings)]
     tails = [struct.pack(f"<{len(shape)}q", *shape) + pack_string(name) + pack_string("") for name, _, shape in inputs]
-    size = HEADER_SIZE + sum(map(len, lists + tails)) + RECORD.size * len(tails)
-    paddings = [padding(size)]
-    size += len(paddings[0])
+    head_size = HEADER_SIZE + sum(map(len, lists + tails)) + RECORD.size * len(tails)
+    head_padding = padding(head_size)
+    head_size += len(head_padding)
+    begin = end = ALIGN if mapped else head_size
+    offsets, paddings = [], []
     for (_, dtype, shape), tail in zip(inputs, tails, strict=True):
         if len(shape) > MAX_RANK:
             raise Invalid(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
-        lists += [RECORD.pack(size, 0, 0, NEXT_FREE, 0, CODES[dtype], len(shape)), tail]
-        size += math.prod(shape) * dtype.itemsize
-        paddings.append(padding(size))
-        size += len(paddings[-1])
-        if size > MAX_SIZE or len(inputs) > MAX_ITEMS:
+        lists += [RECORD.pack(end, 0, 0, NEXT_FREE, 0, CODES[dtype], len(shape)), tail]
+        offsets.append(end)
+        end += math.prod(shape) * dtype.itemsize
+        paddings.append(padding(end))
+        end += len(paddings[-1])
+        if end > MAX_SIZE or len(inputs) > MAX_ITEMS:
             raise Invalid(f"a request holds at most 2 GiB and {MAX_ITEMS} tensors")
-    counts = COUNTS.pack(len(numbers), len(strings), len(inputs), 0)
-    return size, b"".join([counts, *lists, paddings[0]]), tuple(paddings[1:])
+    encoded = b"".join([COUNTS.pack(len(numbers), len(strings), len(inputs), 0), *lists, head_padding])
+    return Layout(head_size if mapped else end, encoded, tuple(paddings), tuple(offsets), end - begin)
 
 
-def encode(
-    kind: Type,
-    id: int,
-    timeout_ns: int,
-    stream: int,
-    strings: tuple[str, ...],
-    inputs: Iterable[tuple[str, Array]],
-    numbers: tuple[int, ...] = (),
-) -> bytes:
-    """An input with an empty name is the next free one."""
-    parts: list[Any] = [b"", b""]
-    signatures: tuple[Signature, ...] = ()
+def describe(inputs: Iterable[tuple[str, Array]]) -> tuple[list[Array], tuple[Signature, ...]]:
+    """The arrays in the wire's byte order, and their signatures."""
+    arrays, signatures = [], []
     for name, array in inputs:
-        data = array.ravel() if array.dtype in CODES else little_endian(array).ravel()
-        parts += (data, b"")
-        signatures += ((name, data.dtype, array.shape),)
-    size, parts[1], parts[3::2] = lay_out(numbers, strings, signatures)
-    parts[0] = START.pack(MAGIC, VERSION, 0, kind, size, 0, id, timeout_ns, stream, 0)
+        if array.dtype not in CODES:
+            array = little_endian(array)
+        arrays.append(array)
+        signatures.append((name, array.dtype, array.shape))
+    return arrays, tuple(signatures)
+
+
+def encode(start: bytes, layout: Layout, arrays: Iterable[Array]) -> bytes:
+    parts: list[Any] = [start, layout.lists]
+    for array, pad in zip(arrays, layout.paddings, strict=True):
+        parts += (array.ravel(), pad)
     return b"".join(parts)
 
 
@@ -172,18 +185,30 @@ def widen(halves: Array) -> Array:
 
 
 class Reply:
-    """A decoded frame. Its arrays are views of the frame. `earlier` are lists that it may well have again."""
+    """A decoded frame. Its arrays are views of the frame, or copies of what was in `mapping`.
 
-    __slots__ = ("arrays", "flags", "id", "lists", "status", "stream", "time_ns")
+    `earlier` are lists that it may well have again.
+    """
 
-    def __init__(self, frame: bytearray, earlier: Lists | None = None) -> None:
-        _, _, _, _, _, self.status, self.id, self.time_ns, self.stream, self.flags = START.unpack_from(frame)
+    __slots__ = ("arrays", "data_size", "flags", "id", "lists", "status", "stream", "time_ns")
+
+    def __init__(self, frame: bytearray, earlier: Lists | None = None, mapping: mmap.mmap | None = None) -> None:
+        _, _, _, _, self.data_size, self.status, self.id, self.time_ns, self.stream, self.flags = START.unpack_from(
+            frame
+        )
         try:
             self.lists = earlier if earlier and frame.startswith(earlier.encoded, START.size) else Lists(frame)
             self.arrays: list[Array] = []
-            for shape, dtype, offset in self.lists.places:
-                self.arrays.append(np.ndarray(shape, dtype, frame, offset))
+            if self.flags & MAPPED:
+                self._copy_from(mapping or b"")
+            else:
+                for shape, dtype, offset in self.lists.places:
+                    self.arrays.append(np.ndarray(shape, dtype, frame, offset))
         except (struct.error, IndexError, TypeError, ValueError) as cause:
             raise Error("the daemon's reply is malformed") from cause
         for index in self.lists.bfloat16:
             self.arrays[index] = widen(self.arrays[index])
+
+    def _copy_from(self, mapping: mmap.mmap | bytes) -> None:
+        self.arrays = [np.ndarray(shape, dtype, mapping, offset).copy() for shape, dtype, offset in self.lists.places]
+        self.data_size = sum(array.nbytes + -array.nbytes % ALIGN for array in self.arrays)

@@ -212,8 +212,6 @@ static bool receive(struct xnnd_connection *connection)
 	ssize_t n = xnnd_socket_receive(connection->endpoint.fd, input->data + connection->n_received,
 					input->size - connection->n_received, MSG_DONTWAIT, &connection->fds);
 
-	if (connection->fds.count && !xnnd_peer_is_admin(&connection->endpoint.peer))
-		xnnd_fds_close(&connection->fds); /* no request of theirs takes any, so they cannot make us hold some */
 	if (n == 0)
 		end(connection);
 	else if (n < 0 && n != -EAGAIN)
@@ -223,6 +221,9 @@ static bool receive(struct xnnd_connection *connection)
 		return false;
 	connection->n_received += (size_t)n;
 	xnnd_connection_dispatch(connection);
+	/* Their descriptors must come with a whole request, so that they cannot make us keep some. */
+	if (connection->fds.count && !xnnd_peer_is_admin(&connection->endpoint.peer))
+		xnnd_fds_close(&connection->fds);
 	return connection->n_received || connection->n_to_skip;
 }
 

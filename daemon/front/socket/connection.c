@@ -39,6 +39,7 @@ void xnnd_connection_close(struct xnnd_connection *connection, const char *reaso
 		shutdown(connection->endpoint.fd, SHUT_RDWR);
 	xnnd_dlist_remove(&connection->next_turn.link);
 	xnnd_memory_wait_end(&connection->memory_wait);
+	xnnd_mapping_revoke(connection->mapping);
 	xnnd_waiters_notify(&connection->closing);
 	xnnd_dlist_move(&unseen, &connection->requests);
 	while (!xnnd_dlist_is_empty(&unseen)) {

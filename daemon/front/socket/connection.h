@@ -16,7 +16,9 @@ struct xnnd_connection {
 	bool closed;		   /* replies are dropped from now on */
 	struct xnnd_dlist closing; /* waiters, told when it closes */
 	struct xnnd_dlist requests, replies, streams;
-	unsigned n_requests, n_replies;
+	unsigned n_requests, n_replies, n_holds;
+	struct xnnd_mapping *mapping; /* or NULL */
+	bool awaits_mapping;
 
 	/* private */
 	struct xnnd_buffer *input; /* what has arrived of the next frames, or NULL */

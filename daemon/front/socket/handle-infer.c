@@ -1,4 +1,4 @@
-/* An inference over the socket. It computes from the request's buffer straight into the reply's. */
+/* An inference over the socket. It computes from the request's buffer straight into the reply's or the mapping. */
 #include <stdlib.h>
 
 #include "daemon/front/socket/handlers.h"
@@ -10,12 +10,33 @@ struct inference {
 	struct xnnd_buffer *reply;
 	struct xnnd_header header; /* the reply's */
 	size_t n_sent;
+	struct xnnd_mapping *mapping; /* a reference, if the inputs or the outputs are there */
+	uint32_t reply_offset;
 	struct xnnd_job_input given[];
 };
 
 static struct inference *inference_of(struct xnnd_job *job)
 {
 	return XNND_CONTAINER(job, struct inference, job);
+}
+
+/* Flags @message as mapped if its outputs are large, and the connection's mapping has room for them. */
+static void choose_place(struct inference *inference, struct xnnd_message *message)
+{
+	struct xnnd_mapping *mapping =
+		inference->mapping ? inference->mapping : inference->request->connection->mapping;
+	struct xnnd_message mapped = *message;
+
+	if (!mapping || !inference->reply_offset)
+		return;
+	mapped.header.flags |= XNND_FLAG_MAPPED;
+	mapped.mapped_begin = inference->reply_offset;
+	if (xnnd_message_measure(&mapped) < 0 || mapped.mapped_end > mapping->size ||
+	    mapped.mapped_end - mapped.mapped_begin < XNND_MAPPING_WORTHWHILE)
+		return;
+	if (!inference->mapping)
+		inference->mapping = xnnd_mapping_ref(mapping);
+	*message = mapped;
 }
 
 static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, struct xnnd_error *err)
@@ -34,11 +55,14 @@ static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, stru
 		message.outputs[i].tensor = outputs[i];
 		message.outputs[i].has_data = true;
 	}
+	choose_place(inference, &message);
 
+	bool is_mapped = message.header.flags & XNND_FLAG_MAPPED;
 	int r = xnnd_request_encode(inference->request, &message, &inference->reply, err);
 
 	for (uint32_t i = 0; i < info->n_outputs && r == 0; i++)
-		job->outputs[i] = inference->reply->data + message.outputs[i].offset;
+		job->outputs[i] =
+			(is_mapped ? inference->mapping->data : inference->reply->data) + message.outputs[i].offset;
 	inference->header = message.header;
 	free(message.outputs);
 	return r;
@@ -60,6 +84,7 @@ static void done(struct xnnd_job *job, int code, const struct xnnd_error *err)
 	struct xnnd_request *request = inference->request;
 
 	request->cancel = NULL;
+	xnnd_mapping_unref(inference->mapping);
 	if (code == 0) {
 		xnnd_connection_resume(request->connection, inference->reply, inference->header.size,
 				       inference->n_sent);
@@ -74,6 +99,35 @@ static void done(struct xnnd_job *job, int code, const struct xnnd_error *err)
 static void cancel(struct xnnd_request *request)
 {
 	xnnd_job_cancel(request->data);
+}
+
+/* Reads the request's numbers, and finds its inputs if they are in the mapping. */
+static int locate(struct inference *inference, struct xnnd_error *err)
+{
+	struct xnnd_frame *frame = &inference->request->frame;
+	struct xnnd_mapping *mapping = inference->request->connection->mapping;
+	struct xnnd_list numbers = frame->numbers;
+
+	inference->job.serial = xnnd_list_number(&numbers);
+
+	int64_t offset = xnnd_list_number(&numbers);
+
+	if (offset && (offset < frame->mapped_end || offset > XNND_FRAME_MAX_SIZE || offset % XNND_FRAME_ALIGN))
+		return xnnd_error_set(err, -EINVAL,
+				      "infer: the outputs' offset must be a multiple of %d, after the inputs",
+				      XNND_FRAME_ALIGN);
+	inference->reply_offset = (uint32_t)offset;
+	inference->job.may_share_outputs = offset;
+	if (!(frame->header.flags & XNND_FLAG_MAPPED))
+		return 0;
+	if (!mapping)
+		return xnnd_error_set(err, -ENOENT, "infer: this connection has no mapping, or it has expired");
+	if (frame->mapped_end > mapping->size)
+		return xnnd_error_set(err, -EINVAL, "infer: the inputs end after the mapping");
+	inference->mapping = xnnd_mapping_ref(mapping);
+	inference->job.shares_inputs = true;
+	xnnd_frame_attach(frame, mapping->data + frame->mapped_begin);
+	return 0;
 }
 
 void xnnd_handle_infer(struct xnnd_request *request)
@@ -97,6 +151,14 @@ void xnnd_handle_infer(struct xnnd_request *request)
 		},
 		.request = request,
 	};
+
+	struct xnnd_error err;
+	int r = locate(inference, &err);
+
+	if (r < 0) {
+		done(&inference->job, r, &err);
+		return;
+	}
 	xnnd_frame_inputs(&request->frame, inference->given);
 	request->data = &inference->job;
 	request->cancel = cancel;

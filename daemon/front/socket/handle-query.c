@@ -5,34 +5,21 @@
 #include "daemon/front/socket/handlers.h"
 #include "daemon/front/socket/tensors.h"
 
-void xnnd_handle_describe(struct xnnd_request *request)
+void xnnd_reply_with_ports(struct xnnd_request *request, const struct xnnd_version *version,
+			   struct xnnd_message message)
 {
-	struct xnnd_version *version = xnnd_request_find_version(request);
-
-	if (!version)
-		return;
-
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
 	struct xnnd_wire_tensor *tensors = calloc(info->n_inputs + info->n_outputs + 1, sizeof(*tensors));
-	int64_t numbers[XNND_N_AUDIO_NUMBERS];
 
 	if (!tensors) {
 		xnnd_request_fail_no_memory(request);
 		return;
 	}
-
-	struct xnnd_message message = {
-		.header = {
-			.flags = (info->stateful ? XNND_FLAG_STATEFUL : 0) | (version->decoder ? XNND_FLAG_DECODER : 0),
-			.n_numbers = XNND_N_AUDIO_NUMBERS,
-			.n_inputs = (uint16_t)info->n_inputs,
-			.n_outputs = (uint16_t)info->n_outputs,
-		},
-		.numbers = numbers,
-		.inputs = tensors,
-		.outputs = tensors + info->n_inputs,
-	};
-
+	message.header.flags = (info->stateful ? XNND_FLAG_STATEFUL : 0) | (version->decoder ? XNND_FLAG_DECODER : 0);
+	message.header.n_inputs = (uint16_t)info->n_inputs;
+	message.header.n_outputs = (uint16_t)info->n_outputs;
+	message.inputs = tensors;
+	message.outputs = tensors + info->n_inputs;
 	for (uint32_t i = 0; i < info->n_inputs; i++)
 		message.inputs[i] = xnnd_describe_port(&info->inputs[i], i);
 	for (uint32_t i = 0; i < info->n_outputs; i++) {
@@ -40,9 +27,20 @@ void xnnd_handle_describe(struct xnnd_request *request)
 
 		message.outputs[i] = xnnd_describe_port(&port, i);
 	}
-	xnnd_describe_audio(version, numbers);
 	xnnd_request_reply(request, &message, -1);
 	free(tensors);
+}
+
+void xnnd_handle_describe(struct xnnd_request *request)
+{
+	struct xnnd_version *version = xnnd_request_find_version(request);
+	int64_t numbers[XNND_N_AUDIO_NUMBERS];
+	struct xnnd_message message = { .header.n_numbers = XNND_N_AUDIO_NUMBERS, .numbers = numbers };
+
+	if (!version)
+		return;
+	xnnd_describe_audio(version, numbers);
+	xnnd_reply_with_ports(request, version, message);
 }
 
 void xnnd_handle_wait(struct xnnd_request *request)

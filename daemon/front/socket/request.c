@@ -24,6 +24,8 @@ static const struct xnnd_request_type types[XNND_N_FRAME_TYPES] = {
 	[XNND_FRAME_STREAM_RESET] = { "stream reset", xnnd_handle_stream_request, .min_strings = 0 },
 	[XNND_FRAME_STREAM_CLOSE] = { "stream close", xnnd_handle_stream_request, .min_strings = 0 },
 	[XNND_FRAME_STREAM_REWIND] = { "stream rewind", xnnd_handle_stream_request, .min_strings = 0 },
+	[XNND_FRAME_MAP] = { "map", xnnd_handle_map, .min_strings = 0 },
+	[XNND_FRAME_HOLD] = { "hold", xnnd_handle_hold, .min_strings = 1, .takes_fds = true },
 };
 
 static int check(const struct xnnd_connection *connection, const struct xnnd_header *header, struct xnnd_error *err)
@@ -44,6 +46,8 @@ static int check(const struct xnnd_connection *connection, const struct xnnd_hea
 	if (header->n_fds > (type->takes_fds ? connection->fds.count : 0))
 		return xnnd_error_set(err, -EINVAL, "%s: its %u descriptors are missing or not wanted", type->name,
 				      header->n_fds);
+	if (header->flags & XNND_FLAG_MAPPED && header->type != XNND_FRAME_INFER)
+		return xnnd_error_set(err, -EINVAL, "%s: only infer may have its tensors in the mapping", type->name);
 	return xnnd_loop_check_open(connection->endpoint.service->loop, err);
 }
 
