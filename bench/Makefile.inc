@@ -25,6 +25,9 @@ EXTRA_DIST += \
 	%D%/operators.py \
 	%D%/peers.py \
 	%D%/probe.py \
+	%D%/program_runs.py \
+	%D%/programs \
+	%D%/programs.py \
 	%D%/python_client.py \
 	%D%/regressions.py \
 	%D%/report.py \

@@ -109,6 +109,18 @@ EXTRA_DIST += \
 	%D%/python/xnnd/frigate/__main__.py \
 	%D%/python/xnnd/frigate/_detector.py \
 	%D%/python/xnnd/frigate/_server.py \
+	%D%/python/xnnd/ort/__init__.py \
+	%D%/python/xnnd/ort/__main__.py \
+	%D%/python/xnnd/ort/_api.py \
+	%D%/python/xnnd/ort/_errors.py \
+	%D%/python/xnnd/ort/_file.py \
+	%D%/python/xnnd/ort/_install.py \
+	%D%/python/xnnd/ort/_model.py \
+	%D%/python/xnnd/ort/_options.py \
+	%D%/python/xnnd/ort/_session.py \
+	%D%/python/xnnd/ort/_values.py \
+	%D%/python/xnnd/ort/shadow/__init__.py \
+	%D%/python/xnnd/ort/shadow/onnxruntime.py \
 	%D%/python/xnnd/py.typed \
 	$(NULL)
 if HAVE_JACK

@@ -16,6 +16,7 @@ dist_doc_DATA += %D%/json.md
 dist_doc_DATA += %D%/limits.md
 dist_doc_DATA += %D%/microphone.md
 dist_doc_DATA += %D%/onnx.md
+dist_doc_DATA += %D%/onnxruntime.md
 dist_doc_DATA += %D%/operators.md
 dist_doc_DATA += %D%/performance.md %D%/performance.svg
 dist_doc_DATA += %D%/pictures.md

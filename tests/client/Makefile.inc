@@ -10,6 +10,8 @@ python_suites += \
 	%D%/test_input_files.py \
 	%D%/test_json.py \
 	%D%/test_labels.py \
+	%D%/test_ort.py \
+	%D%/test_ort_install.py \
 	%D%/test_pictures.py \
 	%D%/test_python.py \
 	%D%/test_xnnctl.py \
