@@ -33,6 +33,7 @@ lib_libcore_la_SOURCES += \
 	%D%/vec-lanes.h \
 	%D%/vec-math.h \
 	%D%/vec-trig.h \
+	%D%/vec-winograd.h \
 	%D%/vec.h \
 	%D%/winograd.h \
 	$(NULL)
@@ -60,6 +61,7 @@ vector_sources = \
 	%D%/sequence.c \
 	%D%/transpose.c \
 	%D%/typed.c \
+	%D%/winograd-input.c \
 	%D%/winograd.c \
 	$(NULL)
 

@@ -1,50 +1,108 @@
-/* winograd.h: the transforms of Winograd's convolution along one row of pixels, channels last. */
+/*
+ * winograd.h: Winograd's convolution of an image, channels last, on a block of tiles at a time.
+ *
+ * Along an axis, m outputs of r taps are the product of two polynomials, which m + r - 1 points determine. So the
+ * input and the weights are evaluated at those points, multiplied point by point, and the results interpolated. Each
+ * axis has a form F(m, r) of its own, and F(1, 1) leaves an axis alone. A longer kernel, or one with a stride, is cut
+ * into pieces of r taps or one fewer, which add up as further input channels do.
+ *
+ * The weights are never stored transformed. That would make them several times as large, and memory delivers them
+ * more slowly than they are transformed in the cache.
+ */
 #pragma once
+
+#include <stdint.h>
 
 #include "lib/kernels/finish.h"
 #include "lib/kernels/isa.h"
 
-#define XNND_WINOGRAD_PIXELS 4 /* that a tile makes */
-#define XNND_WINOGRAD_MIN_POINTS 6
+/* The outputs and the taps of each form, and how many times it magnifies rounding errors at its worst output. */
+#define XNND_WINOGRAD_FORMS(X) \
+	X(1, 1, 1.0f) \
+	X(4, 2, 2.1f) \
+	X(5, 2, 3.4f) \
+	X(2, 3, 1.3f) \
+	X(3, 3, 1.8f) \
+	X(4, 3, 2.9f) \
+	X(5, 3, 4.3f) \
+	X(6, 3, 6.8f) \
+	X(3, 4, 2.6f) \
+	X(4, 4, 3.8f) \
+	X(5, 4, 6.0f) \
+	X(2, 5, 2.4f) \
+	X(3, 5, 3.5f) \
+	X(4, 5, 5.5f)
 #define XNND_WINOGRAD_MAX_POINTS 8
+#define XNND_WINOGRAD_MAX_TAPS 5
+#define XNND_WINOGRAD_DEPTH \
+	32 /* the most of a chunk, whose transformed weights for a row of points fit the first cache */
+#define XNND_WINOGRAD_VECTORS 2 /* of output channels in a panel */
 
-/*
- * Tile t of phase p has the pixels (t * XNND_WINOGRAD_PIXELS + i) * dilation + p - before. Its transform has a
- * vector of channels for each point, at point * point_step + (t * dilation + p) * n_channels.
- */
+struct xnnd_winograd_axis {
+	ptrdiff_t in_length, out_length, size, stride, dilation, before;
+	ptrdiff_t form, n_outputs, n_taps, n_points; /* the first is an index into XNND_WINOGRAD_FORMS */
+	/*
+	 * Tile t has the outputs (t / spacing * n_outputs + i) * spacing + t % spacing. Its inputs are step pixels
+	 * apart, and so are the taps of a piece.
+	 */
+	ptrdiff_t n_tiles, spacing, step;
+};
+
+/* Some input channels of one piece of the kernel. */
+struct xnnd_winograd_segment {
+	ptrdiff_t first_tap[2], n_taps[2];
+	ptrdiff_t channel, n_channels;
+	ptrdiff_t chunk, slot; /* where its points go. Whole vectors from that slot on stay inside the depth. */
+};
+
+/* Segments that are multiplied together. */
+struct xnnd_winograd_chunk {
+	ptrdiff_t n_segments, depth;
+	ptrdiff_t n_points[2]; /* the last point of an axis is left out if no segment has the last tap */
+};
+
 struct xnnd_winograd {
-	ptrdiff_t n_points, n_tiles, dilation, before, width, n_channels, point_step;
-	float matrix[XNND_WINOGRAD_MAX_POINTS][XNND_WINOGRAD_MAX_POINTS]; /* [to][from] */
+	struct xnnd_winograd_axis axes[2];
+	ptrdiff_t n_inputs, n_outputs; /* channels of a group */
+	ptrdiff_t in_step, out_step;   /* from pixel to pixel: the channels of all groups */
+	/* The first segment has the kernel's first tap, and all taps of the forms. */
+	const struct xnnd_winograd_segment *segments;
+	const struct xnnd_winograd_chunk *chunks;
+	ptrdiff_t n_segments, n_chunks;
+	ptrdiff_t depth;		    /* that a chunk has room for: XNND_WINOGRAD_DEPTH, or half of it */
+	ptrdiff_t point_step, product_step; /* in floats, from one point of a block to the next */
+	/* In floats, how far ahead the input and the output are fetched; 0 if they are likely to be in a near cache. */
+	ptrdiff_t in_ahead, out_ahead;
+	const float *zeros; /* a pixel of padding */
 };
 
-/* Sums of squares over a tile's input, by which a value that dwarfs its neighbours is noticed. */
-struct xnnd_winograd_energy {
-	float shared; /* no more than any one of the tile's outputs has in its window */
-	float total;
+struct xnnd_winograd_tile {
+	ptrdiff_t image, first[2], count[2]; /* of its outputs */
+	uint64_t spoilt;		     /* a bit for each output that must be a plain sum, in rows of 8 */
 };
 
-/* A tile's outputs as plain sums of products, which need its input and not the transform of that. */
-struct xnnd_winograd_direct {
-	const float *image;
-	ptrdiff_t height, width, n_inputs;	   /* of the image; n_inputs are its channels */
-	ptrdiff_t top, left;			   /* where the first output's window starts, perhaps in the padding */
-	ptrdiff_t n_rows, n_columns, row_dilation; /* of the kernel */
-	ptrdiff_t n_pieces;
-	const float *weights; /* transformed, and in the panels of gemm.h for each point */
-	size_t (*panel_width)(size_t left);
-	float recover[XNND_WINOGRAD_MAX_POINTS][XNND_WINOGRAD_MAX_POINTS]; /* a piece's own weights: [tap][point] */
+struct xnnd_winograd_block {
+	const float *x; /* from the group's first channel */
+	struct xnnd_winograd_tile *tiles;
+	ptrdiff_t n_tiles;
+	float *points;	 /* [chunk][point][tile][depth] */
+	float *products; /* [point][tile][a panel's channels] */
+};
+
+struct xnnd_winograd_input_kernels {
+	/* Fills in the block's tiles, which are those from number @first on, and their points. */
+	void (*spread)(const struct xnnd_winograd *w, const struct xnnd_winograd_block *block, ptrdiff_t first);
 };
 
 struct xnnd_winograd_kernels {
-	/* Pixels outside the row are 0. @energies has an entry for each tile of each phase. */
-	void (*spread)(const struct xnnd_winograd *w, float *points, struct xnnd_winograd_energy *energies,
-		       const float *row);
-	void (*collect)(const struct xnnd_winograd *w, const struct xnnd_finish *row, const float *points);
-	/* These two take the @w of collect. The least energy in a window of the outputs from column @first on. */
-	float (*weakest)(const struct xnnd_winograd *w, const struct xnnd_winograd_direct *tile, ptrdiff_t first);
-	/* Computes those outputs again, each from its own window alone. */
-	void (*redo)(const struct xnnd_winograd *w, const struct xnnd_winograd_direct *tile,
-		     const struct xnnd_finish *row, ptrdiff_t first);
+	size_t lanes, tile_rows; /* tile_rows: the tiles that are multiplied at once */
+	/*
+	 * After spread, computes the block's outputs for the panel that starts at @channel. The group's @weights are
+	 * [panel][input channel][tap down][tap across][channel].
+	 */
+	void (*convolve)(const struct xnnd_winograd *w, const struct xnnd_winograd_block *block, const float *weights,
+			 const struct xnnd_finish *finish, ptrdiff_t channel);
 };
 
+XNND_DECLARE_KERNELS(winograd_input);
 XNND_DECLARE_KERNELS(winograd);

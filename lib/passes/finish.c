@@ -10,7 +10,7 @@
 /* A copy of a packed node, to be changed. */
 struct packed {
 	const struct xnnd_op *op;
-	uint32_t in[XNND_WINOGRAD_N_INPUTS]; /* the most that any has */
+	uint32_t in[XNND_PACKED_N_INPUTS];
 	union {
 		struct xnnd_finish_params finish;
 		struct xnnd_gemm_params gemm;

@@ -44,18 +44,12 @@ struct xnnd_depthwise_params {
 	struct xnnd_window window;
 };
 
-/* Of the transforms on either side of Winograd's gemm. The second has a bias, and finishes. */
 struct xnnd_winograd_params {
 	struct xnnd_finish_params finish;
 	struct xnnd_shape_params shape; /* of the result */
 	struct xnnd_window window;
-};
-
-/* What the second transform reads besides, to redo the tiles that the method would spoil. */
-enum {
-	XNND_WINOGRAD_IMAGE = XNND_PACKED_N_INPUTS,
-	XNND_WINOGRAD_ENERGIES,
-	XNND_WINOGRAD_N_INPUTS
+	int64_t groups;
+	int32_t forms[2]; /* down and across, as indices into XNND_WINOGRAD_FORMS */
 };
 
 extern const struct xnnd_op xnnd_op_gemm, xnnd_op_depthwise, xnnd_op_winograd;

@@ -1,70 +1,265 @@
-/*
- * winograd.c: convolution with about half the multiplications, by Winograd's method along the rows.
- *
- * Four pixels of a kernel of r taps are the product of two polynomials, which r + 3 points determine. So the input
- * and the weights are evaluated at those points, a gemm multiplies them point by point, and the results are
- * interpolated. A long kernel is cut into pieces of four taps, each a tile further along.
- *
- * Each output then has the whole tile's input in it, and what lies outside its window cancels only as well as floats
- * round. So a tile with a value that dwarfs some output's whole window, or that is not finite, is computed again
- * as plain sums.
- */
+/* winograd.c: the node for the kernels of winograd.h: chooses its tile, and cuts the image into blocks of tiles. */
 #include "lib/kernels/winograd.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "lib/kernels/gemm.h"
+#include "lib/kernels/cpu.h"
 #include "lib/ops/along.h"
 #include "lib/ops/conv.h"
-#include "lib/ops/elementwise.h"
 #include "lib/ops/pad.h"
 #include "lib/tuned/packed.h"
 
-#define PIXELS XNND_WINOGRAD_PIXELS
-#define MAX_POINTS XNND_WINOGRAD_MAX_POINTS
-#define MIN_ROWS 48	  /* of each gemm: with fewer, reading the larger weights costs more than is saved */
-#define TRANSFORM_COST 16 /* of one vector, in multiply-adds */
-/*
- * Where sizes differ from run to run, a choice by them would pack the weights again and again, or keep them twice.
- * So small weights nearly always take this form, and large ones, which it would double, never.
- */
-#define MIN_VARYING_ROWS 6
-#define MAX_VARYING_WEIGHTS (1 << 20)
+#define DEPTH XNND_WINOGRAD_DEPTH
+
+/* By which a tile may magnify rounding errors. F(6, 3) both ways has 46, and would save a tenth at most. */
+#define MAX_GROWTH 20
 
 /*
- * How much more energy a tile may have than its weakest window: 64 times the amplitude. A value outside a window adds
- * up to 1e-7 of itself to the output, so this keeps that below 1e-5 of the window's own values.
+ * A block's points and products should fill half of the second cache. But with few tiles, transforming the weights
+ * again for each block costs more than the third cache does.
  */
-#define MAX_ENERGY_RATIO 4096.0f
+#define MIN_BLOCK_TILES 60
+#define MAX_BLOCK_TILES 112
+#define MAX_BLOCK_BYTES (4 << 20) /* of each thread's scratch memory */
 
-/* Small numbers keep the rounding error near a plain convolution's. The last point is infinity. */
-static const double places[MAX_POINTS - 1] = { 0, 1, -1, 2, -0.5, -2, 0.5 };
+#define AHEAD_CHANNELS 64 /* tiles with so many in all take about as long as a fetch from memory */
 
-struct winograd_setup {
+/* Times in multiply-adds of one vector, fitted on a Zen 3. The first four are for a vector at one point. */
+#define WEIGHT_COST 4.0
+#define READ_COST 5.0
+#define SPREAD_COST 3.5 /* for each axis that is transformed */
+#define COLLECT_COST 14.0
+#define SEGMENT_COST 90.0
+#define TILE_COST 160.0
+#define CHUNK_COST 1.0	    /* of storing a vector of sums */
+#define HALF_PANEL_COST 1.7 /* a single vector needs a load for each multiply-add */
+#define MIN_BUSY_TILES 4    /* with fewer, each sum waits for its own last multiply-add */
+/* A budget counts only the direct kernel's arithmetic, and has a margin for what a rewrite's count leaves out. */
+#define COST_PER_BUDGET 1.25
+/* Where sizes vary, a choice by them would keep the weights packed in two ways. So it is made for this much more. */
+#define VARYING_IMAGES 64
+
+#define LIST_FORM(m, r, growth) { m, r, growth },
+static const struct form {
+	int n_outputs, n_taps;
+	float growth;
+} forms[] = { XNND_WINOGRAD_FORMS(LIST_FORM) };
+
+/* Tasks are numbered by block, group, and share of the panels. */
+struct setup {
+	const struct xnnd_winograd_input_kernels *input;
 	const struct xnnd_winograd_kernels *kernels;
-	struct xnnd_winograd transform;
-	struct xnnd_winograd_direct direct;
-	size_t n_rows;
+	struct xnnd_winograd w;
+	size_t n_pieces[2];
+	size_t n_tiles, n_blocks, n_groups, n_panels, n_shares;
+	size_t group_weights, points_offset, products_offset, thread_bytes;
 };
 
-/* The coefficients of the product of (x - place) over all finite places but that of @point. */
-static void find_polynomial(double *coefficients, int n_points, int point)
+/* The start of a thread's scratch memory. */
+struct held {
+	size_t block; /* with its group: whose points it has, so that the next task of that block need not spread them
+			 again */
+	struct xnnd_winograd_tile tiles[];
+};
+
+static size_t panel_width(const struct xnnd_winograd_kernels *kernels)
 {
-	memset(coefficients, 0, MAX_POINTS * sizeof(*coefficients));
-	coefficients[0] = 1;
-	for (int other = 0; other < n_points - 1; other++)
-		for (int i = MAX_POINTS - 1; other != point && i >= 0; i--)
-			coefficients[i] = (i ? coefficients[i - 1] : 0) - places[other] * coefficients[i];
+	return XNND_WINOGRAD_VECTORS * kernels->lanes;
 }
 
-/* What coefficient @i of @n adds to a polynomial's value at @point. */
-static double evaluate(int n_points, int point, int i, int n)
+/*
+ * With a stride, the taps of each phase are a kernel of stride 1 on every so many pixels. All phases are cut into as
+ * many pieces as the first, which is the longest.
+ */
+static ptrdiff_t pieces_per_phase(const struct xnnd_winograd_axis *axis)
 {
-	return point == n_points - 1 ? i == n - 1 : pow(places[point], i);
+	return XNND_DIV_UP(XNND_DIV_UP(axis->size, axis->stride), axis->n_taps);
 }
 
-static int infer_collect(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+static ptrdiff_t count_pieces(const struct xnnd_winograd_axis *axis)
+{
+	return axis->n_taps == 1 ? axis->size : axis->stride * pieces_per_phase(axis);
+}
+
+/* Returns the number of taps in @piece. */
+static ptrdiff_t find_piece(const struct xnnd_winograd_axis *axis, ptrdiff_t piece, ptrdiff_t *first_tap)
+{
+	if (axis->n_taps == 1) {
+		*first_tap = piece;
+		return 1;
+	}
+
+	ptrdiff_t n = pieces_per_phase(axis), phase = piece / n, index = piece % n;
+	ptrdiff_t n_taps = XNND_DIV_UP(axis->size - phase, axis->stride), n_longer = n_taps % n;
+
+	*first_tap = phase + (index * (n_taps / n) + XNND_MIN(index, n_longer)) * axis->stride;
+	return n_taps / n + (index < n_longer);
+}
+
+/* False if the form does not suit the axis. */
+static bool describe_axis(struct xnnd_winograd_axis *axis, const struct xnnd_winograd_params *p,
+			  const struct xnnd_shape *x, int i)
+{
+	const struct form *form = &forms[p->forms[i]];
+	const struct xnnd_window *w = &p->window;
+	ptrdiff_t length = xnnd_shape_of_params(&p->shape).dims[1 + i], first_tap;
+	ptrdiff_t spacing = form->n_outputs > 1 ? w->dilation[i] : 1, span = form->n_outputs * spacing;
+
+	*axis = (struct xnnd_winograd_axis){
+		.in_length = x->dims[1 + i],
+		.out_length = length,
+		.size = w->size[i],
+		.stride = w->stride[i],
+		.dilation = w->dilation[i],
+		.before = w->before[i],
+		.form = p->forms[i],
+		.n_outputs = form->n_outputs,
+		.n_taps = form->n_taps,
+		.n_points = form->n_outputs + form->n_taps - 1,
+		.n_tiles = length / span * spacing + XNND_MIN(length % span, spacing),
+		.spacing = spacing,
+		.step = form->n_outputs > 1 ? w->stride[i] * w->dilation[i] : 0,
+	};
+	return (form->n_taps == 1 || w->stride[i] == 1 || w->dilation[i] == 1) &&
+	       find_piece(axis, 0, &first_tap) == form->n_taps;
+}
+
+/* So few channels that several pieces share a chunk: how many. */
+static size_t pieces_per_chunk(const struct setup *s)
+{
+	size_t n_inputs = (size_t)s->w.n_inputs, depth = (size_t)s->w.depth;
+
+	return n_inputs > depth ? 1 : 1 + (depth - XNND_ROUND_UP(n_inputs, s->kernels->lanes)) / n_inputs;
+}
+
+/*
+ * A chunk's plain weights are read again for each row of points. With few tiles that is much of the work, and it pays
+ * to halve the chunks if those weights then stay in the first cache.
+ */
+static ptrdiff_t choose_depth(const struct setup *s)
+{
+	const struct xnnd_winograd_axis *down = &s->w.axes[0], *across = &s->w.axes[1];
+	size_t n_rows = (size_t)(down->n_taps * across->n_taps + across->n_points);
+	size_t bytes = n_rows * DEPTH * panel_width(s->kernels) * sizeof(float);
+
+	if (s->w.n_inputs <= DEPTH / 2)
+		return s->n_pieces[0] * s->n_pieces[1] == 1 ? DEPTH / 2 : DEPTH;
+	return s->n_tiles <= s->kernels->tile_rows && bytes > xnnd_cpu().l1_bytes ? DEPTH / 2 : DEPTH;
+}
+
+/* An odd number of cache lines, so that the points of a tile do not compete for the same ones. */
+static size_t odd_lines(size_t n_floats)
+{
+	const size_t line = XNND_CACHE_LINE / sizeof(float);
+
+	return (XNND_DIV_UP(n_floats, line) | 1) * line;
+}
+
+/* Sets all but the tables and the shares. False if the forms do not suit the convolution. */
+static bool lay_out(struct setup *s, const struct xnnd_winograd_params *p, const struct xnnd_shape *x)
+{
+	struct xnnd_winograd *w = &s->w;
+
+	*s = (struct setup){ .input = xnnd_winograd_input_kernels(), .kernels = xnnd_winograd_kernels() };
+	if (!describe_axis(&w->axes[0], p, x, 0) || !describe_axis(&w->axes[1], p, x, 1))
+		return false;
+	s->n_groups = (size_t)p->groups;
+	w->in_step = x->dims[3];
+	w->out_step = p->shape.dims[3];
+	w->n_inputs = w->in_step / p->groups;
+	w->n_outputs = w->out_step / p->groups;
+	for (int i = 0; i < 2; i++)
+		s->n_pieces[i] = (size_t)count_pieces(&w->axes[i]);
+	s->n_tiles = (size_t)(x->dims[0] * w->axes[0].n_tiles * w->axes[1].n_tiles);
+	w->depth = choose_depth(s);
+	w->n_segments = (ptrdiff_t)(s->n_pieces[0] * s->n_pieces[1]) * XNND_DIV_UP(w->n_inputs, w->depth);
+	w->n_chunks = XNND_DIV_UP(w->n_segments, (ptrdiff_t)pieces_per_chunk(s));
+	s->n_panels = XNND_DIV_UP((size_t)w->n_outputs, panel_width(s->kernels));
+
+	size_t n_points = (size_t)(w->axes[0].n_points * w->axes[1].n_points);
+	size_t tile_bytes = n_points * ((size_t)(w->n_chunks * w->depth) + panel_width(s->kernels)) * sizeof(float);
+	size_t wanted = xnnd_cpu().l2_bytes / 2 / tile_bytes;
+
+	if (tile_bytes > MAX_BLOCK_BYTES)
+		return false;
+	wanted = XNND_MIN(XNND_MAX(wanted, MIN_BLOCK_TILES), MAX_BLOCK_TILES);
+	s->n_blocks =
+		XNND_MAX((s->n_tiles + wanted / 2) / wanted, XNND_DIV_UP(s->n_tiles, MAX_BLOCK_BYTES / tile_bytes));
+
+	size_t n_tiles = XNND_DIV_UP(s->n_tiles, s->n_blocks);
+
+	w->point_step = (ptrdiff_t)odd_lines(n_tiles * (size_t)w->depth);
+	w->product_step = (ptrdiff_t)odd_lines(n_tiles * panel_width(s->kernels));
+	s->points_offset =
+		XNND_ROUND_UP(sizeof(struct held) + n_tiles * sizeof(struct xnnd_winograd_tile), XNND_CACHE_LINE);
+	s->products_offset = s->points_offset + n_points * (size_t)(w->n_chunks * w->point_step) * sizeof(float);
+	s->thread_bytes = s->products_offset + n_points * (size_t)w->product_step * sizeof(float);
+	return true;
+}
+
+/* Over all pieces of an axis: one that lacks its last tap has no last point. */
+static double count_points(const struct xnnd_winograd_axis *axis)
+{
+	return (double)(axis->size + count_pieces(axis) * (axis->n_outputs - 1));
+}
+
+static double estimate_cost(const struct setup *s)
+{
+	const struct xnnd_winograd *w = &s->w;
+	const size_t lanes = s->kernels->lanes, out_vectors = XNND_DIV_UP((size_t)w->n_outputs, lanes);
+	double n_points = (double)(w->axes[0].n_points * w->axes[1].n_points), n_tiles = (double)s->n_tiles;
+	double n_pieces = (double)(s->n_pieces[0] * s->n_pieces[1]), n_axes = w->axes[0].n_points > 1 ? 2 : 1;
+	double n_terms =
+		(double)w->n_inputs *
+		(pieces_per_chunk(s) > 1 ? n_points * n_pieces : count_points(&w->axes[0]) * count_points(&w->axes[1]));
+	double vectors = (double)out_vectors + (out_vectors % XNND_WINOGRAD_VECTORS ? HALF_PANEL_COST - 1 : 0);
+	double products = (n_terms + CHUNK_COST * n_points * (double)w->n_chunks) * vectors;
+	double weights = WEIGHT_COST * n_terms * (double)(s->n_panels * XNND_WINOGRAD_VECTORS);
+	double spread = (READ_COST + SPREAD_COST * n_axes) * n_points * n_pieces *
+			(double)XNND_DIV_UP((size_t)w->n_inputs, lanes);
+	double collect = COLLECT_COST * n_points * (double)out_vectors;
+	double group = fmax(n_tiles, MIN_BUSY_TILES) * products + (double)s->n_blocks * weights +
+		       n_tiles * (spread + collect + SEGMENT_COST * (double)w->n_segments + TILE_COST);
+
+	return (double)s->n_groups * group;
+}
+
+/* All pieces of some channels come before the next channels, so that the weights are read in order. */
+static void list_segments(const struct setup *s, struct xnnd_winograd_segment *segments,
+			  struct xnnd_winograd_chunk *chunks)
+{
+	const struct xnnd_winograd *w = &s->w;
+	const size_t n_pieces = s->n_pieces[0] * s->n_pieces[1];
+
+	for (size_t i = 0; i < (size_t)w->n_segments; i++) {
+		struct xnnd_winograd_segment *segment = &segments[i];
+		struct xnnd_winograd_chunk *chunk = &chunks[i / pieces_per_chunk(s)];
+		size_t pieces[] = { i % n_pieces / s->n_pieces[1], i % s->n_pieces[1] };
+
+		segment->channel = (ptrdiff_t)(i / n_pieces) * w->depth;
+		segment->n_channels = XNND_MIN(w->n_inputs - segment->channel, w->depth);
+		segment->chunk = chunk - chunks;
+		segment->slot = chunk->depth;
+		chunk->n_segments++;
+		chunk->depth += segment->n_channels;
+		for (int k = 0; k < 2; k++) {
+			const struct xnnd_winograd_axis *axis = &w->axes[k];
+
+			segment->n_taps[k] = find_piece(axis, (ptrdiff_t)pieces[k], &segment->first_tap[k]);
+			chunk->n_points[k] = XNND_MAX(chunk->n_points[k], axis->n_outputs + segment->n_taps[k] - 1);
+		}
+	}
+}
+
+/* In floats, for a tensor of @shape of which each tile takes @n_pixels along a row. */
+static ptrdiff_t choose_ahead(const struct xnnd_shape *shape, ptrdiff_t n_pixels, ptrdiff_t n_channels)
+{
+	if (xnnd_shape_count(shape) * sizeof(float) <= xnnd_cpu().l2_bytes / 2)
+		return 0;
+	return XNND_DIV_UP(AHEAD_CHANNELS, n_channels) * n_pixels * shape->dims[3];
+}
+
+static int infer_winograd(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
 {
 	const struct xnnd_winograd_params *p = call->params;
 
@@ -72,315 +267,164 @@ static int infer_collect(const struct xnnd_call *call, struct xnnd_tensor *out, 
 	return 0;
 }
 
-/* The points are [points, N, rows, tiles, dilation, C], and their energies [N, rows, tiles, dilation, 2]. */
-static int infer_spread(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err)
+static int prepare_winograd(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
-	const int64_t *dims = out[0].shape.dims;
-	int rc = infer_collect(call, out, err);
+	struct setup *s = xnnd_region_alloc(prepared->region, 1, sizeof(*s));
 
-	out[1] = (struct xnnd_tensor){ XNND_F32, XNND_SHAPE(dims[1], dims[2], dims[3], dims[4], 2), NULL };
-	return rc;
-}
+	if (!s || !lay_out(s, call->params, &call->in[XNND_PACKED_X].shape))
+		return -ENOMEM;
 
-static struct winograd_setup *new_setup(struct xnnd_prepared *prepared, const struct xnnd_shape *image,
-					const struct xnnd_shape *points)
-{
-	struct winograd_setup *s = xnnd_region_alloc(prepared->region, 1, sizeof(*s));
+	struct xnnd_winograd *w = &s->w;
+	struct xnnd_winograd_segment *segments =
+		xnnd_region_alloc(prepared->region, (size_t)w->n_segments, sizeof(*segments));
+	struct xnnd_winograd_chunk *chunks = xnnd_region_alloc(prepared->region, (size_t)w->n_chunks, sizeof(*chunks));
 
-	if (!s)
-		return NULL;
-	s->kernels = xnnd_winograd_kernels();
-	s->transform = (struct xnnd_winograd){ .n_points = points->dims[0],
-					       .n_tiles = points->dims[3],
-					       .dilation = points->dims[4],
-					       .width = image->dims[2],
-					       .n_channels = image->dims[3],
-					       .point_step = (ptrdiff_t)xnnd_shape_span(points, 1, 6) };
-	s->n_rows = xnnd_shape_span(points, 1, 3);
+	w->zeros = xnnd_region_alloc(prepared->region, (size_t)w->n_inputs + s->kernels->lanes, sizeof(float));
+	if (!segments || !chunks || !w->zeros)
+		return -ENOMEM;
+	list_segments(s, segments, chunks);
+	w->segments = segments;
+	w->chunks = chunks;
+
+	ptrdiff_t n_pixels = w->axes[1].spacing > 1 ? 1 : w->axes[1].n_outputs;
+
+	w->in_ahead = choose_ahead(&call->in[XNND_PACKED_X].shape, n_pixels * w->axes[1].stride, w->n_inputs);
+	w->out_ahead = choose_ahead(&call->out->shape, n_pixels, (ptrdiff_t)panel_width(s->kernels));
+
+	/* A cycle does two multiply-adds. */
+	size_t n_parts = xnnd_count_parts(call, (size_t)(estimate_cost(s) / 2));
+
+	s->n_shares = XNND_MIN(XNND_DIV_UP(n_parts, s->n_blocks * s->n_groups), s->n_panels);
+	s->group_weights = xnnd_shape_count(&call->in[XNND_PACKED_WEIGHTS].shape) / s->n_groups;
+	prepared->scratch_bytes = s->thread_bytes * XNND_MAX(call->n_threads, 1);
 	prepared->setup = s;
-	return s;
-}
-
-static int prepare_spread(const struct xnnd_call *call, struct xnnd_prepared *prepared)
-{
-	const struct xnnd_winograd_params *p = call->params;
-	struct winograd_setup *s = new_setup(prepared, &call->in[0].shape, &call->out[0].shape);
-	double polynomial[MAX_POINTS];
-
-	if (!s)
-		return -ENOMEM;
-	s->transform.before = p->window.before[1];
-	for (int point = 0; point < s->transform.n_points; point++) {
-		find_polynomial(polynomial, (int)s->transform.n_points, point);
-		for (int i = 0; i < s->transform.n_points; i++)
-			s->transform.matrix[point][i] = (float)polynomial[i];
-	}
 	return 0;
 }
 
-static void spread_rows(const void *context, size_t thread XNND_UNUSED, size_t first, size_t end)
+static struct held *held_by(const struct xnnd_call *call, size_t thread)
 {
-	const struct xnnd_call *call = context;
-	const struct xnnd_winograd_params *p = call->params;
-	const struct winograd_setup *s = call->setup;
-	const int64_t *in = call->in[0].shape.dims, n_rows = call->out[0].shape.dims[2];
-	struct xnnd_winograd transform = s->transform;
-	size_t n_tiles = (size_t)(transform.n_tiles * transform.dilation);
-	struct xnnd_winograd_energy *energies = call->dst[1];
-	float *points = call->dst[0];
+	const struct setup *s = call->setup;
 
-	for (size_t row = first; row < end; row++) {
-		int64_t y = (int64_t)row % n_rows - p->window.before[0];
-		bool is_padding = y < 0 || y >= in[1];
-		const float *pixels = call->src[0];
-
-		if (!is_padding)
-			pixels += ((int64_t)row / n_rows * in[1] + y) * in[2] * in[3];
-		transform.width = is_padding ? 0 : in[2];
-		s->kernels->spread(&transform, points + row * n_tiles * (size_t)in[3], energies + row * n_tiles,
-				   pixels);
-	}
+	return (struct held *)((char *)call->scratch + thread * s->thread_bytes);
 }
 
-static const char *run_spread(const struct xnnd_call *call)
+static void run_share(const void *context, size_t thread, size_t task)
 {
-	const struct winograd_setup *s = call->setup;
+	const struct xnnd_call *call = context;
+	const struct setup *s = call->setup;
+	struct held *held = held_by(call, thread);
+	size_t index = task / s->n_shares, share = task % s->n_shares;
+	size_t place = index / s->n_groups, group = index % s->n_groups;
+	size_t first = s->n_tiles * place / s->n_blocks, end = s->n_tiles * (place + 1) / s->n_blocks;
+	size_t channel = group * (size_t)s->w.n_outputs;
+	const float *weights = (const float *)call->src[XNND_PACKED_WEIGHTS] + group * s->group_weights;
+	struct xnnd_finish finish = xnnd_finish_of(call, channel, channel);
+	struct xnnd_winograd_block block = { (const float *)call->src[XNND_PACKED_X] + group * (size_t)s->w.n_inputs,
+					     held->tiles, (ptrdiff_t)(end - first),
+					     (float *)((char *)held + s->points_offset),
+					     (float *)((char *)held + s->products_offset) };
 
-	xnnd_call_ranges(call, spread_rows, call, s->n_rows, xnnd_shape_count(&call->out[0].shape));
+	if (held->block != index)
+		s->input->spread(&s->w, &block, (ptrdiff_t)first);
+	held->block = index;
+	for (size_t i = s->n_panels * share / s->n_shares; i < s->n_panels * (share + 1) / s->n_shares; i++)
+		s->kernels->convolve(&s->w, &block, weights, &finish, (ptrdiff_t)(i * panel_width(s->kernels)));
+}
+
+static const char *run_winograd(const struct xnnd_call *call)
+{
+	const struct setup *s = call->setup;
+
+	for (size_t thread = 0; thread < XNND_MAX(call->n_threads, 1); thread++)
+		held_by(call, thread)->block = SIZE_MAX;
+	xnnd_call_tasks(call, run_share, call, s->n_blocks * s->n_groups * s->n_shares);
 	return NULL;
 }
 
-static const struct xnnd_op op_spread = {
-	.name = "winograd",
-	.min_inputs = 1,
-	.max_inputs = 1,
-	.n_outputs = 2,
-	.params_size = sizeof(struct xnnd_winograd_params),
-	.infer = infer_spread,
-	.prepare = prepare_spread,
-	.kernel = run_spread,
-};
-
-static int prepare_collect(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+/* Those of its products, which are what takes the time. */
+static uint64_t count_winograd(const struct xnnd_call *call)
 {
-	const struct xnnd_window *window = &((const struct xnnd_winograd_params *)call->params)->window;
-	const int64_t *image = call->in[XNND_WINOGRAD_IMAGE].shape.dims;
-	struct winograd_setup *s = new_setup(prepared, &call->out[0].shape, &call->in[0].shape);
-	int n_points = (int)call->in[0].shape.dims[0];
-	double polynomial[MAX_POINTS];
+	struct setup s;
 
-	if (!s)
-		return -ENOMEM;
-	s->direct = (struct xnnd_winograd_direct){ .height = image[1],
-						   .width = image[2],
-						   .n_inputs = image[3],
-						   .n_rows = window->size[0],
-						   .n_columns = window->size[1],
-						   .row_dilation = window->dilation[0],
-						   .n_pieces = XNND_DIV_UP(window->size[1], n_points - PIXELS + 1),
-						   .panel_width = xnnd_gemm_kernels()->panel_width };
-	for (int point = 0; point < n_points; point++) {
-		find_polynomial(polynomial, n_points, point);
-		for (int i = 0; i < n_points; i++) {
-			s->transform.matrix[i][point] = (float)evaluate(n_points, point, i, PIXELS);
-			/* A weight is the first output for an input of 1 at its tap. */
-			s->direct.recover[i][point] = (float)polynomial[i];
-		}
-	}
-	return 0;
-}
-
-/* The energies of two neighbouring tiles. After a row's last tile comes the next row, or the tensor's readable tail. */
-typedef float energy_pair __attribute__((vector_size(2 * sizeof(struct xnnd_winograd_energy)), aligned(4), may_alias));
-#define TILES_AT_ONCE 8
-
-/* Sums the energies of all that each of a few tiles of outputs is made from, given those of the first row and piece. */
-static void sum_energies(struct xnnd_winograd_energy sums[TILES_AT_ONCE], const struct winograd_setup *s,
-			 const struct xnnd_winograd_energy *energies)
-{
-	const struct xnnd_winograd_direct *direct = &s->direct;
-	ptrdiff_t row_step =
-		direct->row_dilation * (s->transform.n_tiles + direct->n_pieces - 1) * s->transform.dilation;
-	energy_pair pairs[TILES_AT_ONCE / 2] = { 0 };
-
-	for (ptrdiff_t piece = direct->n_pieces - 1; piece >= 0; piece--) {
-		for (ptrdiff_t row = 0; row < direct->n_rows; row++) {
-			const energy_pair *more =
-				(const void *)(energies + row * row_step + piece * s->transform.dilation);
-
-#pragma GCC unroll 4
-			for (int i = 0; i < TILES_AT_ONCE / 2; i++)
-				pairs[i] += more[i];
-		}
-		/* The last of several pieces may have fewer taps, and so no pixel that is in every window. */
-		if (piece > 0 && piece == direct->n_pieces - 1) {
-#pragma GCC unroll 4
-			for (int i = 0; i < TILES_AT_ONCE / 2; i++)
-				pairs[i] = (energy_pair){ 0, pairs[i][1], 0, pairs[i][3] };
-		}
-	}
-	memcpy(sums, pairs, sizeof(pairs));
-}
-
-static bool is_safe(float total_energy, float window_energy)
-{
-	return total_energy < INFINITY && total_energy <= MAX_ENERGY_RATIO * window_energy;
-}
-
-static void redo_spoilt_tiles(const struct xnnd_call *call, struct xnnd_winograd_direct *direct,
-			      const struct xnnd_finish *finish, int64_t row)
-{
-	const struct xnnd_window *window = &((const struct xnnd_winograd_params *)call->params)->window;
-	const struct winograd_setup *s = call->setup;
-	const struct xnnd_winograd *transform = &s->transform;
-	const int64_t *spread = call->in[XNND_WINOGRAD_ENERGIES].shape.dims;
-	const struct xnnd_winograd_energy *energies = call->src[XNND_WINOGRAD_ENERGIES];
-	struct xnnd_winograd_energy sums[TILES_AT_ONCE];
-	int64_t image = row / call->out[0].shape.dims[1];
-	int64_t y = row % call->out[0].shape.dims[1] * window->stride[0];
-
-	energies += (image * spread[1] + y) * spread[2] * spread[3];
-	direct->image = (const float *)call->src[XNND_WINOGRAD_IMAGE] +
-			image * direct->height * direct->width * direct->n_inputs;
-	direct->top = y - window->before[0];
-	for (ptrdiff_t index = 0; index < transform->n_tiles * transform->dilation; index++) {
-		if (index % TILES_AT_ONCE == 0)
-			sum_energies(sums, s, energies + index);
-
-		struct xnnd_winograd_energy energy = sums[index % TILES_AT_ONCE];
-
-		if (is_safe(energy.total, energy.shared))
-			continue;
-
-		ptrdiff_t first =
-			index / transform->dilation * PIXELS * transform->dilation + index % transform->dilation;
-
-		/* The shared pixel may be padding, or merely dark, so look at the windows themselves. */
-		direct->left = first - window->before[1];
-		if (first < transform->width && !is_safe(energy.total, s->kernels->weakest(transform, direct, first)))
-			s->kernels->redo(transform, direct, finish, first);
-	}
-}
-
-static void collect_rows(const void *context, size_t thread XNND_UNUSED, size_t first, size_t end)
-{
-	const struct xnnd_call *call = context;
-	const struct winograd_setup *s = call->setup;
-	struct xnnd_winograd_direct direct = s->direct;
-	size_t points_per_row = (size_t)s->transform.point_step / s->n_rows;
-	size_t outputs_per_row = (size_t)(s->transform.width * s->transform.n_channels);
-
-	direct.weights = call->src[XNND_PACKED_WEIGHTS];
-	for (size_t row = first; row < end; row++) {
-		struct xnnd_finish finish = xnnd_finish_of(call, row * outputs_per_row, 0);
-
-		s->kernels->collect(&s->transform, &finish, (const float *)call->src[0] + row * points_per_row);
-		redo_spoilt_tiles(call, &direct, &finish, (int64_t)row);
-	}
-}
-
-static const char *run_collect(const struct xnnd_call *call)
-{
-	const struct winograd_setup *s = call->setup;
-
-	xnnd_call_ranges(call, collect_rows, call, s->n_rows, xnnd_shape_count(&call->out[0].shape));
-	return NULL;
+	lay_out(&s, call->params, &call->in[XNND_PACKED_X].shape);
+	return 2 * s.n_tiles * (uint64_t)(s.w.n_inputs * s.w.out_step) *
+	       (uint64_t)(count_points(&s.w.axes[0]) * count_points(&s.w.axes[1]));
 }
 
 const struct xnnd_op xnnd_op_winograd = {
 	.name = "winograd",
 	.min_inputs = 2,
-	.max_inputs = XNND_WINOGRAD_N_INPUTS,
+	.max_inputs = XNND_PACKED_N_INPUTS,
 	.params_size = sizeof(struct xnnd_winograd_params),
-	.infer = infer_collect,
-	.prepare = prepare_collect,
-	.kernel = run_collect,
+	.infer = infer_winograd,
+	.prepare = prepare_winograd,
+	.kernel = run_winograd,
+	.flops = count_winograd,
 };
 
-/* From [O, height, width, I] to [points, O, height * pieces * I]. */
-static uint32_t transform_weights(struct xnnd_builder *b, uint32_t weights, int n_taps, int64_t n_pieces)
+/* Sets the cheapest forms, and returns their cost. */
+static double choose_forms(struct xnnd_winograd_params *p, const struct xnnd_shape *x)
 {
-	const int64_t *dims = xnnd_build_shape(b, weights)->dims;
-	struct xnnd_pad_params pad = { .mode = XNND_PAD_CONSTANT, .after[2] = n_taps * n_pieces - dims[2] };
-	int n_points = n_taps + PIXELS - 1;
-	uint32_t sum = XNND_NO_VALUE;
+	struct xnnd_winograd_params tried = *p;
+	double least = INFINITY;
 
-	weights = xnnd_build_reshape(b, xnnd_build_pad(b, weights, &pad, XNND_NO_VALUE),
-				     &XNND_SHAPE(XNND_DIM_OPEN, n_taps, dims[3]));
-	for (int tap = 0; tap < n_taps; tap++) {
-		float factors[MAX_POINTS];
+	/* From 1, since the first pair of forms is the plain convolution. */
+	for (size_t i = 1; i < XNND_COUNT(forms) * XNND_COUNT(forms); i++) {
+		struct setup s;
 
-		for (int point = 0; point < n_points; point++) {
-			double factor = evaluate(n_points, point, tap, n_taps);
+		tried.forms[0] = (int32_t)(i / XNND_COUNT(forms));
+		tried.forms[1] = (int32_t)(i % XNND_COUNT(forms));
+		if (forms[tried.forms[0]].growth * forms[tried.forms[1]].growth > MAX_GROWTH || !lay_out(&s, &tried, x))
+			continue;
 
-			for (int other = 0; point < n_points - 1 && other < n_points - 1; other++)
-				factor /= other == point ? 1 : places[point] - places[other];
-			factors[point] = (float)factor;
+		double cost = estimate_cost(&s);
+
+		/* Of two that differ only in rounding, the first has the longer rows, and is a little faster. */
+		if (cost < 0.999 * least) {
+			least = cost;
+			*p = tried;
 		}
-
-		uint32_t term =
-			xnnd_build_binary(b, XNND_MUL, xnnd_build_narrow(b, weights, 1, tap, 1),
-					  xnnd_build_constant(b, XNND_F32, &XNND_SHAPE(n_points, 1, 1, 1), factors));
-
-		sum = tap ? xnnd_build_binary(b, XNND_ADD, sum, term) : term;
 	}
-	return xnnd_build_reshape(b, sum, &XNND_SHAPE(n_points, dims[0], XNND_DIM_OPEN));
+	return least;
 }
 
-static bool has_enough_rows(const struct xnnd_builder *b, uint32_t weights, size_t n_rows)
+/* What @x would cost among many more, which share the transforms of the weights. */
+static double cost_in_bulk(struct xnnd_winograd_params p, struct xnnd_shape x)
 {
-	if (!b->options.sizes_vary)
-		return n_rows >= MIN_ROWS;
-	return n_rows >= MIN_VARYING_ROWS && xnnd_build_count(b, weights) <= MAX_VARYING_WEIGHTS;
+	x.dims[0] *= VARYING_IMAGES;
+	return choose_forms(&p, &x) / VARYING_IMAGES;
+}
+
+/* From [O, height, width, I] to each group's panels of winograd.h, which are the same for all forms. */
+static uint32_t build_panels(struct xnnd_builder *b, uint32_t weights, int64_t n_groups)
+{
+	const int64_t *dims = xnnd_build_shape(b, weights)->dims;
+	int64_t width = (int64_t)panel_width(xnnd_winograd_kernels()), n = dims[0] / n_groups;
+	struct xnnd_pad_params pad = { .mode = XNND_PAD_CONSTANT, .after[1] = XNND_ROUND_UP(n, width) - n };
+
+	weights = xnnd_build_reshape(b, weights, &XNND_SHAPE(n_groups, n, dims[1] * dims[2], dims[3]));
+	weights = xnnd_build_pad(b, weights, &pad, XNND_NO_VALUE);
+	weights = xnnd_build_reshape(b, weights, &XNND_SHAPE(XNND_DIM_OPEN, width, dims[1] * dims[2], dims[3]));
+	return xnnd_build_transpose(b, weights, (int[XNND_MAX_RANK]){ 0, 3, 2, 1 });
 }
 
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
 			     const struct xnnd_shape *result, double budget)
 {
-	const struct xnnd_window *w = &p->window;
-	const int64_t *out = result->dims, n_in = xnnd_build_shape(b, in[0])->dims[3], dilation = w->dilation[1];
-	int n_taps = w->size[1] + PIXELS - 1 <= MAX_POINTS ? (int)w->size[1] : PIXELS, n_points = n_taps + PIXELS - 1;
-	int64_t n_pieces = XNND_DIV_UP(w->size[1], n_taps), n_tiles = XNND_DIV_UP(out[2], PIXELS * dilation);
-	int64_t height = (out[1] - 1) * w->stride[0] + xnnd_window_extent(w, 0);
-	struct xnnd_shape spread = XNND_SHAPE(n_points, out[0], height, n_tiles + n_pieces - 1, dilation, n_in);
-	struct xnnd_shape products = XNND_SHAPE(n_points, out[0], out[1], n_tiles, dilation, out[3]);
+	struct xnnd_winograd_params params = { xnnd_finish_clamp(p->min, p->max), xnnd_params_of_shape(result),
+					       .window = p->window, .groups = p->groups };
+	const struct xnnd_shape *x = xnnd_build_shape(b, in[0]);
 
-	if (p->exact || p->groups != 1 || w->stride[1] != 1 || n_points < XNND_WINOGRAD_MIN_POINTS ||
-	    !xnnd_build_is_constant(b, in[1]) || !xnnd_shape_is_valid(&spread) || !xnnd_shape_is_valid(&products) ||
-	    !has_enough_rows(b, in[1], xnnd_shape_span(&products, 1, 5)))
+	if (p->exact || !xnnd_build_is_constant(b, in[1]) || !xnnd_shape_count(result) ||
+	    p->window.size[0] * p->window.size[1] == 1)
 		return XNND_NO_VALUE;
 
-	int64_t lanes = (int64_t)xnnd_gemm_kernels()->lanes, row_size = (int64_t)xnnd_shape_span(&spread, 3, 6);
-	int64_t in_vectors = XNND_DIV_UP(n_in, lanes), out_vectors = XNND_DIV_UP(out[3], lanes);
-	double cost = (double)xnnd_shape_span(&products, 0, 5) * (xnnd_gemm_cost(w->size[0] * n_pieces, n_in, out[3]) +
-								  TRANSFORM_COST * (double)out_vectors) +
-		      (double)xnnd_shape_span(&spread, 0, 5) * TRANSFORM_COST * (double)in_vectors;
+	/* The caller's budget is for one group. */
+	double allowed = COST_PER_BUDGET * budget * (double)p->groups, cost = choose_forms(&params, x);
 
-	if (cost > budget || !xnnd_gemm_prefers_panels(w->size[0] * n_pieces, n_in, out[3]))
+	if (b->options.sizes_vary && cost < INFINITY)
+		cost = cost_in_bulk(params, *x);
+	if (cost > allowed)
 		return XNND_NO_VALUE;
-
-	struct xnnd_winograd_params there = { .shape = xnnd_params_of_shape(&spread), .window = *w };
-	struct xnnd_winograd_params back = { .finish = xnnd_finish_clamp(p->min, p->max),
-					     .shape = xnnd_params_of_shape(result),
-					     .window = *w };
-	struct xnnd_gemm_params gemm = {
-		.shape = xnnd_params_of_shape(&products),
-		.groups = { { 1, 1, n_points }, { 0, 0, out[0] * height * row_size } },
-		.rows = { { out[0], out[1], n_tiles * dilation },
-			  { height * row_size, w->stride[0] * row_size, n_in } },
-		.taps = { { 1, w->size[0], n_pieces }, { 0, w->dilation[0] * row_size, dilation * n_in } },
-		.depth = n_in,
-		.n_channels = out[3],
-		.form = XNND_GEMM_PANELS,
-	};
-	uint32_t weights = xnnd_build_pack(b, transform_weights(b, in[1], n_taps, n_pieces));
-	uint32_t inputs[XNND_WINOGRAD_N_INPUTS] = {
-		[XNND_PACKED_WEIGHTS] = weights, [XNND_PACKED_BIAS] = in[2], [XNND_WINOGRAD_IMAGE] = in[0]
-	};
-	uint32_t spread_out[2];
-
-	xnnd_build_node(b, &op_spread, &there, in, 1, spread_out, 2);
-	inputs[XNND_PACKED_X] = XNND_BUILD(b, &xnnd_op_gemm, &gemm, spread_out[0], weights);
-	inputs[XNND_WINOGRAD_ENERGIES] = spread_out[1];
-	return xnnd_build_op(b, &xnnd_op_winograd, &back, inputs, XNND_WINOGRAD_N_INPUTS);
+	return XNND_BUILD(b, &xnnd_op_winograd, &params, in[0], build_panels(b, in[1], p->groups), in[2]);
 }

@@ -10,4 +10,5 @@ c_suites += \
 	%D%/test-outliers \
 	%D%/test-qconv \
 	%D%/test-quantize \
+	%D%/test-winograd \
 	$(NULL)

@@ -18,6 +18,8 @@ struct layer {
 
 static const struct layer layers[] = {
 	{ 13, 17, 35, 70, { 3, 3 }, .step = "winograd" },
+	{ 39, 40, 32, 64, { 5, 5 }, .step = "winograd", .stride = 2 },
+	{ 20, 21, 24, 32, { 3, 3 }, .step = "winograd", .dilation = 2, .groups = 2 },
 	{ 1, 250, 64, 64, { 1, 4 }, .step = "winograd" },
 	{ 9, 23, 40, 64, { 5, 5 }, .step = "winograd" },
 	{ 1, 256, 32, 32, { 1, 7 }, .step = "winograd", .causal = true },
