@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "bench/probe.h"
+#include "lib/cache/cache.h"
+#include "lib/kernels/isa.h"
 #include "lib/runtime/instance.h"
 
 struct probe {
@@ -13,6 +15,22 @@ struct probe {
 	void *inputs[XNND_MAX_PORTS], *outputs[XNND_MAX_PORTS];
 	struct xnnd_run run;
 };
+
+static struct xnnd_cache *cache;
+
+int probe_use_cache(const char *folder)
+{
+	struct xnnd_cache_options options = { folder, SIZE_MAX, xnnd_isa_name(xnnd_isa()), NULL };
+	int rc = xnnd_cache_new(&options, &cache);
+
+	xnnd_sources_use_cache(cache);
+	return rc;
+}
+
+void probe_flush_cache(void)
+{
+	xnnd_cache_flush(cache);
+}
 
 static int bind_buffers(struct probe *probe, const struct xnnd_tensor *inputs, uint32_t n_inputs)
 {
@@ -74,6 +92,8 @@ struct probe *probe_open(const struct probe_options *given, const struct xnnd_te
 		rc = bind_buffers(probe, inputs, n_inputs);
 	if (rc && !probe->err.message[0])
 		xnnd_error_no_memory(&probe->err);
+	if (!rc)
+		xnnd_source_trim(source);
 	xnnd_model_unref(model);
 	xnnd_source_unref(source);
 	malloc_trim(0); /* as the daemon does after a load */

@@ -11,6 +11,10 @@ struct probe_options {
 	uint32_t block, history; /* with a block, it is an audio stream */
 };
 
+/* Before the first model, and for the rest of the process. Without it there is no cache. Returns 0 or -errno. */
+int probe_use_cache(const char *folder);
+void probe_flush_cache(void);
+
 /* Copies the inputs. NULL if memory is out; after another failure, probe_error() is not empty. */
 struct probe *probe_open(const struct probe_options *given, const struct xnnd_tensor *inputs, uint32_t n_inputs);
 void probe_close(struct probe *probe);

@@ -20,6 +20,7 @@ endif
 
 include lib/base/Makefile.inc
 include lib/audio/Makefile.inc
+include lib/cache/Makefile.inc
 include lib/graph/Makefile.inc
 include lib/kernels/Makefile.inc
 include lib/ops/Makefile.inc

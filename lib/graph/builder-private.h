@@ -13,7 +13,7 @@ bool xnnd_builder_spend(struct xnnd_builder *b, uint64_t work);
 uint32_t xnnd_builder_add_value(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape);
 uint32_t xnnd_builder_add_pending(struct xnnd_builder *b);
 /* Counts @bytes of new constants, and allocates them for the pool. After NULL, the builder has failed. */
-void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes);
+void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes, bool is_cached);
 /* Takes @data, and makes it that of @value. */
 bool xnnd_builder_store(struct xnnd_builder *b, struct xnnd_value *value, void *data);
 /* True if @value has its data, perhaps because the pool had it. */

@@ -24,7 +24,9 @@ int xnnd_builder_finish(struct xnnd_builder *b, struct xnnd_graph **out)
 		*out = b->graph;
 	else
 		xnnd_graph_free(b->graph);
+	xnnd_segment_seal(b->segment, !b->status);
 	free(b->table);
+	b->segment = NULL;
 	b->graph = NULL;
 	b->table = NULL;
 	return b->status;
@@ -236,11 +238,22 @@ uint32_t xnnd_build_constant(struct xnnd_builder *b, enum xnnd_dtype dtype, cons
 		return id;
 
 	size_t bytes = xnnd_tensor_bytes(dtype, shape);
-	void *copy = xnnd_builder_alloc_constant(b, bytes);
+	void *copy = xnnd_builder_alloc_constant(b, bytes, false);
 
 	if (copy && bytes)
 		memcpy(copy, data, bytes);
 	return copy && xnnd_builder_store(b, b->graph->values[id], copy) ? id : XNND_NO_VALUE;
+}
+
+uint32_t xnnd_build_given(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
+			  const void *data)
+{
+	uint32_t id = xnnd_build_constant(b, dtype, shape, data);
+
+	/* A single number is a flag or a size, and is likely to be the same value as one of the file's own. */
+	if (id && xnnd_shape_count(shape) > 1)
+		b->graph->values[id]->origin = XNND_FROM_REQUEST;
+	return id;
 }
 
 uint32_t xnnd_build_scalar(struct xnnd_builder *b, enum xnnd_dtype dtype, double value)
@@ -267,6 +280,7 @@ uint32_t xnnd_build_adopt(struct xnnd_builder *b, const struct xnnd_value *const
 	uint32_t id = b->status ? XNND_NO_VALUE : intern(b, constant->dtype, &constant->shape, constant->key);
 
 	if (id && !b->graph->values[id]->data) {
+		b->graph->values[id]->origin = constant->origin;
 		b->graph->values[id]->data = constant->data;
 		b->graph->values[id]->blob = xnnd_blob_ref(constant->blob);
 	}

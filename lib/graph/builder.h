@@ -37,6 +37,7 @@ struct xnnd_builder {
 	bool runs_layers; /* in a later stage, whose constants may follow from a request: layers are not folded */
 	uint64_t work;
 	size_t folded_bytes;
+	struct xnnd_segment *segment; /* of the weights that it has packed, or NULL */
 	struct xnnd_build_entry *table;
 	uint32_t table_size, table_used;
 };
@@ -96,6 +97,8 @@ int xnnd_build_axis(struct xnnd_builder *b, int64_t axis, int rank);
 
 /* Reading constants. Each fails the builder if @value is not one. */
 const void *xnnd_build_data(struct xnnd_builder *b, uint32_t value);
+/* The same for data that a plan keeps, to read on each run. Weights then lie where the cache can take them. */
+const void *xnnd_build_keep(struct xnnd_builder *b, uint32_t value);
 /* Returns the number of elements, converted into @out; fails, and returns 0, if there are more than @max. */
 size_t xnnd_build_read_ints(struct xnnd_builder *b, uint32_t value, int64_t *out, size_t max);
 size_t xnnd_build_read_doubles(struct xnnd_builder *b, uint32_t value, double *out, size_t max);
@@ -112,6 +115,9 @@ void xnnd_build_output(struct xnnd_builder *b, uint32_t value);
 /* Copies @data. */
 uint32_t xnnd_build_constant(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
 			     const void *data);
+/* The same for what came with a request. */
+uint32_t xnnd_build_given(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
+			  const void *data);
 uint32_t xnnd_build_scalar(struct xnnd_builder *b, enum xnnd_dtype dtype, double value);
 /* A constant of @dtype and @shape from as many integers. */
 uint32_t xnnd_build_ints(struct xnnd_builder *b, enum xnnd_dtype dtype, const struct xnnd_shape *shape,

@@ -146,6 +146,7 @@ static uint32_t export_constant(struct cutter *c, uint32_t id)
 	struct xnnd_value *copy = c->cut->rest->values[exported];
 
 	copy->is_constant = true;
+	copy->origin = value->origin;
 	copy->data = data;
 	copy->blob = xnnd_blob_ref(value->blob);
 	/* By its contents, since two ways to the same numbers must lead to the same stage. */
@@ -394,7 +395,7 @@ void xnnd_builder_resume(struct xnnd_builder *b, const struct xnnd_cut *before, 
 		if (before->carries[i].decides && is_flag(value))
 			in[i] = xnnd_build_constant(b, XNND_BOOL, &value->shape, &(bool){ *(const uint8_t *)data[i] });
 		else if (before->carries[i].decides)
-			in[i] = xnnd_build_constant(b, value->dtype, &value->shape, data[i]);
+			in[i] = xnnd_build_given(b, value->dtype, &value->shape, data[i]);
 	}
 	b->runs_layers = true;
 	xnnd_build_inline(b, rest, in, out);

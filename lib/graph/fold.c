@@ -1,17 +1,23 @@
 /* fold.c: computes a constant when somebody asks for its data, with the kernels that plans run. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/graph/builder-private.h"
 
 /* A larger constant that was only a step on the way is let go at once. */
 #define MAX_KEPT_BYTES 16384
+/*
+ * A constant that runs read where it lies in a mapped file keeps its neighbours resident, so up to this size it is
+ * copied out. Larger ones are mostly tables, of which a run reads only some rows.
+ */
+#define MAX_COPIED_BYTES ((size_t)1 << 20)
 
 static size_t bytes_of(const struct xnnd_value *value)
 {
 	return xnnd_tensor_bytes(value->dtype, &value->shape);
 }
 
-void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes)
+void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes, bool is_cached)
 {
 	if (b->options.max_bytes && b->folded_bytes + bytes > b->options.max_bytes)
 		xnnd_build_fail(b, -ENOSPC, "its constants need more than the %zu bytes that the memory limit leaves",
@@ -19,7 +25,8 @@ void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes)
 
 	xnnd_builder_spend(b, bytes);
 
-	void *data = xnnd_build_make_room(b, bytes) ? xnnd_tensor_alloc(bytes) : NULL;
+	struct xnnd_segment **segment = is_cached ? &b->segment : NULL;
+	void *data = xnnd_build_make_room(b, bytes) ? xnnd_pool_alloc(b->options.pool, segment, bytes) : NULL;
 
 	if (data)
 		b->folded_bytes += bytes;
@@ -30,7 +37,7 @@ void *xnnd_builder_alloc_constant(struct xnnd_builder *b, size_t bytes)
 
 bool xnnd_builder_store(struct xnnd_builder *b, struct xnnd_value *value, void *data)
 {
-	value->blob = xnnd_pool_add(b->options.pool, value->key, data, bytes_of(value));
+	value->blob = xnnd_pool_add(b->options.pool, b->segment, value->key, data, bytes_of(value));
 	if (value->blob)
 		value->data = value->blob->data;
 	else
@@ -52,7 +59,7 @@ bool xnnd_builder_recall(struct xnnd_builder *b, struct xnnd_value *value)
 }
 
 static void run_kernel(struct xnnd_builder *b, const struct xnnd_node *node, struct xnnd_call *call,
-		       struct xnnd_region *region)
+		       struct xnnd_region *region, bool is_cached)
 {
 	struct xnnd_prepared prepared = { .region = region };
 	const void **src = xnnd_region_alloc(region, call->n_in, sizeof(*src));
@@ -65,11 +72,12 @@ static void run_kernel(struct xnnd_builder *b, const struct xnnd_node *node, str
 	for (uint32_t i = 0; i < call->n_in; i++)
 		src[i] = call->in[i].data;
 	for (uint32_t k = 0; k < call->n_out; k++)
-		dst[k] = xnnd_builder_alloc_constant(b, xnnd_tensor_bytes(call->out[k].dtype, &call->out[k].shape));
+		dst[k] = xnnd_builder_alloc_constant(b, xnnd_tensor_bytes(call->out[k].dtype, &call->out[k].shape),
+						     is_cached);
 	call->setup = prepared.setup;
 	call->src = src;
 	call->dst = dst;
-	call->scratch = prepared.scratch_bytes ? xnnd_builder_alloc_constant(b, prepared.scratch_bytes) : NULL;
+	call->scratch = prepared.scratch_bytes ? xnnd_builder_alloc_constant(b, prepared.scratch_bytes, false) : NULL;
 
 	const char *fault = xnnd_build_ok(b) ? node->op->kernel(call) : NULL;
 
@@ -84,12 +92,12 @@ static void run_kernel(struct xnnd_builder *b, const struct xnnd_node *node, str
 		if (xnnd_build_ok(b) && !output->data)
 			xnnd_builder_store(b, output, dst[k]);
 		else
-			free(dst[k]);
+			xnnd_pool_discard(b->segment, dst[k]);
 	}
 }
 
 /* Its inputs have their data. */
-static void fold_node(struct xnnd_builder *b, const struct xnnd_node *node)
+static void fold_node(struct xnnd_builder *b, const struct xnnd_node *node, bool is_cached)
 {
 	struct xnnd_region region = { 0 };
 	struct xnnd_call call;
@@ -104,7 +112,7 @@ static void fold_node(struct xnnd_builder *b, const struct xnnd_node *node)
 		output->data = (const char *)input->data + offset;
 		output->blob = xnnd_blob_ref(input->blob);
 	} else if (xnnd_builder_spend(b, xnnd_call_flops(node->op, &call))) {
-		run_kernel(b, node, &call, &region);
+		run_kernel(b, node, &call, &region, is_cached);
 	}
 	xnnd_region_fini(&region);
 }
@@ -123,8 +131,8 @@ static void push(struct xnnd_builder *b, struct xnnd_id_list *list, uint32_t id)
 	list->ids[list->n++] = id;
 }
 
-/* Depth first, with a stack of its own because a chain of constants may be long. */
-static void fold(struct xnnd_builder *b, uint32_t target)
+/* Depth first, with a stack of its own because a chain of constants may be long. @cached may be XNND_NO_VALUE. */
+static void fold(struct xnnd_builder *b, uint32_t target, uint32_t cached)
 {
 	struct xnnd_id_list stack = { 0 }, steps = { 0 };
 
@@ -140,7 +148,7 @@ static void fold(struct xnnd_builder *b, uint32_t target)
 					push(b, &stack, node->inputs[i]);
 			if (stack.n > depth || !xnnd_build_ok(b))
 				continue;
-			fold_node(b, node);
+			fold_node(b, node, id == cached);
 		}
 		if (id != target && bytes_of(value) > MAX_KEPT_BYTES)
 			push(b, &steps, id);
@@ -164,8 +172,56 @@ const void *xnnd_build_data(struct xnnd_builder *b, uint32_t value)
 	else if (!xnnd_build_is_constant(b, value))
 		xnnd_build_fail(b, -ENOTSUP, "an operand that must be constant is computed at run time");
 	else if (!xnnd_build_value(b, value)->data && xnnd_build_ok(b))
-		fold(b, value);
+		fold(b, value, XNND_NO_VALUE);
 	return xnnd_build_ok(b) ? xnnd_build_value(b, value)->data : NULL;
+}
+
+/* The value whose memory @id will be, or be a part of. */
+static uint32_t look_through_views(struct xnnd_builder *b, uint32_t id)
+{
+	struct xnnd_region region = { 0 };
+	struct xnnd_call call;
+	size_t offset;
+
+	for (;;) {
+		const struct xnnd_node *node = b->graph->values[id]->producer;
+
+		if (!node || !node->op->view || !xnnd_node_describe(b->graph, node, 1, &region, &call))
+			break;
+		if (!node->op->view(&call, &offset))
+			break;
+		id = node->inputs[0];
+	}
+	xnnd_region_fini(&region);
+	return id;
+}
+
+static void copy_out_of_file(struct xnnd_builder *b, struct xnnd_value *value)
+{
+	const void *in_file = value->data;
+
+	value->data = NULL;
+	if (xnnd_builder_recall(b, value))
+		return;
+	value->data = in_file;
+
+	void *copy = xnnd_builder_alloc_constant(b, bytes_of(value), value->origin == XNND_FROM_WEIGHTS);
+
+	if (copy)
+		xnnd_builder_store(b, value, memcpy(copy, in_file, bytes_of(value)));
+}
+
+const void *xnnd_build_keep(struct xnnd_builder *b, uint32_t id)
+{
+	const struct xnnd_value *value = xnnd_build_value(b, id);
+
+	if (value->origin == XNND_FROM_WEIGHTS && !value->data && xnnd_build_ok(b))
+		fold(b, id, look_through_views(b, id));
+	if (!xnnd_build_data(b, id))
+		return NULL;
+	if (bytes_of(value) <= MAX_COPIED_BYTES && xnnd_store_maps(xnnd_pool_store(b->options.pool), value->data))
+		copy_out_of_file(b, b->graph->values[id]);
+	return xnnd_build_data(b, id);
 }
 
 static const void *data_of_at_most(struct xnnd_builder *b, uint32_t value, size_t max)

@@ -5,6 +5,8 @@
 
 #include "lib/base/hash.h"
 
+#define MIN_WEIGHT_BYTES 256 /* less is a scalar, or a list of sizes */
+
 struct xnnd_graph *xnnd_graph_new(struct xnnd_graph *parent)
 {
 	struct xnnd_graph *graph = calloc(1, sizeof(*graph));
@@ -18,6 +20,7 @@ struct xnnd_graph *xnnd_graph_new(struct xnnd_graph *parent)
 		return NULL;
 	}
 	if (parent) {
+		graph->store = parent->store;
 		graph->sibling = parent->children;
 		parent->children = graph;
 	}
@@ -117,11 +120,20 @@ void xnnd_value_drop_data(struct xnnd_value *value)
 	value->data = NULL;
 }
 
+static uint64_t constant_key(struct xnnd_store *store, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
+			     const void *data)
+{
+	size_t bytes = xnnd_tensor_bytes(dtype, shape);
+	uint64_t parts[2 + XNND_MAX_RANK] = { dtype };
+
+	parts[1] = store ? xnnd_store_hash(store, data, bytes) : xnnd_hash_keyed(data, bytes, 0);
+	memcpy(parts + 2, shape->dims, (size_t)shape->rank * sizeof(parts[0]));
+	return xnnd_hash_keyed(parts, (2 + (size_t)shape->rank) * sizeof(parts[0]), 0);
+}
+
 uint64_t xnnd_constant_key(enum xnnd_dtype dtype, const struct xnnd_shape *shape, const void *data)
 {
-	uint64_t seed = xnnd_hash_keyed(shape->dims, (size_t)shape->rank * sizeof(shape->dims[0]), dtype);
-
-	return xnnd_hash_keyed(data, xnnd_tensor_bytes(dtype, shape), seed);
+	return constant_key(NULL, dtype, shape, data);
 }
 
 uint32_t xnnd_graph_add_constant(struct xnnd_graph *graph, enum xnnd_dtype dtype, const struct xnnd_shape *shape,
@@ -145,7 +157,8 @@ uint32_t xnnd_graph_add_constant(struct xnnd_graph *graph, enum xnnd_dtype dtype
 	if (id) {
 		graph->values[id]->is_constant = true;
 		graph->values[id]->data = data;
-		graph->values[id]->key = xnnd_constant_key(dtype, shape, data);
+		graph->values[id]->origin = bytes < MIN_WEIGHT_BYTES ? XNND_FROM_SHAPES : XNND_FROM_WEIGHTS;
+		graph->values[id]->key = constant_key(graph->store, dtype, shape, data);
 	}
 	return id;
 }

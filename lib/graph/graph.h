@@ -13,13 +13,21 @@
 #define XNND_MAX_NODES 200000
 #define XNND_MAX_VALUES (4 * XNND_MAX_NODES)
 
+/* What a constant is worked out from. It has the last of these that any of its operands has. */
+enum xnnd_origin {
+	XNND_FROM_SHAPES,  /* and a few numbers: it is cheap, and differs from plan to plan */
+	XNND_FROM_WEIGHTS, /* only these are kept in the cache */
+	XNND_FROM_REQUEST, /* a client's data, which are never written to disk */
+};
+
 struct xnnd_value {
 	enum xnnd_dtype dtype;
 	struct xnnd_shape shape;
 	const struct xnnd_node *producer; /* NULL for an input, a state or a stored constant */
 	/* It depends on no input. Its data may not have been computed yet: see xnnd_build_data(). */
 	bool is_constant;
-	bool is_pending;	/* a later stage makes it: see later.h */
+	bool is_pending; /* a later stage makes it: see later.h */
+	enum xnnd_origin origin;
 	uint64_t key;		/* of a constant: equal keys mean equal bytes. Secret, as in hash.h. */
 	const void *data;	/* aligned to its element, with a readable tail */
 	struct xnnd_blob *blob; /* the reference that keeps data alive; NULL if it is borrowed */
@@ -62,6 +70,7 @@ struct xnnd_graph {
 	struct xnnd_graph_state *states;
 	uint32_t n_states, state_capacity;
 	struct xnnd_graph *children, *sibling;
+	struct xnnd_store *store; /* of the files that an imported graph's constants lie in; may be NULL */
 	/* Sticky, so that an importer can add freely and ask xnnd_graph_verify() once. 0, -ENOMEM or -E2BIG. */
 	int status;
 };

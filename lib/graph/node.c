@@ -32,10 +32,10 @@ static enum xnnd_dtype widen_inputs(struct xnnd_builder *b, uint32_t *in, uint32
 	return narrow;
 }
 
-/* Keys never leave the process, so an operator's address names it. */
+/* Keys are only ever compared within one build, so an operator's place in the program names it. */
 static uint64_t hash_operator(const struct xnnd_node *node)
 {
-	uint64_t seed = (uintptr_t)node->op + ((uint64_t)node->n_outputs << 40);
+	uint64_t seed = (uintptr_t)node->op - (uintptr_t)&xnnd_op_implicit_cast + ((uint64_t)node->n_outputs << 40);
 
 	return xnnd_hash_keyed(node->params, node->op->params_size, seed);
 }
@@ -81,6 +81,7 @@ static void append(struct xnnd_builder *b, struct xnnd_node node, uint64_t key, 
 		   uint32_t *out)
 {
 	bool is_constant = !(node.op->flags & XNND_OP_VOLATILE);
+	enum xnnd_origin origin = XNND_FROM_SHAPES;
 	void *params = xnnd_build_alloc(b, 1, node.op->params_size);
 
 	if (!params)
@@ -91,12 +92,14 @@ static void append(struct xnnd_builder *b, struct xnnd_node node, uint64_t key, 
 		const struct xnnd_value *input = xnnd_build_value(b, node.inputs[i]);
 
 		is_constant = !node.inputs[i] || input->is_constant;
+		origin = XNND_MAX(origin, input->origin);
 		key = xnnd_hash_keyed(&input->key, sizeof(input->key), key);
 	}
 	for (uint32_t k = 0; k < node.n_outputs; k++) {
 		out[k] = xnnd_graph_add_value(b->graph, types[k].dtype, &types[k].shape);
 		if (out[k] && is_constant) {
 			b->graph->values[out[k]]->is_constant = true;
+			b->graph->values[out[k]]->origin = origin;
 			b->graph->values[out[k]]->key = xnnd_hash_keyed(&k, sizeof(k), key);
 		}
 	}

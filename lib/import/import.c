@@ -74,6 +74,7 @@ int xnnd_import_program(const struct xnnd_import *import, struct xnnd_program *p
 	*program = (struct xnnd_program){ .graph = xnnd_graph_new(NULL) };
 	if (!program->graph)
 		return xnnd_error_no_memory(err);
+	program->graph->store = import->store;
 
 	const struct xnnd_importer *importer = detect(import->file, err);
 

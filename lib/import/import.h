@@ -31,7 +31,8 @@ struct xnnd_import {
 	void *context;
 	const char *const *weights; /* the .ptd files that the settings name */
 	size_t n_weights;
-	double quality; /* from 0 to 1: chooses within a file that holds several sizes of its model */
+	double quality;		  /* from 0 to 1: chooses within a file that holds several sizes of its model */
+	struct xnnd_store *store; /* that the files lie in; may be NULL */
 };
 
 /* What the file says of an input or an output. Its type and shape are its value's. */

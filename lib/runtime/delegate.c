@@ -38,6 +38,7 @@ struct xnnd_delegate {
 	struct xnnd_blob *packed[XNND_MAX_PACKED];
 	size_t n_packed;
 	void *reserved;
+	bool is_cached;
 	bool may_pack, missed; /* it did not find weights that it may not pack */
 
 	struct xnn_external_value externals[]; /* as they were last set up */
@@ -97,6 +98,11 @@ static size_t cache_look_up(void *context, const struct xnn_weights_cache_look_u
 	return hold(delegate, xnnd_pool_find(delegate->pool, key_for(delegate, key)));
 }
 
+static struct xnnd_segment *segment_of(const struct xnnd_delegate *delegate)
+{
+	return delegate->builder ? delegate->builder->segment : NULL;
+}
+
 static void *cache_reserve(void *context, size_t size)
 {
 	struct xnnd_delegate *delegate = context;
@@ -107,8 +113,10 @@ static void *cache_reserve(void *context, size_t size)
 		delegate->status = -ENOSPC;
 		return NULL;
 	}
-	free(delegate->reserved);
-	if (!(delegate->reserved = xnnd_tensor_alloc(size)))
+	xnnd_pool_discard(segment_of(delegate), delegate->reserved);
+	delegate->reserved =
+		xnnd_pool_alloc(delegate->pool, delegate->is_cached ? &delegate->builder->segment : NULL, size);
+	if (!delegate->reserved)
 		delegate->status = -ENOMEM;
 	return delegate->reserved;
 }
@@ -123,7 +131,8 @@ static size_t cache_insert(void *context, const struct xnn_weights_cache_look_up
 		delegate->missed |= offset == NOT_FOUND;
 		offset = offset == NOT_FOUND ? (size_t)data : offset;
 	} else if (data && data == delegate->reserved) {
-		offset = hold(delegate, xnnd_pool_add(delegate->pool, key_for(delegate, key), data, size));
+		offset = hold(delegate,
+			      xnnd_pool_add(delegate->pool, segment_of(delegate), key_for(delegate, key), data, size));
 		delegate->reserved = NULL;
 	} else { /* after a look-up that found them, a convolution passes NULL */
 		offset = data ? (size_t)data : cache_look_up(context, key);
@@ -161,6 +170,7 @@ static void init_cache(struct xnnd_delegate *delegate, const struct xnnd_delegat
 	delegate->builder = request->builder;
 	delegate->key = request->key;
 	delegate->may_pack = !request->lacks_weights;
+	delegate->is_cached = request->is_cached && delegate->may_pack;
 	delegate->cache = (struct xnn_weights_cache_provider){
 		.context = delegate,
 		.look_up = cache_look_up,
@@ -292,7 +302,7 @@ static int create_all(struct xnnd_delegate *delegate, struct xnnd_delegate_reque
 
 	if (own)
 		xnn_release_workspace(own); /* each runtime has a reference */
-	free(delegate->reserved);
+	xnnd_pool_discard(segment_of(delegate), delegate->reserved);
 	delegate->reserved = NULL;
 	return rc;
 }

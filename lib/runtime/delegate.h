@@ -25,6 +25,7 @@ struct xnnd_delegate_request {
 	bool lacks_weights;
 	size_t max_bytes;	      /* of its tables, and of its packed weights; 0 for no limit */
 	struct xnnd_builder *builder; /* is asked to make room before weights are packed; may be NULL */
+	bool is_cached; /* what it packs is worth keeping in the cache, and so goes into the builder's segment */
 };
 
 /* Returns 0, -ENOTSUP if the operator or XNNPACK declines, -ENOSPC past max_bytes, or -ENOMEM. */

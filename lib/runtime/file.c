@@ -13,57 +13,72 @@
 
 #define MAX_FILE_BYTES (16ull << 30)
 
-static int fail_with_errno(struct xnnd_error *err)
+static int fail_with(int code, struct xnnd_error *err)
 {
 	char text[128];
-	int code = errno;
 
 	return xnnd_error_set(err, -code, "%s", strerror_r(code, text, sizeof(text)));
 }
 
-int xnnd_file_read(int fd, struct xnnd_bytes *out, struct xnnd_error *err)
+static int read_whole(struct xnnd_store *store, int fd, size_t size, enum xnnd_file_mode mode,
+		      struct xnnd_file_data *file)
+{
+	if (store && mode == XNND_FILE_IDENTIFY)
+		return xnnd_store_identify(store, fd, size, &file->contents);
+	if (store && size >= XNND_MIN_STORED_BYTES)
+		return xnnd_store_read(store, fd, size, &file->data, &file->contents);
+	file->allocated = xnnd_tensor_alloc(size);
+	file->data = file->allocated;
+	return file->allocated ? xnnd_contents_read(fd, size, file->allocated, &file->contents) : -ENOMEM;
+}
+
+int xnnd_file_read(struct xnnd_store *store, int fd, enum xnnd_file_mode mode, struct xnnd_file_data *out,
+		   struct xnnd_error *err)
 {
 	struct stat status;
 
 	if (fstat(fd, &status))
-		return fail_with_errno(err);
+		return fail_with(errno, err);
 	if (!S_ISREG(status.st_mode))
 		return xnnd_error_set(err, -EINVAL,
 				      S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
 	if ((uint64_t)status.st_size > MAX_FILE_BYTES)
 		return xnnd_error_set(err, -EFBIG, "it is past the limit of %llu GiB", MAX_FILE_BYTES >> 30);
 
-	size_t size = (size_t)status.st_size, done = 0;
-	uint8_t *data = xnnd_tensor_alloc(size);
-	int rc = data ? 0 : xnnd_error_no_memory(err);
+	struct xnnd_file_data file = { 0 };
+	int rc = read_whole(store, fd, (size_t)status.st_size, mode, &file);
 
-	while (!rc && done < size) {
-		ssize_t n = pread(fd, data + done, size - done, (off_t)done);
-
-		if (n > 0)
-			done += (size_t)n;
-		else if (n == 0)
-			rc = xnnd_error_set(err, -EBADMSG, "it shrank while it was read");
-		else if (errno != EINTR)
-			rc = fail_with_errno(err);
+	if (!rc) {
+		*out = file;
+		return 0;
 	}
-	if (rc)
-		free(data);
-	else
-		*out = (struct xnnd_bytes){ data, size };
-	return rc;
+	free(file.allocated);
+	if (rc == -ENODATA)
+		return xnnd_error_set(err, -EBADMSG, "it shrank while it was read");
+	return rc == -ENOMEM ? xnnd_error_no_memory(err) : fail_with(-rc, err);
 }
 
-int xnnd_file_read_path(const char *path, struct xnnd_bytes *out, struct xnnd_error *err)
+int xnnd_file_copy(const void *data, size_t size, struct xnnd_file_data *out)
 {
-	if (strcmp(path, XNND_NO_FILE) == 0) {
-		*out = (struct xnnd_bytes){ xnnd_tensor_alloc(0), 0 };
-		return out->data ? 0 : xnnd_error_no_memory(err);
-	}
+	uint8_t *copy = xnnd_tensor_alloc(size);
+
+	if (!copy)
+		return -ENOMEM;
+	if (size)
+		memcpy(copy, data, size);
+	*out = (struct xnnd_file_data){ copy, xnnd_contents_of(copy, size), copy };
+	return 0;
+}
+
+int xnnd_file_read_path(struct xnnd_store *store, const char *path, enum xnnd_file_mode mode,
+			struct xnnd_file_data *out, struct xnnd_error *err)
+{
+	if (strcmp(path, XNND_NO_FILE) == 0)
+		return xnnd_file_copy("", 0, out) ? xnnd_error_no_memory(err) : 0;
 
 	/* Opening a FIFO must not wait for a writer. */
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-	int rc = fd < 0 ? fail_with_errno(err) : xnnd_file_read(fd, out, err);
+	int rc = fd < 0 ? fail_with(errno, err) : xnnd_file_read(store, fd, mode, out, err);
 
 	if (fd >= 0)
 		close(fd);

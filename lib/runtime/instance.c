@@ -465,6 +465,8 @@ static int make_steps(struct xnnd_instance *instance)
 		instance->slots[i] = (void *)plan->slots[i].offset; /* all bases are 0 so far */
 	for (uint32_t i = 0; !rc && i < plan->info.n_steps; i++)
 		rc = make_step(instance, &plan->steps[i], &instance->steps[i]);
+	if (instance->temporaries) /* it has made delegates, which may have read the file */
+		xnnd_source_trim(plan->model->source);
 	return rc;
 }
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "lib/base/macros.h"
+#include "lib/cache/area.h"
 
 struct xnnd_page_range {
 	uintptr_t start, end;
@@ -116,6 +117,9 @@ int xnnd_pages_lock(struct xnnd_pages *pages)
 	if (pages->failed)
 		return -ENOMEM;
 	merge_ranges(pages);
+	for (size_t i = 0; !rc && i < pages->n_ranges; i++)
+		rc = xnnd_areas_pin((const void *)pages->ranges[i].start,
+				    pages->ranges[i].end - pages->ranges[i].start);
 	pthread_mutex_lock(&lock);
 	for (size_t i = 0; !rc && i < pages->n_ranges; i++) {
 		const struct xnnd_page_range *range = &pages->ranges[i];

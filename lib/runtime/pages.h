@@ -26,7 +26,8 @@ void xnnd_pages_add(struct xnnd_pages *pages, const void *address, size_t bytes)
 /* The code and data of the program and its libraries. Of those, only pages that are used become resident. */
 void xnnd_pages_add_program(struct xnnd_pages *pages);
 /*
- * Keeps each page resident from the time that it is touched. @pages must not move afterwards. Returns 0, or -ENOMEM
+ * Keeps each page resident from the time that it is touched. @pages must not move afterwards. Weights that were
+ * mapped from the cache become anonymous memory, even if it fails. Returns 0, or -ENOMEM
  * or -EPERM if the limit on locked memory is too low; then none of it is locked. Slow. Any thread.
  */
 int xnnd_pages_lock(struct xnnd_pages *pages);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/cache/area.h"
 #include "lib/runtime/denormals.h"
 #include "lib/runtime/plan-private.h"
 #include "lib/runtime/source-private.h"
@@ -112,6 +113,20 @@ static double count_operations(const struct xnnd_plan *plan)
 	return count;
 }
 
+/* A block of sound cannot wait for the disk, so its weights are never those that the kernel may drop. */
+static int pin_weights(const struct xnnd_plan *plan)
+{
+	int rc = 0;
+
+	for (uint32_t id = 0; !rc && id < plan->graph->n_values; id++)
+		if (plan->graph->values[id]->data)
+			rc = xnnd_areas_pin(plan->graph->values[id]->data, 1);
+	for (const struct xnnd_step *step = plan->steps; step < plan->steps + plan->info.n_steps; step++)
+		for (int k = 0; !rc && k < XNND_MAX_PACKED && step->packed[k]; k++)
+			rc = xnnd_areas_pin(step->packed[k]->data, 1);
+	return rc;
+}
+
 /* Takes @graph. */
 static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const struct xnnd_plan_request *request,
 		      const struct xnnd_build_options *options, struct xnnd_error *err)
@@ -121,6 +136,7 @@ static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const st
 	struct xnnd_plan_info *info = &plan->info;
 	int rc = build_graph(plan, graph, options, err);
 
+	xnnd_source_trim(model->source);
 	if (rc)
 		return rc;
 	if (xnnd_plan_place_tensors(plan))
@@ -138,6 +154,8 @@ static int build_plan(struct xnnd_plan *plan, struct xnnd_graph *graph, const st
 		return xnnd_error_set(err, -ENOSPC,
 				      "these shapes need %.1e operations, and the limit for one run is %.0e",
 				      count_operations(plan), XNND_MAX_OPERATIONS);
+	if (options->stream && model->block && pin_weights(plan))
+		return xnnd_error_no_memory(err);
 	if (!describe_ports(plan, request))
 		return xnnd_error_no_memory(err);
 	info->own_bytes = sizeof(*plan) + plan->graph->region.total + info->n_steps * sizeof(*plan->steps) +

@@ -12,7 +12,7 @@
 
 struct companion {
 	struct companion *next;
-	struct xnnd_bytes bytes;
+	struct xnnd_file_data file;
 	char name[];
 };
 
@@ -30,8 +30,9 @@ struct xnnd_source {
 	atomic_uint refs;
 	atomic_size_t file_bytes;
 	_Atomic uint64_t hash;
-	struct xnnd_bytes file;
+	struct xnnd_file_data file;
 	struct xnnd_pool *pool;
+	bool is_part;				 /* then it borrows the pool of the first of the list */
 	char *path;				 /* NULL unless it was opened by one */
 	size_t folder_length;			 /* of the path, with its last slash */
 	_Atomic(struct xnnd_source *) next_part; /* a reference; set once, under the lock of the first of the list */
@@ -44,47 +45,73 @@ struct xnnd_source {
 	struct xnnd_ptd_name ptd;
 };
 
-/* Takes @file. */
-static int new_source(struct xnnd_bytes file, const char *path, struct xnnd_source **out, struct xnnd_error *err)
+static struct xnnd_cache *process_cache;
+
+void xnnd_sources_use_cache(struct xnnd_cache *cache)
+{
+	process_cache = cache;
+}
+
+static struct xnnd_store *store_of(const struct xnnd_source *source)
+{
+	return xnnd_pool_store(source->pool);
+}
+
+static struct xnnd_bytes bytes_of(const struct xnnd_file_data *file)
+{
+	return (struct xnnd_bytes){ file->data, file->contents.size };
+}
+
+/* One without its file. Any argument may be NULL. NULL if memory is out. */
+static struct xnnd_source *new_source(const char *path, const struct xnnd_source *whole, struct xnnd_cache *cache)
 {
 	struct xnnd_source *source = calloc(1, sizeof(*source));
 
-	if (!source) {
-		free((void *)file.data);
-		return xnnd_error_no_memory(err);
-	}
+	if (!source)
+		return NULL;
 	pthread_mutex_init(&source->lock, NULL);
 	source->refs = 1;
-	source->file = file;
-	source->file_bytes = file.size;
-	source->hash = xnnd_hash(file.data, file.size, 0);
-	source->pool = xnnd_pool_new();
+	source->is_part = whole;
+	source->pool = whole ? whole->pool : xnnd_pool_new(cache);
 	source->path = path ? strdup(path) : NULL;
 	source->folder_length = path && strchr(path, '/') ? (size_t)(strrchr(path, '/') - path) + 1 : 0;
-	if (!source->pool || (path && !source->path)) {
+	if (source->pool && (!path || source->path))
+		return source;
+	xnnd_source_unref(source);
+	return NULL;
+}
+
+/* Takes @source, whose files have been read unless @rc is a failure. */
+static int hand_over(struct xnnd_source *source, int rc, struct xnnd_source **out)
+{
+	if (rc) {
 		xnnd_source_unref(source);
-		return xnnd_error_no_memory(err);
+		return rc;
 	}
+	source->file_bytes += source->file.contents.size;
+	source->hash += source->file.contents.label;
 	*out = source;
 	return 0;
 }
 
-/* Takes @bytes. */
-static int add_companion(struct xnnd_source *source, const char *name, struct xnnd_bytes bytes, struct xnnd_error *err)
+/* Takes @file. */
+static int add_companion(struct xnnd_source *source, const char *name, struct xnnd_file_data file,
+			 struct xnnd_error *err)
 {
 	size_t size = strlen(name) + 1;
 	struct companion *companion = malloc(sizeof(*companion) + size);
 
 	if (!companion) {
-		free((void *)bytes.data);
+		free(file.allocated);
 		return xnnd_error_no_memory(err);
 	}
 	companion->next = source->companions;
-	companion->bytes = bytes;
+	companion->file = file;
 	memcpy(companion->name, name, size);
 	source->companions = companion;
-	source->file_bytes += bytes.size;
-	source->hash += xnnd_hash(bytes.data, bytes.size, 1); /* a sum, so their order does not matter */
+	source->file_bytes += file.contents.size;
+	/* A sum, so their order does not matter. */
+	source->hash += xnnd_hash(&file.contents.label, sizeof(file.contents.label), 1);
 	return 0;
 }
 
@@ -103,20 +130,23 @@ static void find_origin(const char *path, struct origin *origin)
 		strrchr(origin->path, '/') ? (size_t)(strrchr(origin->path, '/') + 1 - origin->path) : 0;
 }
 
+static int open_path(const char *path, const struct xnnd_source *whole, struct xnnd_source **out,
+		     struct xnnd_error *err)
+{
+	struct xnnd_source *source = new_source(path, whole, process_cache);
+
+	if (!source)
+		return xnnd_error_no_memory(err);
+	find_origin(path, &source->origin);
+
+	int rc = xnnd_file_read_path(store_of(source), source->origin.path, XNND_FILE_KEEP, &source->file, err);
+
+	return hand_over(source, rc, out);
+}
+
 int xnnd_source_open(const char *path, struct xnnd_source **out, struct xnnd_error *err)
 {
-	struct xnnd_bytes file;
-	struct origin origin;
-
-	find_origin(path, &origin);
-
-	int rc = xnnd_file_read_path(origin.path, &file, err);
-
-	if (!rc)
-		rc = new_source(file, path, out, err);
-	if (!rc)
-		(*out)->origin = origin;
-	return rc;
+	return open_path(path, NULL, out, err);
 }
 
 int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct xnnd_source **out,
@@ -131,7 +161,7 @@ int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct x
 		part = part->next_part;
 	}
 	if (!part) {
-		rc = xnnd_source_open(path, &part, err);
+		rc = open_path(path, source, &part, err);
 		last->next_part = part;
 	}
 	pthread_mutex_unlock(&source->lock);
@@ -140,37 +170,43 @@ int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct x
 	return rc;
 }
 
+/* A model that its owner keeps only in memory, perhaps having decrypted it, must not reach a disk through the cache. */
+static bool has_name(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && status.st_nlink > 0;
+}
+
 int xnnd_source_read(int fd, const struct xnnd_companion *companions, size_t n_companions, struct xnnd_source **out,
 		     struct xnnd_error *err)
 {
-	struct xnnd_source *source = NULL;
-	struct xnnd_bytes bytes;
-	int rc = xnnd_file_read(fd, &bytes, err);
+	struct xnnd_source *source = new_source(NULL, NULL, has_name(fd) ? process_cache : NULL);
+	struct xnnd_file_data file;
+
+	if (!source)
+		return xnnd_error_no_memory(err);
+
+	int rc = xnnd_file_read(store_of(source), fd, XNND_FILE_KEEP, &source->file, err);
 
 	if (rc)
-		return xnnd_error_prefix(err, rc, "cannot read the model's file");
-	rc = new_source(bytes, NULL, &source, err);
-	for (size_t i = 0; !rc && i < n_companions; i++)
-		if ((rc = xnnd_file_read(companions[i].fd, &bytes, err)))
+		xnnd_error_prefix(err, rc, "cannot read the model's file");
+	for (size_t i = 0; !rc && i < n_companions; i++) {
+		rc = xnnd_file_read(store_of(source), companions[i].fd, XNND_FILE_KEEP, &file, err);
+		if (rc)
 			xnnd_error_prefix(err, rc, "cannot read %s", companions[i].name);
 		else
-			rc = add_companion(source, companions[i].name, bytes, err);
-	if (rc)
-		xnnd_source_unref(source);
-	else
-		*out = source;
-	return rc;
+			rc = add_companion(source, companions[i].name, file, err);
+	}
+	return hand_over(source, rc, out);
 }
 
 int xnnd_source_copy(const void *data, size_t size, struct xnnd_source **out, struct xnnd_error *err)
 {
-	uint8_t *copy = xnnd_tensor_alloc(size);
+	struct xnnd_source *source = new_source(NULL, NULL, NULL);
+	int rc = source ? xnnd_file_copy(data, size, &source->file) : -ENOMEM;
 
-	if (!copy)
-		return xnnd_error_no_memory(err);
-	if (size)
-		memcpy(copy, data, size);
-	return new_source((struct xnnd_bytes){ copy, size }, NULL, out, err);
+	return hand_over(source, rc ? xnnd_error_no_memory(err) : 0, out);
 }
 
 struct xnnd_source *xnnd_source_ref(struct xnnd_source *source)
@@ -187,13 +223,14 @@ void xnnd_source_unref(struct xnnd_source *source)
 		struct companion *companion = source->companions;
 
 		source->companions = companion->next;
-		free((void *)companion->bytes.data);
+		free(companion->file.allocated);
 		free(companion);
 	}
 	xnnd_source_unref(source->next_part);
-	xnnd_pool_free(source->pool);
+	if (!source->is_part)
+		xnnd_pool_free(source->pool);
 	pthread_mutex_destroy(&source->lock);
-	free((void *)source->file.data);
+	free(source->file.allocated);
 	free(source->path);
 	free(source);
 }
@@ -205,11 +242,22 @@ uint64_t xnnd_source_hash(struct xnnd_source *source)
 
 size_t xnnd_source_bytes(const struct xnnd_source *source)
 {
-	size_t bytes = 0;
+	size_t bytes = xnnd_pool_bytes(source->pool);
 
 	for (; source; source = source->next_part)
-		bytes += source->file_bytes + xnnd_pool_bytes(source->pool);
+		bytes += source->file_bytes;
 	return bytes;
+}
+
+size_t xnnd_source_mapped_bytes(const struct xnnd_source *source)
+{
+	return xnnd_store_mapped_bytes(store_of(source));
+}
+
+void xnnd_source_trim(struct xnnd_source *source)
+{
+	xnnd_store_save(store_of(source));
+	xnnd_store_trim(store_of(source));
 }
 
 struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source)
@@ -217,7 +265,8 @@ struct xnnd_pool *xnnd_source_pool(const struct xnnd_source *source)
 	return source->pool;
 }
 
-static int read_beside(const struct origin *origin, const char *name, struct xnnd_bytes *out, struct xnnd_error *err)
+static int read_beside(const struct xnnd_source *source, const struct origin *origin, const char *name,
+		       enum xnnd_file_mode mode, struct xnnd_file_data *out, struct xnnd_error *err)
 {
 	char *path;
 
@@ -226,19 +275,25 @@ static int read_beside(const struct origin *origin, const char *name, struct xnn
 
 	int rc = xnnd_file_escapes(path, origin->path)
 			 ? xnnd_error_set(err, -EBADMSG, "\"%s\" links to a file that is not beside the model's", name)
-			 : xnnd_file_read_path(path, out, err);
+			 : xnnd_file_read_path(store_of(source), path, mode, out, err);
 
 	free(path);
 	return rc;
 }
 
-static bool differs(const struct origin *origin, const char *name, struct xnnd_bytes known)
+static bool have_same_contents(const struct xnnd_file_data *a, const struct xnnd_file_data *b)
 {
-	struct xnnd_bytes now = { 0 };
-	bool different = read_beside(origin, name, &now, NULL) || now.size != known.size ||
-			 memcmp(now.data, known.data, now.size) != 0;
+	return a->contents.size == b->contents.size && a->contents.digest == b->contents.digest;
+}
 
-	free((void *)now.data);
+static bool differs(const struct xnnd_source *source, const struct origin *origin, const char *name,
+		    const struct xnnd_file_data *known)
+{
+	struct xnnd_file_data now = { 0 };
+	bool different =
+		read_beside(source, origin, name, XNND_FILE_IDENTIFY, &now, NULL) || !have_same_contents(&now, known);
+
+	free(now.allocated);
 	return different;
 }
 
@@ -250,11 +305,11 @@ bool xnnd_source_changed(struct xnnd_source *source)
 		return true;
 	find_origin(source->path, &now);
 
-	bool changed = differs(&now, now.path + now.folder_length, source->file);
+	bool changed = differs(source, &now, now.path + now.folder_length, &source->file);
 
 	pthread_mutex_lock(&source->lock);
 	for (const struct companion *companion = source->companions; !changed && companion; companion = companion->next)
-		changed = differs(&now, companion->name, companion->bytes);
+		changed = differs(source, &now, companion->name, &companion->file);
 	if (!changed && source->has_chosen_ptd)
 		changed = strcmp(xnnd_ptd_choose(now.path).text, source->ptd.text) != 0;
 	if (!changed)
@@ -289,13 +344,15 @@ static bool is_replaced(const struct origin *origin)
 /* The lock is held. */
 static int read_companion(struct xnnd_source *source, const char *name, struct xnnd_bytes *out, struct xnnd_error *err)
 {
-	int rc = read_beside(&source->origin, name, out, err);
+	struct xnnd_file_data file = { 0 };
+	int rc = read_beside(source, &source->origin, name, XNND_FILE_KEEP, &file, err);
 
 	if (rc)
 		return rc;
+	*out = bytes_of(&file);
 	if (!is_replaced(&source->origin))
-		return add_companion(source, name, *out, err);
-	free((void *)out->data);
+		return add_companion(source, name, file, err);
+	free(file.allocated);
 	return xnnd_error_set(err, -EBADMSG, "the model's file was replaced before \"%s\" had been read; load it again",
 			      name);
 }
@@ -328,7 +385,7 @@ static int open_companion(const struct xnnd_import *import, const char *name, st
 	const struct companion *known = find_companion(source, name);
 
 	if (known)
-		*out = known->bytes;
+		*out = bytes_of(&known->file);
 	else if (!source->path)
 		rc = xnnd_error_set(err, -ENOENT, "the file \"%s\" did not come with the model", name);
 	else
@@ -391,21 +448,25 @@ const char *xnnd_source_name(const struct xnnd_source *source)
 
 struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method)
 {
-	return (struct xnnd_import){ source->file, method, open_companion, open_weights, source, .quality = 1 };
+	struct xnnd_bytes file = bytes_of(&source->file);
+
+	return (struct xnnd_import){
+		file, method, open_companion, open_weights, source, .quality = 1, .store = store_of(source)
+	};
 }
 
 static bool is_among(const struct companion *known, const struct xnnd_companion *companions, size_t n_companions)
 {
 	for (size_t i = 0; i < n_companions; i++)
 		if (strcmp(companions[i].name, known->name) == 0)
-			return xnnd_file_equals(companions[i].fd, known->bytes);
+			return xnnd_file_equals(companions[i].fd, bytes_of(&known->file));
 	return false;
 }
 
 bool xnnd_source_has_contents(struct xnnd_source *source, int fd, const struct xnnd_companion *companions,
 			      size_t n_companions)
 {
-	bool same = xnnd_file_equals(fd, source->file);
+	bool same = xnnd_file_equals(fd, bytes_of(&source->file));
 
 	pthread_mutex_lock(&source->lock);
 
@@ -414,5 +475,6 @@ bool xnnd_source_has_contents(struct xnnd_source *source, int fd, const struct x
 	pthread_mutex_unlock(&source->lock); /* the list only grows at its head */
 	for (; same && known; known = known->next)
 		same = is_among(known, companions, n_companions);
+	xnnd_store_trim(store_of(source));
 	return same;
 }

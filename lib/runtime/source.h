@@ -1,6 +1,6 @@
 /*
- * source.h: a model file, read once into memory that we own, with the weights derived and packed from it.
- * Models made from one source (the methods of one program) share those weights.
+ * source.h: a model file, read once into memory that nobody else can change, with the weights derived and packed from
+ * it. Models made from one source (the methods of one program) share those weights.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 
 #include "lib/base/error.h"
 
+struct xnnd_cache;
 struct xnnd_source;
 
 /* The path of a model that needs no file. It reads as empty. */
@@ -20,6 +21,9 @@ struct xnnd_companion {
 	const char *name;
 	int fd;
 };
+
+/* The cache of the sources that are made from now on, which it outlives; NULL for none. Not while one is being made. */
+void xnnd_sources_use_cache(struct xnnd_cache *cache);
 
 /* Companions are read from the folder of @path, when a model first needs them. */
 int xnnd_source_open(const char *path, struct xnnd_source **out, struct xnnd_error *err);
@@ -44,3 +48,8 @@ bool xnnd_source_has_contents(struct xnnd_source *source, int fd, const struct x
 			      size_t n_companions);
 /* The files, and the weights that live plans have derived and packed. Any thread; takes no lock. */
 size_t xnnd_source_bytes(const struct xnnd_source *source);
+/* What is mapped from the cache, with weights that no plan holds at the moment. Any thread; takes no lock. */
+size_t xnnd_source_mapped_bytes(const struct xnnd_source *source);
+/* After its files have been read: lets the cache have them, so that they are not resident. Planning does this itself.
+ */
+void xnnd_source_trim(struct xnnd_source *source);

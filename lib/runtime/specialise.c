@@ -53,8 +53,10 @@ static uint32_t bind_input(const struct xnnd_model *model, const struct xnnd_pla
 
 	uint32_t input = xnnd_build_input(b, tensor.dtype, &tensor.shape);
 
-	if (port->role == XNND_ROLE_CONSTANT || (pins && xnnd_model_can_pin(model, request, index)))
+	if (port->role == XNND_ROLE_CONSTANT)
 		return xnnd_build_constant(b, tensor.dtype, &tensor.shape, tensor.data);
+	if (pins && xnnd_model_can_pin(model, request, index))
+		return xnnd_build_given(b, tensor.dtype, &tensor.shape, tensor.data);
 	if (!xnnd_shape_count(&tensor.shape))
 		return xnnd_build_constant(b, tensor.dtype, &tensor.shape, "");
 	if (request->stream && port->role == XNND_ROLE_STATE)

@@ -9,6 +9,9 @@
 /* XNNPACK may pack weights again before it finds that the pool has them, which takes this much for granted. */
 #define MIN_DELEGATE_BYTES ((size_t)16 << 20)
 
+/* The file stops being resident each time that this much has been packed, so that even a peak holds weights once. */
+#define TRIM_BYTES ((size_t)4 << 20)
+
 /* In operations, of which a core does XNND_WORK_PER_NS: memory moves at 10 GB/s, and a call takes 100 ns. */
 #define WORK_PER_BYTE 5
 #define WORK_PER_STEP 5000
@@ -26,6 +29,15 @@ static uint64_t weights_key(const struct xnnd_graph *graph, const struct xnnd_no
 	return key;
 }
 
+static bool packs_weights(const struct xnnd_builder *b, const struct xnnd_node *node)
+{
+	enum xnnd_origin origin = XNND_FROM_SHAPES;
+
+	for (uint32_t i = 0; i < node->n_inputs; i++)
+		origin = XNND_MAX(origin, xnnd_build_value(b, node->inputs[i])->origin);
+	return origin == XNND_FROM_WEIGHTS;
+}
+
 /* Making a runtime is both the test of whether XNNPACK takes the node, and what packs its weights. */
 static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
 {
@@ -35,7 +47,8 @@ static int try_delegate(struct xnnd_builder *b, struct xnnd_step *step)
 						 step->key,
 						 .lacks_weights = step->packed_mark,
 						 .max_bytes = XNND_MAX(b->options.max_bytes, MIN_DELEGATE_BYTES),
-						 .builder = b };
+						 .builder = b,
+						 .is_cached = packs_weights(b, step->node) };
 	struct xnnd_delegate *delegate;
 	int rc = xnnd_delegate_new(&request, &delegate);
 
@@ -69,7 +82,7 @@ static int describe_step(struct xnnd_step *step, struct xnnd_region *region)
 static void need(struct xnnd_builder *b, uint32_t value, bool *needed)
 {
 	if (xnnd_build_is_constant(b, value))
-		needed[value] = xnnd_build_data(b, value);
+		needed[value] = xnnd_build_keep(b, value);
 }
 
 /* Weights that were derived, such as by a transpose, are computed only if no plan has packed them, and then let go. */
@@ -87,7 +100,11 @@ static int try_delegate_without_weights(struct xnnd_builder *b, struct xnnd_step
 	if (!(weights->data = xnnd_build_data(b, step->node->inputs[1])) || (rc = try_delegate(b, step)) ||
 	    !step->packed[0])
 		return rc;
-	if (!(step->packed_mark = xnnd_pool_add(b->options.pool, step->key, NULL, 0)))
+
+	void *mark = xnnd_pool_alloc(b->options.pool, packs_weights(b, step->node) ? &b->segment : NULL, 0);
+
+	step->packed_mark = mark ? xnnd_pool_add(b->options.pool, b->segment, step->key, mark, 0) : NULL;
+	if (!step->packed_mark)
 		return -ENOMEM;
 	weights->data = NULL;
 	xnnd_value_drop_data(b->graph->values[step->node->inputs[1]]);
@@ -101,14 +118,13 @@ static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct
 	struct xnnd_prepared prepared = { .region = &b->graph->region };
 	const struct xnnd_op *op = node->op;
 	bool may_delegate = op->lower && !plan->unoptimised && !keeps_denormals;
-	bool may_drop_weights = may_delegate && op->flags & XNND_OP_PACKS_WEIGHTS &&
-				xnnd_build_is_constant(b, node->inputs[1]) &&
-				!xnnd_build_value(b, node->inputs[1])->data;
+	bool may_pack = may_delegate && op->flags & XNND_OP_PACKS_WEIGHTS && xnnd_build_is_constant(b, node->inputs[1]);
+	bool may_drop_weights = may_pack && !xnnd_build_value(b, node->inputs[1])->data;
 	size_t offset;
 	int rc = 0;
 
 	for (uint32_t i = 0; i < node->n_inputs; i++)
-		if (i != 1 || !may_drop_weights)
+		if (i != 1 || !may_pack)
 			need(b, node->inputs[i], needed);
 	*step = (struct xnnd_step){ .node = node, .key = weights_key(b->graph, node) };
 	if (!xnnd_build_ok(b) ||
@@ -123,8 +139,10 @@ static int add_step(struct xnnd_plan *plan, struct xnnd_builder *b, const struct
 	plan->info.n_steps++;
 	if (may_delegate)
 		rc = may_drop_weights ? try_delegate_without_weights(b, step) : try_delegate(b, step);
-	if (may_drop_weights && !step->packed_mark)
+	if (may_pack && !step->packed[0])
 		need(b, node->inputs[1], needed);
+	else if (may_pack && !step->packed_mark)
+		needed[node->inputs[1]] = true; /* only by further instances, so it may stay in the file */
 	if (!rc && xnnd_build_ok(b) && !step->info.delegated && op->prepare)
 		rc = op->prepare(&step->call, &prepared);
 	step->call.setup = prepared.setup;
@@ -140,7 +158,7 @@ static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint
 {
 	struct xnnd_graph *graph = b->graph;
 	const bool *keeps_denormals = xnnd_find_denormal_nodes(b, graph);
-	size_t weights_before = xnnd_pool_bytes(b->options.pool);
+	size_t weights_before = xnnd_pool_bytes(b->options.pool), next_trim = weights_before + 1;
 
 	for (uint32_t n = 0; xnnd_build_ok(b) && n < graph->n_nodes; n++) {
 		const struct xnnd_node *node = graph->nodes[n];
@@ -157,6 +175,10 @@ static void add_steps(struct xnnd_plan *plan, struct xnnd_builder *b, const uint
 					node->label ? node->label : node->op->name, b->options.max_bytes);
 		else if (rc)
 			xnnd_build_no_memory(b);
+		if (xnnd_pool_bytes(b->options.pool) >= next_trim) {
+			xnnd_store_trim(xnnd_pool_store(b->options.pool));
+			next_trim = xnnd_pool_bytes(b->options.pool) + TRIM_BYTES;
+		}
 	}
 	for (uint32_t k = 0; k < graph->outputs.n; k++)
 		need(b, graph->outputs.ids[k], needed);

@@ -152,10 +152,10 @@ END_TEST
 
 static void assert_unreadable(const char *path, int code, const char *words)
 {
-	struct xnnd_bytes bytes;
+	struct xnnd_file_data file;
 	struct xnnd_error err;
 
-	ck_assert_int_eq(xnnd_file_read_path(path, &bytes, &err), code);
+	ck_assert_int_eq(xnnd_file_read_path(NULL, path, XNND_FILE_KEEP, &file, &err), code);
 	ck_assert_msg(strstr(err.message, words) && strstr(err.message, path), "%s", err.message);
 }
 

@@ -17,13 +17,13 @@ static const char *const names[] = {
 static struct xnnd_bytes read_fixture(const char *name)
 {
 	const char *source = getenv("XNND_SOURCE");
-	struct xnnd_bytes file;
+	struct xnnd_file_data file;
 	struct xnnd_error err;
 	char path[4096];
 
 	snprintf(path, sizeof(path), "%s/tests/data/onnx/%s.onnx", source ? source : ".", name);
-	assert_ok(xnnd_file_read_path(path, &file, &err), &err);
-	return file;
+	assert_ok(xnnd_file_read_path(NULL, path, XNND_FILE_KEEP, &file, &err), &err);
+	return (struct xnnd_bytes){ file.data, file.contents.size };
 }
 
 /* Bytes are quantised, and may be one step off. */

@@ -70,7 +70,7 @@ static void write_page(FILE *page)
 START_TEST(manual_lists_the_operators_of_the_code)
 {
 	const char *source = getenv("XNND_SOURCE");
-	struct xnnd_bytes stored;
+	struct xnnd_file_data stored;
 	struct xnnd_error err;
 	char path[4096], *text;
 	size_t size;
@@ -79,10 +79,10 @@ START_TEST(manual_lists_the_operators_of_the_code)
 	if (getenv("XNND_WRITE_DOCS"))
 		write_page(fopen(path, "w"));
 	write_page(open_memstream(&text, &size));
-	assert_ok(xnnd_file_read_path(path, &stored, &err), &err);
-	ck_assert_msg(stored.size == size && memcmp(stored.data, text, size) == 0,
+	assert_ok(xnnd_file_read_path(NULL, path, XNND_FILE_KEEP, &stored, &err), &err);
+	ck_assert_msg(stored.contents.size == size && memcmp(stored.data, text, size) == 0,
 		      "%s is out of date; run this test with XNND_WRITE_DOCS=1", path);
-	free((void *)stored.data);
+	free(stored.allocated);
 	free(text);
 }
 END_TEST
