@@ -76,6 +76,8 @@ daemon_libdaemon_la_SOURCES = \
 	%D%/models/stream-shapes.h \
 	%D%/models/version.c \
 	%D%/models/version.h \
+	%D%/models/weights-cache.c \
+	%D%/models/weights-cache.h \
 	%D%/serve/buffer.c \
 	%D%/serve/buffer.h \
 	%D%/serve/decoding.c \

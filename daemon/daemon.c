@@ -14,6 +14,7 @@
 #include "daemon/front/socket/server.h"
 #include "daemon/front/systemd.h"
 #include "daemon/models/change.h"
+#include "daemon/models/weights-cache.h"
 #include "daemon/workers/cores.h"
 
 static const int loop_signals[] = XNND_LOOP_SIGNALS;
@@ -24,6 +25,7 @@ struct daemon {
 	struct xnnd_budget budget;
 	struct xnnd_block_pool blocks;
 	struct xnnd_workers workers;
+	struct xnnd_cache *cache;
 	struct xnnd_models models;
 	struct xnnd_service service;
 	struct xnnd_systemd systemd;
@@ -138,8 +140,11 @@ static int start(struct daemon *daemon, struct xnnd_config *config, struct xnnd_
 	r = xnnd_workers_start(&daemon->workers, XNND_MIN(n_workers, XNND_MAX_WORKERS), &daemon->loop.inbox);
 	if (r < 0)
 		return xnnd_error_set(err, r, "cannot start threads: %s", strerror(-r));
-	if (!daemon->options.check)
+	/* A check is often run by another user, whose files would be in the real daemon's way. */
+	if (!daemon->options.check) {
+		daemon->cache = xnnd_weights_cache_open(config);
 		r = open_to_clients(daemon, err);
+	}
 	if (r < 0)
 		return r;
 	return xnnd_change_submit(&daemon->models, &first) < 0 ? xnnd_error_no_memory(err) : 0;
@@ -165,6 +170,7 @@ static void stop(struct daemon *daemon)
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
 	xnnd_loop_fini(&daemon->loop);
+	xnnd_weights_cache_close(daemon->cache);
 	xnnd_block_pool_trim(&daemon->blocks);
 }
 

@@ -7,6 +7,7 @@ dist_doc_DATA += %D%/amplifiers.md
 dist_doc_DATA += %D%/architecture.md
 dist_doc_DATA += %D%/c-library.md
 dist_doc_DATA += %D%/cameras.md
+dist_doc_DATA += %D%/cache.md
 dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
 dist_doc_DATA += %D%/decoders.md

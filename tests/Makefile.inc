@@ -4,7 +4,11 @@ LDADD = tests/libsupport.la lib/libcore.la lib/libbase.la $(XNNPACK_LIBS) $(CHEC
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 AM_TESTS_ENVIRONMENT = export XNND_BUILD='$(abs_top_builddir)' XNND_SOURCE='$(abs_top_srcdir)' \
-	PYTHONPATH='$(abs_top_srcdir)/tests' CK_DEFAULT_TIMEOUT=120 PYTHONDONTWRITEBYTECODE=1;
+	PYTHONPATH='$(abs_top_srcdir)/tests' CK_DEFAULT_TIMEOUT=120 PYTHONDONTWRITEBYTECODE=1 \
+	CACHE_DIRECTORY='$(abs_top_builddir)/tests/cache';
+clean-local:
+	rm -rf tests/cache
+
 EXTRA_DIST += $(python_suites)
 
 c_suites =

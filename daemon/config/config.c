@@ -14,6 +14,7 @@
 static const struct xnnd_config defaults = {
 	.socket_mode = 0660,
 	.socket_group = (gid_t)-1,
+	.cache_limit = (size_t)XNND_MIN(UINT64_C(4) << 30, SIZE_MAX),
 	.http = { .idle_ms = 60000, .sequence_idle_ms = 60000 },
 	.limits = {
 		.connections = 4096,
@@ -54,6 +55,16 @@ static int read_listen(struct xnnd_config_reader *r, const cJSON *item, const st
 	    strtoul(colon + 1, NULL, 10) > UINT16_MAX)
 		return xnnd_config_expected(r, item, key, "an address like \"127.0.0.1:8000\", or a socket's path");
 	return xnnd_key_string(r, item, key, field);
+}
+
+static int read_cache(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
+{
+	if (cJSON_IsString(item))
+		return xnnd_key_path(r, item, key, field);
+	if (!cJSON_IsFalse(item))
+		return xnnd_config_expected(r, item, key, "a folder's path, or false");
+	*(const char **)field = "";
+	return 0;
 }
 
 static int read_hosts(struct xnnd_config_reader *r, const cJSON *item, const struct xnnd_key *key, void *field)
@@ -134,6 +145,8 @@ static const struct xnnd_key top_keys[] = {
 	{ "workers", xnnd_key_unsigned, TOP(workers), 1, XNND_MAX_WORKERS, NULL },
 	{ "sharing", xnnd_key_sharing, TOP(sharing), 0, 0, NULL },
 	{ "memory_limit", xnnd_key_size, TOP(memory_limit), KIB, 1024 * TIB, NULL },
+	{ "cache", read_cache, TOP(cache), 0, 0, NULL },
+	{ "cache_limit", xnnd_key_size, TOP(cache_limit), KIB, 1024 * TIB, NULL },
 	{ "drain_ms", xnnd_key_unsigned, TOP(drain_ms), 0, 3600000, NULL },
 	{ "limits", xnnd_key_object, 0, 0, 0, limit_keys },
 	{ "http", xnnd_key_object, 0, 0, 0, http_keys },

@@ -29,6 +29,8 @@ struct xnnd_config {
 	unsigned drain_ms;
 	enum xnnd_sharing sharing;
 	size_t memory_limit; /* 0: none */
+	const char *cache;   /* NULL if not given, and empty for no cache */
+	size_t cache_limit;
 	struct xnnd_limits limits;
 	struct xnnd_http_config http;
 	struct xnnd_model_config **models;

@@ -106,6 +106,7 @@ static void add_plans(struct xnnd_json *json, const struct xnnd_version *version
 		scratch_bytes = XNND_MAX(scratch_bytes, plan->scratch_bytes);
 	}
 	xnnd_json_number(json, json->root, "weight_bytes", (double)xnnd_source_bytes(version->file->source));
+	xnnd_json_number(json, json->root, "mapped_bytes", (double)xnnd_source_mapped_bytes(version->file->source));
 	xnnd_json_number(json, json->root, "scratch_bytes", (double)scratch_bytes);
 }
 

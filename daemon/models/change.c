@@ -143,6 +143,14 @@ static bool keep_number(unsigned *new, unsigned running)
 	return differs;
 }
 
+static bool keep_size(size_t *new, size_t running)
+{
+	bool differs = *new != running;
+
+	*new = running;
+	return differs;
+}
+
 static void replace_config(struct xnnd_change *change)
 {
 	struct xnnd_config *new = change->config, *old = change->models->config;
@@ -154,6 +162,8 @@ static void replace_config(struct xnnd_change *change)
 		{ "socket_mode", keep_number(&new->socket_mode, old->socket_mode) },
 		{ "socket_group", keep_number(&new->socket_group, old->socket_group) },
 		{ "workers", keep_number(&new->workers, old->workers) },
+		{ "cache", keep_text(new, &new->cache, old->cache) },
+		{ "cache_limit", keep_size(&new->cache_limit, old->cache_limit) },
 		{ "http", keep_text(new, &new->http.listen, old->http.listen) },
 	};
 

@@ -352,6 +352,8 @@ int xnnd_version_load(struct xnnd_version *version, struct xnnd_error *err)
 		r = note_not_realtime(version, err);
 	if (r == 0 && !config->decoder.enabled && version->resources->tries_models)
 		r = xnnd_model_try(version->model, err);
+	if (r == 0)
+		xnnd_source_trim(version->file->source);
 	version->hash = xnnd_source_hash(version->file->source);
 	return r;
 }

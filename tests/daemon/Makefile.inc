@@ -4,6 +4,7 @@ c_suites += \
 	$(NULL)
 
 python_suites += \
+	%D%/test_daemon_cache.py \
 	%D%/test_daemon_changes.py \
 	%D%/test_daemon_faults.py \
 	%D%/test_daemon_holds.py \

@@ -97,7 +97,8 @@ class Daemon:
         self.dir = Path(self._scratch.name)
         self.socket, self.config = self.dir / "sock", self.dir / "config.json"
         self.command = [*prefix, BUILD / "xnnd", "--config", self.config, "--socket", self.socket]
-        self._env, self._wait, self._options = os.environ | (env or {}), wait, options
+        own_cache = {"CACHE_DIRECTORY": str(self.dir / "cache")}
+        self._env, self._wait, self._options = os.environ | own_cache | (env or {}), wait, options
         self.configure(config)
         for name, data in (files or {}).items():
             self.write(name, data)

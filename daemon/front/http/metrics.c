@@ -13,7 +13,7 @@
 
 #define NS_PER_SECOND UINT64_C(1000000000)
 #define MAX_INLINE_MODELS 8 /* about 0.1 ms of writing */
-#define MAX_VALUES 11	    /* the longest table */
+#define MAX_VALUES 12	    /* the longest table */
 
 /* Names that end in _total are counters. A table ends with a zeroed row. */
 struct metric {
@@ -84,6 +84,7 @@ static const struct metric model_metrics[MAX_VALUES + 1] = {
 	{ "plans", "Input shapes that have a plan.", false },
 	{ "plans_made_total", "Plans that have been made.", false },
 	{ "weight_bytes", "Memory of the model's file and weights.", false },
+	{ "mapped_bytes", "What is mapped from the cache, and resident only while it is used.", false },
 	{ "streams", "Open streams.", false },
 	{ "model_ready", "1 if the model serves, 0 while it loads or if it failed.", false },
 	{ 0 },
@@ -105,6 +106,7 @@ static struct sample sample_model(const struct xnnd_entry *entry)
 			version ? xnnd_plans_count(&version->plans) : 0,
 			stats->plans_made,
 			version ? xnnd_source_bytes(version->file->source) : 0,
+			version ? xnnd_source_mapped_bytes(version->file->source) : 0,
 			stats->n_streams,
 			version != NULL,
 		},
