@@ -63,8 +63,18 @@ static void write_caption(const cJSON *box, char *text, size_t size)
 	snprintf(text, size, "%s %.2f", name, json_number(box, "score"));
 }
 
-/* Above the corner at @left and @top, or as near to that as the picture's edges allow. */
-static void draw_caption(const struct canvas *c, const cJSON *box, int left, int top, const uint8_t *colour)
+static int edge(const cJSON *box, const char *key)
+{
+	return (int)lround(json_number(box, key));
+}
+
+static const uint8_t *colour_of(const cJSON *box)
+{
+	return palette[(size_t)json_number(box, "class") % XNND_COUNT(palette)];
+}
+
+/* Above the box's top left corner, or as near to that as the picture's edges allow. */
+static void draw_caption(const struct canvas *c, const cJSON *box)
 {
 	char text[MAX_CAPTION + 16];
 	struct vertex vertices[sizeof(text) * MAX_STROKES_PER_LETTER * 4];
@@ -73,22 +83,17 @@ static void draw_caption(const struct canvas *c, const cJSON *box, int left, int
 
 	int n_strokes = stb_easy_font_print(CAPTION_MARGIN, CAPTION_MARGIN, text, NULL, vertices, sizeof(vertices));
 	int width = (stb_easy_font_width(text) + 2 * CAPTION_MARGIN) * c->dot, height = CAPTION_HEIGHT * c->dot;
-	int x = XNND_MAX(XNND_MIN(left, c->width - width), 0), y = XNND_MAX(top - height, 0);
+	int x = XNND_MAX(XNND_MIN(edge(box, "left"), c->width - width), 0), y = XNND_MAX(edge(box, "top") - height, 0);
 
-	fill(c, x, y, x + width, y + height, colour);
+	fill(c, x, y, x + width, y + height, colour_of(box));
 	for (const struct vertex *v = vertices; n_strokes-- > 0; v += 4)
 		fill(c, x + (int)v[0].x * c->dot, y + (int)v[0].y * c->dot, x + (int)v[2].x * c->dot,
 		     y + (int)v[2].y * c->dot, black);
 }
 
-static int edge(const cJSON *box, const char *key)
+static void draw_frame(const struct canvas *c, const cJSON *box)
 {
-	return (int)lround(json_number(box, key));
-}
-
-static void draw_box(const struct canvas *c, const cJSON *box)
-{
-	const uint8_t *colour = palette[(size_t)json_number(box, "class") % XNND_COUNT(palette)];
+	const uint8_t *colour = colour_of(box);
 	int left = edge(box, "left"), top = edge(box, "top"), right = edge(box, "right"), bottom = edge(box, "bottom");
 	int line = c->dot + 1;
 
@@ -96,7 +101,6 @@ static void draw_box(const struct canvas *c, const cJSON *box)
 	fill(c, left, bottom - line, right, bottom, colour);
 	fill(c, left, top, left + line, bottom, colour);
 	fill(c, right - line, top, right, bottom, colour);
-	draw_caption(c, box, left, top, colour);
 }
 
 static void write_bytes(void *stream, void *bytes, int count)
@@ -133,9 +137,11 @@ int draw_boxes(const char *path, const struct pixels *pixels, const cJSON *boxes
 	for (ptrdiff_t y = 0; y < c.height; y++)
 		for (ptrdiff_t x = 0; x < c.width; x++)
 			next = mempcpy(next, pixels->origin + x * pixels->x_step + y * pixels->y_step, 3);
-	/* The best goes on top. */
+	/* The best goes on top, and no frame crosses a caption. */
 	for (int i = cJSON_GetArraySize(boxes); i-- > 0;)
-		draw_box(&c, cJSON_GetArrayItem(boxes, i));
+		draw_frame(&c, cJSON_GetArrayItem(boxes, i));
+	for (int i = cJSON_GetArraySize(boxes); i-- > 0;)
+		draw_caption(&c, cJSON_GetArrayItem(boxes, i));
 	snprintf(draft, sizeof(draft), "%.*s.%d.part", PATH_MAX, path, (int)getpid());
 
 	int rc = write_png(draft, &c);
