@@ -163,6 +163,17 @@ static bool has_scores_first(const struct reader *r, const struct lists *lists)
 	return !is_detr(r);
 }
 
+/* Of the SSDs, only TensorFlow's have a count, and only they put y first. A YOLO's count mostly comes first. */
+static void take_count(const struct reader *r, uint32_t position)
+{
+	r->out->in[XNND_PICK_COUNT] = r->call->in[position];
+	if (r->format == XNND_BOXES_SSD)
+		r->out->params.form = XNND_BOX_CORNERS_Y_FIRST;
+	else if (position > 0 && (r->format == XNND_BOXES_YOLO || is_detr(r)))
+		refuse(r, "a box may start with its top or its left; set \"format\" to \"ssd\" for the first, or to "
+			  "\"yolov5\" for the second");
+}
+
 static bool read_lists(const struct reader *r)
 {
 	for (uint32_t i = 0; i < r->call->n_in; i++) {
@@ -182,12 +193,9 @@ static bool read_lists(const struct reader *r)
 		}
 		take_lists(r, boxes.value, r->call->in[lists.scores], r->call->in[lists.classes]);
 		if (lists.count != NONE)
-			r->out->in[XNND_PICK_COUNT] = r->call->in[lists.count];
+			take_count(r, lists.count);
 		else if (r->format != XNND_BOXES_SSD && !is_detr(r))
 			r->out->has_duplicates = boxes.n_rows > END_TO_END_ROWS && boxes_per_cell(r, boxes.n_rows);
-		/* Only TensorFlow's SSDs have a count, and only they put y first. */
-		if (lists.count != NONE && r->format == XNND_BOXES_SSD)
-			r->out->params.form = XNND_BOX_CORNERS_Y_FIRST;
 		return true;
 	}
 	return false;

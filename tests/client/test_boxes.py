@@ -135,6 +135,7 @@ LAYOUTS = {
     "v5's heads": ("yolov5", {"anchors": ANCHORS}, named(np.log(head / (1 - head)) for head in heads())),
     "v7's heads": ("yolov5", {"anchors": ANCHORS}, named(map(planar, heads()))),
     "heads from the coarsest": ("yolov5", {"anchors": ANCHORS}, named(map(interleaved, heads()[::-1]))),
+    "v5 finished": ("yolov5", {}, {"a": PIXELS[None], "b": SCORES[None], "c": CLASSES[None], "n": [4]}),
     "v5u": ("yolov5", {}, {"y": transposed(dense())}),
     "v6": ("yolov5", {}, {"y": dense(objectness=True)}),
     "v6 by its classes": ("yolo", {"classes": 3}, {"y": dense(objectness=True)}),
@@ -191,6 +192,7 @@ DOUBTS = {
     "sigmoid": ("detr", {}, {"l": sigmoid_logits(5) - [0, 0, 0, 0, 1], "boxes": CENTRES}, 'to "rtdetr"'),
     "which": ("rtdetr", {}, {"a": sigmoid_logits(4), "b": CENTRES}, 'set "position"'),
     "two classes": ("rtdetr", {}, {"y": TWO_CLASSES / 100}, 'set "classes"'),
+    "ssd": ("yolo", {}, ssd("bcsn"), 'set "format" to "ssd"'),
     "not ssd": ("ssd", {}, {"y": finished()}, r'given "y" \[1, 300, 6\]: that is no layout'),
 }
 DOUBTS["sigmoid"][2]["l"][0, :2, :4] -= 4  # as in most pictures, most boxes hold nothing
