@@ -110,8 +110,11 @@ uint32_t xnnd_boxes_decode_heads(struct xnnd_builder *b, const struct xnnd_pipel
 
 	if (n_heads > MAX_HEADS || anchors->n_numbers != 2 * n_anchors * n_heads)
 		return XNND_NO_VALUE;
-	for (size_t i = 0; i < n_heads; i++)
+	for (size_t i = 0; i < n_heads; i++) {
 		heads[i] = read_head(b, call->in[i], input, (int64_t)n_anchors);
+		if (xnnd_build_shape(b, heads[i].value)->dims[3] != xnnd_build_shape(b, heads[0].value)->dims[3])
+			return XNND_NO_VALUE;
+	}
 	/* The anchors start with those of the finest grid, whatever the order of the results. */
 	for (int64_t stride = MIN_STRIDE; stride <= MAX_STRIDE; stride *= 2) {
 		for (size_t i = 0; i < n_heads; i++) {

@@ -185,6 +185,7 @@ DOUBTS = {
     "heads": ("yolo", {}, named(map(planar, heads())), 'set "anchors"'),
     "few anchors": ("yolov5", {"anchors": ANCHORS[:8]}, named(heads()), "as many pairs"),
     "other anchors": ("yolov5", {"anchors": ANCHORS + ANCHORS[:6]}, named(map(planar, heads())), "as many pairs"),
+    "unlike heads": ("yolov5", {"anchors": ANCHORS[:8]}, named([heads()[0], heads()[1][..., :7]]), "only grids"),
     "one head twice": ("yolov5", {"anchors": ANCHORS[:8]}, named(heads()[:1] * 2), "only grids"),
     "no grid": ("yolox", {}, {"y": dense(50, True)}, 'set "units"'),
     "units": ("yolo", {}, {"y": finished(4)}, 'set "units"'),
