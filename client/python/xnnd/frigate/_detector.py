@@ -12,6 +12,7 @@ from .._wire import Array
 
 N_ROWS = 20  # Frigate reads exactly so many
 TIMEOUT = 20.0  # seconds: long enough for a large model to load, and less than Frigate waits for its handshake
+PATIENCE = 1.0  # seconds for a daemon that is away: enough for a restart, and an older picture is of no use
 SCALE_TOLERANCE = 0.01  # configs round 1/255 to a few digits
 
 
@@ -120,7 +121,7 @@ class Detector:
 
     def _client(self) -> Client:
         if not hasattr(self._local, "client"):
-            self._local.client = Client(self._socket, TIMEOUT)
+            self._local.client = Client(self._socket, TIMEOUT, PATIENCE)
         client: Client = self._local.client
         return client
 
