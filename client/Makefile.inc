@@ -123,6 +123,25 @@ EXTRA_DIST += \
 	%D%/python/xnnd/ort/shadow/onnxruntime.py \
 	%D%/python/xnnd/py.typed \
 	$(NULL)
+
+EXTRA_DIST += \
+	%D%/python/xnnd/wyoming/__init__.py \
+	%D%/python/xnnd/wyoming/__main__.py \
+	%D%/python/xnnd/wyoming/_catalogue.py \
+	%D%/python/xnnd/wyoming/_espeak.py \
+	%D%/python/xnnd/wyoming/_framing.py \
+	%D%/python/xnnd/wyoming/_hearing.py \
+	%D%/python/xnnd/wyoming/_mel.py \
+	%D%/python/xnnd/wyoming/_piper.py \
+	%D%/python/xnnd/wyoming/_server.py \
+	%D%/python/xnnd/wyoming/_sound.py \
+	%D%/python/xnnd/wyoming/_speaking.py \
+	%D%/python/xnnd/wyoming/_tokens.py \
+	%D%/python/xnnd/wyoming/_vocabulary.py \
+	%D%/python/xnnd/wyoming/_wake.py \
+	%D%/python/xnnd/wyoming/_whisper.py \
+	$(NULL)
+
 if HAVE_JACK
 bin_PROGRAMS += xnnd-jack
 xnnd_jack_SOURCES = %D%/jack/jack.c

@@ -12,6 +12,7 @@ dist_doc_DATA += %D%/commands.md
 dist_doc_DATA += %D%/config.md
 dist_doc_DATA += %D%/decoders.md
 dist_doc_DATA += %D%/engine-library.md
+dist_doc_DATA += %D%/home-assistant.md
 dist_doc_DATA += %D%/http.md
 dist_doc_DATA += %D%/json.md
 dist_doc_DATA += %D%/limits.md

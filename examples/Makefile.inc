@@ -28,6 +28,11 @@ EXTRA_DIST += \
 	%D%/pipelines/gtcrn.json \
 	%D%/pipelines/microphone.conf \
 	%D%/pipelines/wake-word.json \
+	%D%/voice/echo.py \
+	%D%/voice/prepare.py \
+	%D%/voice/voice.conf \
+	%D%/voice/xnnd-wyoming.service \
+	%D%/voice/xnnd.json \
 	$(NULL)
 
 noinst_PROGRAMS += examples/overdrive/in-process examples/overdrive/via-daemon

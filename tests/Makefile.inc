@@ -66,8 +66,10 @@ EXTRA_DIST += \
 	tests/support/stream_wire.py \
 	tests/support/tflite_writer.py \
 	tests/support/traffic.py \
+	tests/support/voice_models.py \
 	tests/support/web.py \
 	tests/support/wire.py \
+	tests/support/wyoming_peer.py \
 	$(NULL)
 
 EXTRA_DIST += \
@@ -78,12 +80,15 @@ EXTRA_DIST += \
 	tests/conformance/check-pipelines \
 	tests/conformance/check-python-package \
 	tests/conformance/check-pytorch \
+	tests/conformance/check-wyoming \
 	tests/conformance/http_tools.py \
 	tests/conformance/pictures.py \
 	tests/conformance/pipelines.py \
 	tests/conformance/promise.py \
 	tests/conformance/pytorch/differential.py \
 	tests/conformance/pytorch/pieces.py \
+	tests/conformance/wyoming_assistant.py \
+	tests/conformance/wyoming_protocol.py \
 	$(NULL)
 
 include tests/conformance/decoders/Makefile.inc

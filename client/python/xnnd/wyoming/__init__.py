@@ -1,0 +1,1 @@
+"""A Wyoming server over served models, for Home Assistant: `python -m xnnd.wyoming --help`."""
