@@ -173,7 +173,8 @@ static int make_plan(const struct xnnd_plan_maker *maker, const struct xnnd_plan
 static int check_copies(const struct xnnd_cached_plan *cached, struct xnnd_error *err)
 {
 	const struct xnnd_plan_info *info = xnnd_plan_info(cached->plan);
-	unsigned n_copies = cached->prepared && !info->stream ? cached->maker->n_replicas : 1;
+	unsigned n_copies =
+		cached->prepared && !info->stream && !cached->maker->is_lazy ? cached->maker->n_replicas : 1;
 	size_t bytes = info->scratch_bytes + info->table_bytes;
 	size_t limit = cached->maker->resources->plan_bytes;
 
@@ -296,7 +297,7 @@ int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_
 
 	cached->maker = maker;
 	cached->prepared = prepared;
-	cached->pinned = prepared && !info->not_realtime; /* otherwise they grow with the data */
+	cached->pinned = prepared && !maker->is_lazy && !info->not_realtime; /* the last kind grows with the data */
 	cached->expected_ns = info->work / XNND_WORK_PER_NS;
 	r = check_copies(cached, err);
 	if (r == 0)
@@ -305,7 +306,7 @@ int xnnd_cached_plan_new(const struct xnnd_plan_maker *maker, const struct xnnd_
 	xnnd_budget_charge(budget_of(cached), info->own_bytes);
 	count_in_cache(cached, info->own_bytes);
 	account(cached);
-	if (r == 0 && prepared && !request->stream)
+	if (r == 0 && prepared && !request->stream && !maker->is_lazy)
 		r = make_all_instances(cached, request->checkpoint, err);
 	if (r < 0) {
 		xnnd_cached_plan_free(cached);

@@ -19,6 +19,7 @@ struct xnnd_plan_maker {
 	struct xnnd_stats *stats;
 	const struct xnnd_replica *replicas;
 	unsigned n_replicas;
+	bool is_lazy;	       /* even prepared plans get their instances as they run */
 	size_t imported_bytes; /* the source's, before the first plan */
 };
 

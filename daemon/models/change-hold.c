@@ -92,6 +92,14 @@ static int refuse(const struct xnnd_change *change, const struct xnnd_entry *unf
 	return -EACCES;
 }
 
+/* A program waits for the load and mostly runs one request at a time, so neither may cost more with more workers. */
+static void configure(struct xnnd_model_config *config, unsigned n_threads, unsigned n_workers)
+{
+	config->is_lazy = true;
+	config->options.threads = XNND_MIN(n_threads, n_workers);
+	config->instances = (n_workers + config->options.threads - 1) / config->options.threads;
+}
+
 int xnnd_change_survey_hold(struct xnnd_change *change, struct xnnd_error *err)
 {
 	const struct xnnd_entry *unfit = NULL;
@@ -113,7 +121,6 @@ int xnnd_change_survey_hold(struct xnnd_change *change, struct xnnd_error *err)
 	int r = xnnd_change_survey_load(change, name, err);
 
 	if (r == 0)
-		change->items[0].config->options.threads =
-			XNND_MIN(change->request.n_threads, change->models->resources.workers->count);
+		configure(change->items[0].config, change->request.n_threads, change->models->resources.workers->count);
 	return r;
 }

@@ -219,6 +219,8 @@ static int prepare_shapes(struct xnnd_version *version, struct xnnd_error *err)
 	const struct xnnd_model_info *info = xnnd_model_info(version->model);
 	int r = 0;
 
+	if (config->is_lazy && xnnd_inputs_are_open(version->model))
+		return 0;
 	if (info->has_default_shape && !(config->strict_shapes && config->n_shapes)) {
 		r = xnnd_plans_prepare(&version->plans, &(struct xnnd_plan_request){ 0 }, err);
 		/* A batch of 1 was our guess, and others may work. */
@@ -285,6 +287,7 @@ static int import(struct xnnd_version *version, struct xnnd_error *err)
 		.stats = version->stats,
 		.replicas = version->replicas,
 		.n_replicas = version->n_replicas,
+		.is_lazy = version->config->is_lazy,
 		.imported_bytes = xnnd_source_bytes(version->file->source),
 	};
 	r = xnnd_budget_check(version->resources->budget, xnnd_file_growth(version->file), "the model", err);
@@ -327,7 +330,9 @@ static int note_not_realtime(struct xnnd_version *version, struct xnnd_error *er
 {
 	struct xnnd_error reason;
 
-	if (!xnnd_model_is_not_realtime(version->model, &reason))
+	if (version->config->is_lazy)
+		xnnd_error_set(&reason, 0, "a client loaded it, so a worker allocates when it first runs it");
+	else if (!xnnd_model_is_not_realtime(version->model, &reason))
 		return 0;
 	version->not_realtime = strdup(reason.message);
 	return version->not_realtime ? 0 : xnnd_error_no_memory(err);

@@ -66,6 +66,7 @@ struct xnnd_model_config {
 	const struct xnnd_shape_set *shapes;
 	size_t n_shapes;
 	bool strict_shapes;
+	bool is_lazy; /* no key sets it: no shape is guessed, and only a worker that runs a plan gets an instance */
 	struct xnnd_model_options options;
 	unsigned audio_channels;
 	struct xnnd_realtime_config realtime;

@@ -109,7 +109,7 @@ class Interface(Case):
         with self.assertWarnsRegex(UserWarning, "CUDAExecutionProvider"):
             session = ort.InferenceSession(ECHO, options, [("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
         self.assertEqual((session.get_providers(), session.get_inputs()[0].shape), (["CPUExecutionProvider"], [3, 4]))
-        self.assertEqual(self.client.info("model@1")["threads"], 2)
+        self.assertEqual([self.client.info("model@1")[key] for key in ("threads", "instances")], [2, 1])
         with self.fails("NotImplemented", "custom operators"):
             options.register_custom_ops_library("ops.so")
 

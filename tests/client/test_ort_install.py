@@ -76,7 +76,8 @@ import use
 from onnxruntime import InferenceSession, NoSuchFile
 class Derived(InferenceSession): pass
 xnnd.ort.install()
-print(use.answer(), use.answer(InferenceSession))
+xnnd.ort.install()
+print(use.answer(), use.answer(InferenceSession), isinstance(InferenceSession("a.onnx"), InferenceSession))
 try:
     InferenceSession("none")
 except NoSuchFile:
@@ -86,7 +87,7 @@ try:
 except xnnd.Error as error:
     print("install()" in str(error))
 """
-        self.assertEqual(self.python("-c", code), ["native", "3.0", "3.0", "caught", "True"])
+        self.assertEqual(self.python("-c", code), ["native", "3.0", "3.0", "True", "caught", "True"])
 
     def test_the_launcher_runs_files_modules_code_and_their_children(self):
         program = f"""{USE}

@@ -6,7 +6,7 @@ import unittest
 import numpy as np
 from support import wire
 from support.daemon import Daemon, acting_as, wait_until
-from support.onnx_writer import affine, stored_beside
+from support.onnx_writer import affine, scratch_hungry, stored_beside
 from support.wire import Wire
 
 X = np.ones((1, 4), "float32")
@@ -59,6 +59,19 @@ class Holds(Case):
         second.close()
         wait_until(lambda: self.names() == ["m"], "the unloading")
         wait_until(lambda: self.daemon.n_descriptors() == n_descriptors, "the descriptors to close")
+
+    def test_only_a_worker_that_runs_a_loaded_model_gets_memory_for_it(self):
+        self.start(workers=8)
+        held = self.hold(self.client, scratch_hungry(512))
+
+        def n_workspaces():
+            workspaces = self.client.json(wire.STATS)["workspaces"]
+            return sum(each["bytes"] > 0 for each in workspaces if held.text in each["models"])
+
+        self.assertEqual(n_workspaces(), 0)
+        ports = self.client.json(wire.INFO, held.text)["inputs"]
+        self.client.infer(held.text, *(np.ones(port["shape"], "float32") for port in ports))
+        self.assertEqual(n_workspaces(), 1)
 
     def test_clients_that_leave_before_the_answer_leave_nothing_loaded(self):
         self.start()

@@ -114,17 +114,18 @@ def add_package() -> None:
         sys.meta_path.append(MetadataFinder())
 
 
-def redirect(real: Any) -> None:
-    """Modules that were imported earlier may have the real class under a name of their own."""
+def adopt(real: Any) -> type:
+    """A class that is both, and that the real one makes from now on: modules imported earlier may still use that."""
 
-    def new(cls: type, *arguments: Any, **options: Any) -> InferenceSession:
-        if cls is not real:
-            raise _errors.error(
-                "Fail", f"{cls.__name__} extends ONNX Runtime's class: call install() before it is made"
-            )
-        return InferenceSession(*arguments, **options)
+    def new(cls: type, *_: object, **__: object) -> object:
+        if cls is not real and not issubclass(cls, InferenceSession):
+            message = f"{cls.__name__} extends ONNX Runtime's class: call install() before it is defined"
+            raise _errors.error("Fail", message)
+        return object.__new__(both if cls is real else cls)
 
+    both = type("InferenceSession", (InferenceSession, real), {})
     real.__new__ = new
+    return both
 
 
 def install() -> None:
@@ -134,8 +135,8 @@ def install() -> None:
     real = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
     if real is None:
         add_package()
-    elif real is not InferenceSession:
-        redirect(real)
-        vars(sys.modules["onnxruntime"]).update({name: API[name] for name in API if name not in KEPT})
+    elif not issubclass(real, InferenceSession):
+        members = API | {"InferenceSession": adopt(real)}
+        vars(sys.modules["onnxruntime"]).update({name: members[name] for name in members if name not in KEPT})
         for name in ("InferenceSession", "IOBinding", "OrtValue"):
-            setattr(sys.modules[SESSIONS], name, API[name])
+            setattr(sys.modules[SESSIONS], name, members[name])
