@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from support.daemon import Daemon
@@ -123,7 +124,9 @@ def check_ultralytics(design, format, keys, options, name, models, exports):
         calibrate(detector.model, picture)
         detector.model.pt_path = str(path.with_suffix(".pt"))  # the export goes beside it
         detector.export(format="onnx", imgsz=(HEIGHT, WIDTH), simplify=False, opset=17, **options)
-    (result,) = kind(str(path)).predict(picture, conf=0.001, iou=0.45, imgsz=(HEIGHT, WIDTH))
+    # After decoding, Ultralytics drops each box whose mask is empty. The stage makes no masks, and keeps those boxes.
+    with mock.patch("ultralytics.utils.ops.process_mask", lambda _, rows, *a, **k: torch.ones(len(rows), 1, 1)):
+        (result,) = kind(str(path)).predict(picture, conf=0.001, iou=0.45, imgsz=(HEIGHT, WIDTH))
     theirs = np.column_stack([result.boxes.xyxyn.clip(0, 1), result.boxes.conf, result.boxes.cls])
     return compare(name, path, format, picture.numpy(), theirs, **keys)
 
