@@ -1,5 +1,6 @@
 lib_libcore_la_SOURCES += \
 	%D%/attention.h \
+	%D%/balance.h \
 	%D%/cells.h \
 	%D%/compact.h \
 	%D%/cpu.c \
@@ -9,11 +10,13 @@ lib_libcore_la_SOURCES += \
 	%D%/fft.h \
 	%D%/finish.h \
 	%D%/gemm.h \
+	%D%/grouped.h \
 	%D%/isa.c \
 	%D%/isa.h \
 	%D%/lines.h \
 	%D%/map.h \
 	%D%/norm.h \
+	%D%/paired.h \
 	%D%/planar.h \
 	%D%/pooling.h \
 	%D%/qdepthwise.h \
@@ -29,9 +32,11 @@ lib_libcore_la_SOURCES += \
 	%D%/typed.h \
 	%D%/vec-compact.h \
 	%D%/vec-finish.h \
+	%D%/vec-gemm.h \
 	%D%/vec-int.h \
 	%D%/vec-lanes.h \
 	%D%/vec-math.h \
+	%D%/vec-paired.h \
 	%D%/vec-trig.h \
 	%D%/vec-winograd.h \
 	%D%/vec.h \
@@ -41,13 +46,16 @@ lib_libcore_la_SOURCES += \
 # Compiled once for each instruction set.
 vector_sources = \
 	%D%/attention.c \
+	%D%/balance.c \
 	%D%/cells.c \
 	%D%/compact.c \
 	%D%/depthwise.c \
 	%D%/fft.c \
 	%D%/gemm.c \
+	%D%/grouped.c \
 	%D%/map.c \
 	%D%/norm.c \
+	%D%/paired.c \
 	%D%/planar.c \
 	%D%/pooling.c \
 	%D%/qdepthwise.c \

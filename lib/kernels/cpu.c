@@ -8,7 +8,7 @@
 /* The least that any core of ours has. A virtual machine may report nothing. */
 #define MIN_L1_BYTES (32 << 10)
 #define MIN_L2_BYTES (256 << 10)
-#define ZEN_5 0x1a
+#define ZEN_3 0x19
 
 static atomic_int assumed_adders = -1;
 
@@ -20,14 +20,14 @@ static size_t share_of(const struct cpuinfo_cache *cache, size_t least)
 	return XNND_MAX(cache ? cache->size / n_cores : 0, least);
 }
 
-/* Intel's adders share their ports with the multipliers. Zen 2 to 4 have separate ones, but were not measured. */
+/* Intel's adders share their ports with the multipliers. Zen 3 and Zen 5 were measured; earlier ones were not. */
 static bool find_spare_adders(void)
 {
 #ifdef __x86_64__
 	const struct cpuinfo_core *core = cpuinfo_get_core(0);
 	uint32_t family = (core->cpuid >> 8 & 0xf) + (core->cpuid >> 20 & 0xff);
 
-	return core->vendor == cpuinfo_vendor_amd && family >= ZEN_5;
+	return core->vendor == cpuinfo_vendor_amd && family >= ZEN_3;
 #else
 	return false;
 #endif

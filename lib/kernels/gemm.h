@@ -17,11 +17,15 @@
  */
 #define XNND_STREAMS 4
 
+#define XNND_MAX_BORDER_TAPS 64 /* the bits of `outside` */
+
 /* How the weights lie, which decides the kernel. */
 enum xnnd_gemm_form {
 	XNND_GEMM_PANELS,
 	XNND_GEMM_BY_CHANNEL, /* [channel][tap][depth] */
 	XNND_GEMM_BY_DEPTH,   /* [tap][depth][channel] */
+	XNND_GEMM_PAIRED,     /* as in paired.h */
+	XNND_GEMM_GROUPED,    /* as in grouped.h */
 };
 
 struct xnnd_gemm {
@@ -33,6 +37,9 @@ struct xnnd_gemm {
 	size_t out_step;
 	bool prefetch; /* the weights are unlikely to be in a near cache */
 	struct xnnd_finish finish;
+	/* If not NULL, for each row a bit for each tap that is padding, and so reads @zeros. Not for blend or mend. */
+	const uint64_t *outside;
+	const float *zeros;
 };
 
 struct xnnd_gemm_kernels {

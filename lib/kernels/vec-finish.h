@@ -76,17 +76,10 @@ VEC_INLINE void vec_store_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_
 		vec_store_part(out + m * step + (vectors - 1) * VEC_LANES, last[m], n_channels % VEC_LANES);
 }
 
-/* Stores @n_rows rows, @step apart from @offset on, and up to @n_channels channels, of which the first is @channel. */
-VEC_INLINE void vec_finish_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, const struct xnnd_finish *f,
-				size_t offset, size_t step, size_t n_rows, size_t channel, size_t n_channels)
+/* Applies an activation that comes before XNND_ACTIVATE_SILU. */
+VEC_INLINE void vec_activate_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors,
+				  const struct xnnd_finish *f, size_t channel)
 {
-	float *out = f->out + offset;
-
-	if (f->residual) {
-		VEC_FOR_TILE(m, v)
-		if (m < n_rows)
-			sums[m][v] += vec_load(f->residual + offset + m * step + v * VEC_LANES);
-	}
 	if (f->activation == XNND_ACTIVATE_CLAMP) {
 		vec low = vec_splat(f->min), high = vec_splat(f->max);
 
@@ -99,6 +92,20 @@ VEC_INLINE void vec_finish_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size
 		VEC_FOR_TILE(m, v)
 		sums[m][v] = vec_prelu(sums[m][v], vec_load(f->slope + channel + v * VEC_LANES));
 	}
+}
+
+/* Stores @n_rows rows, @step apart from @offset on, and up to @n_channels channels, of which the first is @channel. */
+VEC_INLINE void vec_finish_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, const struct xnnd_finish *f,
+				size_t offset, size_t step, size_t n_rows, size_t channel, size_t n_channels)
+{
+	float *out = f->out + offset;
+
+	if (f->residual) {
+		VEC_FOR_TILE(m, v)
+		if (m < n_rows)
+			sums[m][v] += vec_load(f->residual + offset + m * step + v * VEC_LANES);
+	}
+	vec_activate_tile(sums, rows, vectors, f, channel);
 	vec_store_tile(sums, rows, vectors, out, step, n_rows, n_channels);
 	if (__builtin_expect(f->activation >= XNND_ACTIVATE_SILU, 0))
 		vec_activate_stored(f->activation, out, step, XNND_MIN(n_rows, rows),

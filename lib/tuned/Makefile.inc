@@ -4,6 +4,7 @@ lib_libcore_la_SOURCES += \
 	%D%/compact.h \
 	%D%/conv.c \
 	%D%/depthwise.c \
+	%D%/gemm-cost.c \
 	%D%/gemm.c \
 	%D%/matmul.c \
 	%D%/pack.c \

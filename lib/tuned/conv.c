@@ -1,5 +1,8 @@
 /* conv.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
 #include "lib/ops/conv.h"
+
+#include <math.h>
+
 #include "lib/kernels/gemm.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/elementwise.h"
@@ -10,14 +13,15 @@
 #define MAX_PIXELS_AT_ONCE 32
 #define MAX_MULTIPLIER 64
 #define MIN_MULTIPLIED_GROUPS 4
-#define MARGIN 1.25 /* by which a rewrite must promise to win */
+#define MIN_BORDER_TAP_COST 24 /* lighter taps are better taken a row at a time, from a padded copy */
+#define MARGIN 1.25	       /* by which a rewrite must promise to win */
 
 /* A convolution that is being rewritten. */
 struct conv {
 	struct xnnd_conv_params p;
 	uint32_t x, weights, bias;
 	struct xnnd_shape result;
-	bool has_gaps; /* as in struct xnnd_gemm_params */
+	bool has_gaps, keeps_denormals; /* as in struct xnnd_gemm_params */
 	/* Of a transposed one, on each axis: its phases, and how many of them have no gap for their first tap. */
 	int64_t n_phases[2], n_whole_phases[2];
 };
@@ -62,22 +66,43 @@ static bool has_runs(const struct xnnd_conv_params *p)
 	return p->groups == 1 && (p->window.dilation[1] == 1 || p->window.size[1] == 1);
 }
 
+/* Whether the groups are narrower than a vector, and of a size that the grouped kernel takes. */
+static bool has_narrow_groups(const struct xnnd_builder *b, const struct conv *c)
+{
+	int64_t size = c->result.dims[3] / c->p.groups, lanes = (int64_t)xnnd_gemm_kernels()->lanes;
+
+	return c->p.groups > 1 && !c->has_gaps && dims_of(b, c->x)[3] == c->result.dims[3] && size > 1 &&
+	       size < lanes && lanes % size == 0;
+}
+
+/* Whether the kernel should find the padding by itself, instead of reading a padded copy. */
+static bool has_border(const struct xnnd_builder *b, const struct conv *c)
+{
+	const struct xnnd_window *w = &c->p.window;
+	int64_t depth = dims_of(b, c->x)[3], n_channels = c->result.dims[3];
+	double tap_cost = xnnd_gemm_cost(2, depth, n_channels) - xnnd_gemm_cost(1, depth, n_channels);
+
+	return (w->before[0] || w->before[1] || w->after[0] || w->after[1]) && !c->has_gaps &&
+	       w->size[0] * w->size[1] <= XNND_MAX_BORDER_TAPS && xnnd_build_is_constant(b, c->weights) &&
+	       (!has_runs(&c->p) || tap_cost >= MIN_BORDER_TAP_COST);
+}
+
 static bool describe_gemm(struct xnnd_gemm_params *g, const struct conv *c, const struct xnnd_shape *x,
 			  const struct xnnd_view *view)
 {
 	const struct xnnd_window *w = &c->p.window;
-	const int64_t *strides = view->strides;
+	const int64_t *strides = view->strides, *before = g->border.window.before;
 	struct xnnd_view starts = { 0, { strides[0], strides[1] * w->stride[0], strides[2] * w->stride[1] } };
-	bool merges = has_runs(&c->p) && strides[2] == x->dims[3];
+	bool should_merge = has_runs(&c->p) && !g->border.image[0], merges = should_merge && strides[2] == x->dims[3];
 
-	g->offset = view->offset;
+	g->offset = view->offset - before[0] * strides[1] - before[1] * strides[2];
 	g->depth = x->dims[3] / c->p.groups;
 	g->groups = (struct xnnd_grid){ { 1, 1, c->p.groups }, { 0, 0, g->depth } };
 	g->taps = (struct xnnd_grid){ { 1, w->size[0], merges ? 1 : w->size[1] },
 				      { 0, strides[1] * w->dilation[0], strides[2] * w->dilation[1] } };
 	g->depth *= merges ? w->size[1] : 1;
 	xnnd_grid_of(&g->rows, &c->result, &starts, 3);
-	return x->dims[3] == 1 || strides[3] == 1;
+	return (x->dims[3] == 1 || strides[3] == 1) && (merges || !should_merge || w->size[1] == 1);
 }
 
 static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
@@ -90,24 +115,69 @@ static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
 				      .shape = xnnd_params_of_shape(&c->result),
 				      .n_channels = c->result.dims[3] / c->p.groups,
 				      .side_by_side = true,
-				      .has_gaps = c->has_gaps };
-	uint32_t x = xnnd_build_pad(b, c->x, &pad, XNND_NO_VALUE);
+				      .has_gaps = c->has_gaps,
+				      .keeps_denormals = c->keeps_denormals };
+	uint32_t x = c->x;
 	struct xnnd_view view;
 
+	if (xnnd_build_ok(b) && has_border(b, c))
+		g.border = (struct xnnd_border){ *w,
+						 { dims_of(b, x)[1], dims_of(b, x)[2] },
+						 { c->result.dims[1], c->result.dims[2] } };
+	else
+		x = xnnd_build_pad(b, x, &pad, XNND_NO_VALUE);
 	if (!xnnd_build_ok(b))
 		return XNND_NO_VALUE;
 
 	const struct xnnd_shape *shape = xnnd_build_shape(b, x);
 	uint32_t source = xnnd_trace_view(b->graph, x, XNND_TRACE_DENSE_ROWS, &view);
 
-	if (!describe_gemm(&g, c, shape, &view) || (w->size[1] > 1 && view.strides[2] != shape->dims[3])) {
+	if (!describe_gemm(&g, c, shape, &view)) {
 		source = x;
 		view = xnnd_view_dense(shape, 4);
 		describe_gemm(&g, c, shape, &view);
 	}
+	if (has_narrow_groups(b, c)) {
+		g.form = XNND_GEMM_GROUPED;
+		g.groups.counts[2] = 1;
+		g.n_channels = c->result.dims[3];
+		return XNND_BUILD(b, &xnnd_op_gemm, &g, source, xnnd_build_pack_groups(b, c->weights), c->bias);
+	}
 	return xnnd_build_gemm(b, &g, source,
 			       xnnd_build_reshape(b, c->weights, &XNND_SHAPE(c->p.groups, g.n_channels, XNND_DIM_OPEN)),
 			       c->bias);
+}
+
+/* The share of the taps along @axis that meet the input. */
+static double share_inside(const struct xnnd_builder *b, const struct conv *c, int axis)
+{
+	const struct xnnd_window *w = &c->p.window;
+	double length = (double)dims_of(b, c->x)[axis + 1], span = (double)(c->result.dims[axis + 1] * w->stride[axis]);
+	double inside = 0;
+
+	for (int64_t i = 0; i < w->size[axis]; i++) {
+		double start = (double)(i * w->dilation[axis] - w->before[axis]);
+
+		inside += fmax(fmin(start + span, length) - fmax(start, 0), 0);
+	}
+	return inside / span / (double)w->size[axis];
+}
+
+/* What build_gemm() would take for one pixel of one group. */
+static double pixel_cost(const struct xnnd_builder *b, const struct conv *c)
+{
+	const struct xnnd_window *w = &c->p.window;
+	int64_t depth = dims_of(b, c->x)[3] / c->p.groups, n_channels = c->result.dims[3] / c->p.groups;
+	int64_t run = has_runs(&c->p) && !has_border(b, c) ? w->size[1] : 1, n_taps = w->size[0] * w->size[1] / run;
+
+	if (has_narrow_groups(b, c))
+		return xnnd_gemm_cost(n_taps, depth, (int64_t)xnnd_gemm_kernels()->lanes) * (double)depth /
+		       (double)xnnd_gemm_kernels()->lanes;
+
+	double cost = xnnd_gemm_cost(n_taps, run * depth, n_channels);
+
+	/* Taps are skipped only where they are padding for a whole tile. */
+	return has_border(b, c) ? cost * share_inside(b, c, 0) * sqrt(share_inside(b, c, 1)) : cost;
 }
 
 /*
@@ -244,14 +314,14 @@ static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct 
 	/* A transposed convolution's phases are wanted apart, so there the interleaving comes free. */
 	if (c.p.groups >= MIN_MULTIPLIED_GROUPS && depth == 1 && n_channels <= (call ? 4 : MAX_MULTIPLIER))
 		return build_multiplied(b, &c, n_channels);
-	/* Our gemm reads a padded copy, which must not dwarf the input. */
+	/* Our gemm may read a padded copy, which must not dwarf the input. */
 	for (int axis = 0; axis < 2; axis++) {
 		drop_idle_taps(b, &c, axis);
 		if (w->before[axis] + w->after[axis] > 8 * dims_of(b, c.x)[axis + 1] + 64)
 			return XNND_NO_VALUE;
 	}
 
-	double cost = xnnd_gemm_cost(w->size[0], w->size[1] * depth, n_channels) * (double)c.result.dims[2];
+	double cost = pixel_cost(b, &c) * (double)c.result.dims[2];
 	int64_t n_pixels = choose_pixels(b, &c, &cost);
 	double budget = cost * (double)xnnd_shape_span(&c.result, 0, 2) / MARGIN;
 	uint32_t fast = XNND_NO_VALUE;
@@ -261,7 +331,7 @@ static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct 
 	if (fast || n_pixels > 1)
 		return fast ? fast : build_banded(b, &c, n_pixels);
 	if (call && is_constant && n_taps == w->size[0] * w->size[1] &&
-	    !xnnd_gemm_wins(call, n_rows, n_taps * depth, n_channels))
+	    !xnnd_gemm_wins(call, &(struct xnnd_product){ n_rows, n_taps, depth, n_channels }, pixel_cost(b, &c)))
 		return XNND_NO_VALUE;
 	return build_gemm(b, &c);
 }
@@ -296,8 +366,10 @@ static void lay_column_down(struct xnnd_builder *b, struct conv *c)
 
 bool xnnd_tune_conv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
 {
-	struct conv c = { *(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2],
-			  .result = call->out[0].shape };
+	struct conv c = {
+		*(const struct xnnd_conv_params *)call->params, in[0], in[1], in[2], .result = call->out[0].shape,
+		.keeps_denormals = call->keeps_denormals
+	};
 
 	lay_column_down(b, &c);
 
@@ -362,7 +434,7 @@ bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, cons
 	const struct xnnd_conv_params *p = call->params;
 	const int64_t *result = call->out[0].shape.dims, *stride = p->window.stride;
 	int64_t per_group = result[3] / p->groups, skip[2];
-	struct conv c = { *p, in[0], in[1], .result = call->out[0].shape };
+	struct conv c = { *p, in[0], in[1], .result = call->out[0].shape, .keeps_denormals = call->keeps_denormals };
 	struct xnnd_window *plain = &c.p.window;
 
 	*plain = xnnd_window_unit();

@@ -44,7 +44,8 @@ bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, cons
 	const struct xnnd_matmul_params *linear = call->params;
 	struct xnnd_gemm_params p = { .finish = xnnd_finish_clamp(linear->min, linear->max),
 				      .shape = xnnd_params_of_shape(&call->out[0].shape),
-				      .n_channels = call->in[1].shape.dims[0] };
+				      .n_channels = call->in[1].shape.dims[0],
+				      .keeps_denormals = call->keeps_denormals };
 
 	if (!xnnd_shape_count(&call->in[0].shape))
 		return false;
@@ -57,7 +58,8 @@ bool xnnd_tune_linear(struct xnnd_builder *b, const struct xnnd_call *call, cons
 
 	if (xnnd_build_is_constant(b, in[1]) && (!in[2] || xnnd_build_is_constant(b, in[2])) && !saves_copy &&
 	    call->in[0].shape.rank <= MAX_DELEGATED_RANK &&
-	    !xnnd_gemm_wins(call, xnnd_grid_count(&p.rows), p.depth, p.n_channels))
+	    !xnnd_gemm_wins(call, &(struct xnnd_product){ xnnd_grid_count(&p.rows), 1, p.depth, p.n_channels },
+			    xnnd_gemm_cost(1, p.depth, p.n_channels)))
 		return false;
 
 	*out = xnnd_build_gemm(b, &p, x, in[1], in[2]);
@@ -126,14 +128,18 @@ static bool find_range(struct xnnd_builder *b, uint32_t value, int64_t range[2],
 	return true;
 }
 
-static uint32_t build_product(struct xnnd_builder *b, uint32_t x, uint32_t y, const struct xnnd_shape *result)
+static uint32_t build_product(struct xnnd_builder *b, uint32_t x, uint32_t y, const struct xnnd_call *call)
 {
+	const struct xnnd_shape *result = &call->out[0].shape;
+
 	if (!xnnd_build_ok(b))
 		return XNND_NO_VALUE;
 
 	int rank = result->rank, order[XNND_MAX_RANK] = { 0 }, inverse[XNND_MAX_RANK] = { 0 };
 	int n_groups = order_axes(order, xnnd_build_shape(b, y), result);
-	struct xnnd_gemm_params p = { .shape.rank = rank, .n_channels = result->dims[rank - 1] };
+	struct xnnd_gemm_params p = { .shape.rank = rank,
+				      .n_channels = result->dims[rank - 1],
+				      .keeps_denormals = call->keeps_denormals };
 
 	for (int i = 0; i < rank; i++) {
 		p.shape.dims[i] = result->dims[order[i]];
@@ -164,7 +170,7 @@ static bool tune_integers(struct xnnd_builder *b, const struct xnnd_call *call, 
 		int64_t n = XNND_MIN(piece, depth - first);
 		uint32_t x = xnnd_build_cast(b, xnnd_build_narrow(b, in[0], rank - 1, first, n), XNND_F32);
 		uint32_t y = xnnd_build_cast(b, xnnd_build_narrow(b, in[1], rank - 2, first, n), XNND_F32);
-		uint32_t sums = xnnd_build_cast(b, build_product(b, x, y, &call->out[0].shape), XNND_I32);
+		uint32_t sums = xnnd_build_cast(b, build_product(b, x, y, call), XNND_I32);
 
 		*out = first ? xnnd_build_binary(b, XNND_ADD, *out, sums) : sums;
 	}
@@ -177,6 +183,6 @@ bool xnnd_tune_matmul(struct xnnd_builder *b, const struct xnnd_call *call, cons
 		return false;
 	if (call->out[0].dtype != XNND_F32)
 		return call->out[0].dtype == XNND_I32 && tune_integers(b, call, in, out);
-	*out = build_product(b, in[0], in[1], &call->out[0].shape);
+	*out = build_product(b, in[0], in[1], call);
 	return true;
 }

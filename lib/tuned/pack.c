@@ -1,6 +1,7 @@
 /* pack.c: lays matrices out in the panels that the gemm kernel reads. Of constants, that is done once for all plans. */
 #include <string.h>
 
+#include "lib/kernels/balance.h"
 #include "lib/kernels/gemm.h"
 #include "lib/kernels/transpose.h"
 #include "lib/ops/copy.h"
@@ -11,11 +12,13 @@ struct pack_params {
 	int64_t channel_stride, depth_stride; /* one of them is 1 */
 	struct xnnd_grid groups;
 	int64_t isa; /* the panels depend on it */
+	int64_t balances;
 };
 
 struct pack_setup {
 	const struct xnnd_gemm_kernels *gemm;
 	const struct xnnd_transpose_kernels *copy;
+	const struct xnnd_balance_kernels *balance;
 };
 
 static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
@@ -26,12 +29,15 @@ static int infer_pack(const struct xnnd_call *call, struct xnnd_tensor *out, str
 	*out = (struct xnnd_tensor){
 		XNND_F32, XNND_SHAPE(xnnd_grid_count(&p->groups), XNND_ROUND_UP(p->n_channels, lanes), p->depth), NULL
 	};
+	if (p->balances)
+		out->shape =
+			XNND_SHAPE(1, (int64_t)xnnd_balance_kernels()->count((size_t)p->n_channels, (size_t)p->depth));
 	return 0;
 }
 
 static int prepare_pack(const struct xnnd_call *call XNND_UNUSED, struct xnnd_prepared *prepared)
 {
-	struct pack_setup setup = { xnnd_gemm_kernels(), xnnd_transpose_kernels() };
+	struct pack_setup setup = { xnnd_gemm_kernels(), xnnd_transpose_kernels(), xnnd_balance_kernels() };
 
 	prepared->setup = xnnd_region_copy(prepared->region, &setup, 1, sizeof(setup));
 	return prepared->setup ? 0 : -ENOMEM;
@@ -60,6 +66,8 @@ static void pack_group(const void *context, size_t thread XNND_UNUSED, size_t gr
 		else
 			s->copy->words(panel, from, depth, used, (ptrdiff_t)width, p->channel_stride);
 	}
+	if (p->balances)
+		s->balance->balance(call->dst[0], n_channels, depth);
 }
 
 static const char *run_pack(const struct xnnd_call *call)
@@ -108,7 +116,7 @@ static bool describe(struct pack_params *p, const struct xnnd_shape *shape, cons
 	       (p->channel_stride == 1 || p->depth_stride == 1 || p->depth == 1);
 }
 
-uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights)
+static uint32_t build_pack(struct xnnd_builder *b, uint32_t weights, bool balances)
 {
 	const struct xnnd_shape *shape = xnnd_build_shape(b, weights);
 	struct pack_params params;
@@ -124,5 +132,62 @@ uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights)
 		view = xnnd_view_dense(shape, shape->rank);
 		describe(&params, shape, &view);
 	}
+	params.balances = balances;
 	return XNND_BUILD(b, &op_pack, &params, source);
+}
+
+uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights)
+{
+	return build_pack(b, weights, false);
+}
+
+uint32_t xnnd_build_balanced(struct xnnd_builder *b, uint32_t weights)
+{
+	return build_pack(b, weights, true);
+}
+
+struct groups_params {
+	int64_t lanes;
+};
+
+static int infer_groups(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
+{
+	int64_t lanes = ((const struct groups_params *)call->params)->lanes;
+	const int64_t *dims = call->in[0].shape.dims;
+
+	*out = (struct xnnd_tensor){ XNND_F32,
+				     XNND_SHAPE(XNND_DIV_UP(dims[0], lanes), dims[1] * dims[2], dims[3], lanes), NULL };
+	return 0;
+}
+
+static const char *run_groups(const struct xnnd_call *call)
+{
+	const int64_t *dims = call->out[0].shape.dims;
+	int64_t n_channels = call->in[0].shape.dims[0], n_taps = dims[1], group = dims[2], lanes = dims[3];
+	const float *weights = call->src[0];
+	float *to = call->dst[0];
+
+	for (int64_t first = 0; first < n_channels; first += lanes)
+		for (int64_t tap = 0; tap < n_taps; tap++)
+			for (int64_t j = 0; j < group; j++)
+				for (int64_t i = first; i < first + lanes; i++)
+					*to++ = i < n_channels ? weights[((i ^ j) * n_taps + tap) * group + i % group]
+							       : 0;
+	return NULL;
+}
+
+static const struct xnnd_op op_pack_groups = {
+	.name = "pack_groups",
+	.min_inputs = 1,
+	.max_inputs = 1,
+	.params_size = sizeof(struct groups_params),
+	.infer = infer_groups,
+	.kernel = run_groups,
+};
+
+uint32_t xnnd_build_pack_groups(struct xnnd_builder *b, uint32_t weights)
+{
+	struct groups_params params = { (int64_t)xnnd_gemm_kernels()->lanes };
+
+	return XNND_BUILD(b, &op_pack_groups, &params, weights);
 }

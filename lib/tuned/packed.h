@@ -27,6 +27,13 @@ struct xnnd_grid {
 	int64_t counts[3], strides[3];
 };
 
+/* Padding that is not stored. The product's rows are then the pixels of its result, and its taps those of the window.
+ */
+struct xnnd_border {
+	struct xnnd_window window;
+	int64_t image[2], positions[2]; /* down and across, of the input and of the result; 0 if there is no border */
+};
+
 struct xnnd_gemm_params {
 	struct xnnd_finish_params finish;
 	struct xnnd_shape_params shape; /* of the result */
@@ -37,6 +44,8 @@ struct xnnd_gemm_params {
 	int64_t side_by_side;	   /* the groups share each row of the result, instead of following each other */
 	int64_t form;		   /* enum xnnd_gemm_form */
 	int64_t has_gaps;	   /* a weight of -0 is no tap of its channel: see mend in lib/kernels/gemm.h */
+	int64_t keeps_denormals;
+	struct xnnd_border border;
 };
 
 struct xnnd_depthwise_params {
@@ -76,19 +85,25 @@ static inline int64_t xnnd_grid_offset(const struct xnnd_grid *grid, int64_t ind
 
 /* Packs @weights, [groups..., channels, depth], for the gemm node. */
 uint32_t xnnd_build_pack(struct xnnd_builder *b, uint32_t weights);
-/* Roughly the time that a row takes, in multiply-adds of one vector, with the better of the two kernels. */
+/* The same, and balanced for the paired kernel. There is one group. */
+uint32_t xnnd_build_balanced(struct xnnd_builder *b, uint32_t weights);
+/* Packs @weights, [channels, height, width, channels of a group], for the grouped kernel. */
+uint32_t xnnd_build_pack_groups(struct xnnd_builder *b, uint32_t weights);
+/* Roughly the time that a row takes, in multiply-adds of one vector, with the best kernel for constants. */
 double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels);
-/* Whether constant weights of these sizes are packed into panels. */
-bool xnnd_gemm_prefers_panels(int64_t n_taps, int64_t depth, int64_t n_channels);
 /* Completes @params, whose shape and geometry are set, and packs @weights, [groups..., channels, taps * depth]. */
 uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
 			 uint32_t bias);
 
-/*
- * XNNPACK is the default for a plain product with constant weights. True for the shapes on which our kernel measures
- * about 1.2 times as fast or more; and for large weights, where it gains only 5% but XNNPACK trails ONNX Runtime.
- */
-bool xnnd_gemm_wins(const struct xnnd_call *call, int64_t n_rows, int64_t depth, int64_t n_channels);
+/* The sizes of a product with constant weights, or of one group of a convolution. */
+struct xnnd_product {
+	int64_t n_rows, n_taps, depth, n_channels;
+};
+
+/* False if XNNPACK would take less time over @product than the @row_cost of ours. */
+bool xnnd_gemm_wins(const struct xnnd_call *call, const struct xnnd_product *product, double row_cost);
+/* For tests: plans made from now on leave to XNNPACK each plain product that it computes correctly. */
+void xnnd_gemm_prefer_xnnpack(bool prefers);
 /* The convolution node of @p and @in, or XNND_NO_VALUE if it cannot be done so within the cost of @budget. */
 struct xnnd_conv_params;
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,

@@ -14,7 +14,7 @@ from support.wire import Wire
 
 MIB = 1 << 20
 WEIGHTS = noise(64, 8, 5, 5) / 15
-# XNNPACK runs this, and would keep 25 pointers for each pixel of the result.
+# Where XNNPACK runs this, it would keep 25 pointers for each pixel of the result.
 PICTURES = model(
     [
         node("Conv", ["x", "w"], ["maps"], strides=[2, 2]),

@@ -5,6 +5,7 @@
 #include "lib/ops/conv.h"
 #include "lib/ops/matmul.h"
 #include "lib/runtime/bands.h"
+#include "lib/tuned/packed.h"
 #include "tests/support/quantized.h"
 #include "tests/support/suite.h"
 
@@ -66,6 +67,7 @@ START_TEST(float_bands_give_the_whole_convolution)
 	struct test_graph graph = { build_layer, &layer, .inputs = { test_random_tensor(&seed, XNND_F32, &layer.x) } };
 	struct test_outcome got, want;
 
+	xnnd_gemm_prefer_xnnpack(true);
 	graph.n_threads = _i % 4 == 3 ? 2 : 1;
 	assert_ok(test_graph_run(&graph, &got), &got.err);
 	ck_assert_msg(strstr(got.steps, "xnnpack"), "case %d: %s", _i, got.steps);
@@ -105,6 +107,7 @@ START_TEST(bands_of_rows_give_the_whole_product)
 	struct xnnd_tensor x = test_random_tensor(&(uint64_t){ 1 }, XNND_F32, &XNND_SHAPE(7, 1801, 100));
 	struct test_graph graph = { build_linear, .inputs = { x } };
 
+	xnnd_gemm_prefer_xnnpack(true);
 	test_assert_optimised_agrees(&graph, 1e-5);
 	free((void *)x.data);
 }

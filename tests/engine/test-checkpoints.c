@@ -6,6 +6,7 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/matmul.h"
 #include "lib/runtime/instance.h"
+#include "lib/tuned/packed.h"
 #include "tests/support/graphs.h"
 #include "tests/support/suite.h"
 
@@ -121,6 +122,7 @@ START_TEST(short_work_inside_a_long_step_changes_nothing)
 	struct runner runner, short_work;
 	struct caller caller = { { .reached = reached }, .short_work = &short_work };
 
+	xnnd_gemm_prefer_xnnpack(_i % 3 > 0);
 	runner_init(&runner, long_layer(_i % 3), _i < 3 ? 1 : 2);
 	runner_init(&short_work, &small, 1);
 	ck_assert_int_eq(run(&runner, NULL), 0);
@@ -141,6 +143,7 @@ START_TEST(a_cancelled_run_ends_inside_its_step_and_the_next_is_whole)
 	struct caller caller = { { .reached = reached }, .cancel_at = 1 };
 	struct runner runner;
 
+	xnnd_gemm_prefer_xnnpack(_i > 0);
 	runner_init(&runner, long_layer(_i), 1);
 	ck_assert_int_eq(run(&runner, &caller.checkpoint), -ECANCELED);
 	ck_assert_int_eq(caller.n_reached, 1);
@@ -204,6 +207,7 @@ START_TEST(tables_do_not_grow_with_the_picture)
 {
 	struct runner runner;
 
+	xnnd_gemm_prefer_xnnpack(true);
 	runner_init(&runner, long_layer(2), 1);
 
 	const struct xnnd_plan *plan = xnnd_instance_plan(runner.instance);

@@ -2,9 +2,10 @@
 #include "lib/ops/conv.h"
 #include "lib/ops/lower.h"
 #include "lib/ops/matmul.h"
+#include "lib/tuned/packed.h"
 #include "tests/support/naive.h"
 
-/* A float layer. Tuning leaves plain ones to XNNPACK, and those whose padding or stride dwarfs the rest. */
+/* A float layer. Tuning may leave plain ones to XNNPACK, and leaves those whose padding or stride dwarfs the rest. */
 struct layer {
 	struct xnnd_shape x, weights; /* the weights of a linear layer have two axes */
 	int64_t groups, stride, padding;
@@ -46,6 +47,7 @@ TEST_CASES(what_is_not_finite_neither_spreads_nor_vanishes, 0, 11)
 	float *x = (float *)graph.inputs[0].data;
 	struct test_outcome outcome;
 
+	xnnd_gemm_prefer_xnnpack(true);
 	x[1] = NAN;
 	x[xnnd_shape_count(&layer.x) - 1] = INFINITY;
 	test_assert_optimised_agrees(&graph, 1e-5);

@@ -9,6 +9,7 @@
 #include "lib/ops/matmul.h"
 #include "lib/runtime/instance.h"
 #include "lib/runtime/model-private.h"
+#include "lib/tuned/packed.h"
 #include "tests/support/graphs.h"
 #include "tests/support/suite.h"
 
@@ -231,8 +232,9 @@ END_TEST
 START_TEST(weights_are_packed_once_and_die_with_their_plans)
 {
 	struct xnnd_workspace *workspace = new_workspace(false);
-	int64_t batch = _i ? 100 : 1; /* XNNPACK's packing, or ours */
+	int64_t batch = _i ? 100 : 1;
 
+	xnnd_gemm_prefer_xnnpack(_i);
 	for (int round = 0; round < 3; round++) {
 		struct xnnd_instance *first = new_instance(workspace, batch, false);
 		size_t bytes = xnnd_source_bytes(model->source);

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/kernels/cpu.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/quantize.h"
 #include "lib/ops/recurrent.h"
+#include "lib/tuned/packed.h"
 #include "tests/support/graphs.h"
 #include "tests/support/suite.h"
 
@@ -241,8 +243,34 @@ START_TEST(each_kernel_is_chosen_and_right)
 		c.options.window.stride[axis] = cases[_i].stride;
 		c.options.window.before[axis] = c.options.window.after[axis] = cases[_i].size[axis] / 2;
 	}
+	xnnd_gemm_prefer_xnnpack(strstr(cases[_i].step, "xnnpack"));
 	set_channels(&c, 1, cases[_i].n_in, cases[_i].n_out);
 	check_conv(&c, 2, cases[_i].step);
+}
+END_TEST
+
+/* Wide enough to be paired, or with narrow groups. Some are deep enough for several slices, and for rounds. */
+START_TEST(paired_and_grouped_convolutions_agree_with_their_definition)
+{
+	uint64_t seed = (uint64_t)_i + 2000;
+
+	xnnd_cpu_assume_spare_adders(true);
+	for (int n = 0; n < 12; n++) {
+		struct conv_case c = random_conv(&seed);
+		int64_t group = 2 << n % 3, n_taps = (int64_t)xnnd_shape_count(&c.weights);
+
+		if (c.options.transposed || c.options.channels_first || c.x.rank == 5) {
+			n--;
+			continue;
+		}
+		n_taps /= c.weights.dims[0] * c.weights.dims[c.x.rank - 1];
+		c.options.groups = n % 4 ? 1 : test_between(&seed, 2, 9);
+		if (n % 4)
+			set_channels(&c, 2, test_between(&seed, 100, 1200) / n_taps, test_between(&seed, 96, 300));
+		else
+			set_channels(&c, 2, group, group);
+		check_conv(&c, 1 + n % 2, NULL);
+	}
 }
 END_TEST
 
@@ -484,6 +512,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, random_convolutions_agree_with_their_definition, 0,
 			    getenv("XNND_LONG_TESTS") ? 200 : 8);
 	tcase_add_loop_test(tests, sparse_windows_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 300 : 6);
+	tcase_add_loop_test(tests, paired_and_grouped_convolutions_agree_with_their_definition, 0, 4);
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 10);
 	tcase_add_loop_test(tests, depthwise_windows_agree_with_their_definition, 0, 8);
 	tcase_add_test(tests, random_products_agree_with_their_definition);

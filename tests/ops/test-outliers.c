@@ -1,6 +1,7 @@
 /* Values at the ends of the floats: none spoils an output whose window it is not in, and tiny guards hold. */
 #include <float.h>
 
+#include "lib/kernels/cpu.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/matmul.h"
@@ -26,6 +27,9 @@ static const struct layer layers[] = {
 	{ 1, 300, 48, 64, { 1, 13 }, .step = "winograd", .dilation = 3 },
 	{ 1, 250, 64, 24, { 1, 12 }, .step = "winograd", .stride = 3, .transposed = true },
 	{ 1, 200, 2, 1, { 1, 9 }, .step = "gemm", .causal = true },
+	{ 9, 11, 40, 200, { 3, 3 }, .step = "gemm", .stride = 3 },
+	{ 9, 11, 24, 100, { 3, 3 }, .step = "gemm", .stride = 3, .dilation = 4 },
+	{ 9, 11, 4, 4, { 3, 3 }, .step = "gemm", .stride = 2, .groups = 5 },
 	{ 6, 99, 3, 2, { 3, 5 }, .step = "gemm", .stride = 2 },
 	{ 7, 9, 20, 24, { 3, 3 }, .step = "gemm", .stride = 2, .transposed = true },
 	{ 1, 250, 64, 24, { 1, 11 }, .step = "gemm", .stride = 3, .transposed = true },
@@ -94,6 +98,7 @@ START_TEST(no_output_is_spoilt_from_outside_its_window)
 	struct test_graph graph = { build_layer, layer, .inputs = { test_random_tensor(&seed, XNND_F32, &shape) } };
 	struct test_outcome want[XNND_COUNT(outliers)], got;
 
+	xnnd_cpu_assume_spare_adders(strcmp(layer->step, "winograd") != 0);
 	for (size_t i = 0; i < XNND_COUNT(outliers); i++) {
 		plant(&graph.inputs[0], outliers[i]);
 		graph.unoptimised = true;
@@ -111,6 +116,188 @@ START_TEST(no_output_is_spoilt_from_outside_its_window)
 	for (size_t i = 0; i < XNND_COUNT(outliers); i++)
 		test_outcome_fini(&want[i]);
 	test_graph_free_inputs(&graph);
+}
+END_TEST
+
+/* What a product's operands may be like. The paired kernel would get most of these wrong without its guards. */
+enum operands {
+	ORDINARY,
+	POSITIVE,
+	ROWS_FAR_APART,
+	ROWS_NOT_FINITE,
+	OUTLIER_TERMS,
+	OUTLIER_TERMS_WITHOUT_WEIGHTS,
+	OUTLIERS_THAT_A_CHANNEL_IGNORES,
+	CHANNELS_FAR_APART,
+	TERMS_FAR_APART,
+	OUTLIER_WEIGHTS,
+	WEIGHTS_NOT_FINITE,
+	TRIANGLE,
+	/* The results of these are exact. */
+	ONE_HOT_ROWS,
+	SELECTION,
+	SOME_CHANNELS_SELECT,
+	INTEGERS,
+	LARGE_INTEGERS,
+	QUARTERS,
+	N_OPERANDS
+};
+
+#define DEPTH 701
+#define CHANNELS 197
+#define MAX_ROWS 47
+
+struct product {
+	float x[MAX_ROWS][DEPTH], weights[CHANNELS][DEPTH];
+};
+
+static float make_input(enum operands operands, size_t row, size_t k, float noise)
+{
+	static const float not_finite[] = { NAN, INFINITY, -INFINITY };
+
+	switch (operands) {
+	case POSITIVE:
+		return 10 + noise;
+	case ROWS_FAR_APART:
+		return row % 7 == 2 ? 0 : ldexpf(noise, (int)(row * 37 % 211) - 90);
+	case ROWS_NOT_FINITE:
+		return row % 3 == 1 && k == row * 53 % DEPTH ? not_finite[row / 3 % 3] : noise;
+	case OUTLIER_TERMS:
+		return k % 200 < row % 7 ? 1e6f * noise : noise;
+	case OUTLIER_TERMS_WITHOUT_WEIGHTS:
+		return k % 9 == 0 ? 1e30f : noise;
+	case OUTLIERS_THAT_A_CHANNEL_IGNORES:
+		return k % 20 == 0 ? 1e6f * noise : noise;
+	case TERMS_FAR_APART:
+		return ldexpf(noise, (int)(k % 41));
+	case ONE_HOT_ROWS:
+		return k == row * 53 % DEPTH;
+	case INTEGERS:
+	case QUARTERS:
+		return roundf(1000 * noise);
+	case LARGE_INTEGERS:
+		return noise > 0.6f;
+	default:
+		return noise;
+	}
+}
+
+static float make_weight(enum operands operands, size_t channel, size_t k, float noise)
+{
+	switch (operands) {
+	case POSITIVE:
+		return 3 + noise;
+	case OUTLIER_TERMS_WITHOUT_WEIGHTS:
+		return k % 9 == 0 ? 0 : noise;
+	case OUTLIERS_THAT_A_CHANNEL_IGNORES:
+		return k % 20 == 0 && channel % 50 == 0 ? 0 : noise;
+	case CHANNELS_FAR_APART:
+		return channel % 11 == 3 ? 0 : ldexpf(noise, (int)(channel * 37 % 101) - 85);
+	case TERMS_FAR_APART:
+		return ldexpf(noise, -(int)(k % 41));
+	case OUTLIER_WEIGHTS:
+		return channel % 20 == 0 && (k - channel) < 4 ? ldexpf(noise, (int)channel / 10 + 4) : noise;
+	case WEIGHTS_NOT_FINITE:
+		return channel == 70 && k == 5 ? INFINITY : channel == 190 && k == 9 ? NAN : noise;
+	case TRIANGLE:
+		return k <= 4 * channel ? noise : 0;
+	case SELECTION:
+		return k == channel * 3;
+	case SOME_CHANNELS_SELECT:
+		return channel % 100 ? noise : k == channel * 3;
+	case INTEGERS:
+		return roundf(20 * noise);
+	case LARGE_INTEGERS:
+		return roundf(60000 * noise);
+	case QUARTERS:
+		return roundf(20 * noise) / 4;
+	default:
+		return noise;
+	}
+}
+
+static void build_product(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	const struct product *p = context;
+
+	*out = xnnd_build_linear(b, in[0], xnnd_build_constant(b, XNND_F32, &XNND_SHAPE(CHANNELS, DEPTH), p->weights),
+				 XNND_NO_VALUE, false);
+}
+
+static void run_product(struct product *p, enum operands operands, int64_t n_rows, struct test_outcome *got)
+{
+	struct test_graph graph = { build_product, p, .inputs = { { XNND_F32, XNND_SHAPE(n_rows, DEPTH), p->x } } };
+	uint64_t seed = 1;
+
+	for (size_t k = 0; k < DEPTH; k++) {
+		for (size_t row = 0; row < MAX_ROWS; row++)
+			p->x[row][k] = make_input(operands, row, k, (float)test_noise(&seed));
+		for (size_t channel = 0; channel < CHANNELS; channel++)
+			p->weights[channel][k] = make_weight(operands, channel, k, (float)test_noise(&seed));
+	}
+	assert_ok(test_graph_run(&graph, got), &got->err);
+}
+
+/* Plain sums in floats are off by up to 2 units of the last place of the terms' total magnitude, or 10 if they pile up.
+ */
+static void assert_sum(const struct product *p, enum operands operands, size_t row, size_t channel, float y)
+{
+	bool is_exact = operands >= ONE_HOT_ROWS && (operands != SOME_CHANNELS_SELECT || channel % 100 == 0);
+	double exact = 0, magnitude = 0;
+
+	for (size_t k = 0; k < DEPTH; k++) {
+		exact += (double)p->x[row][k] * p->weights[channel][k];
+		magnitude += fabs((double)p->x[row][k] * p->weights[channel][k]);
+	}
+
+	double allowed = is_exact ? 0 : 16 * FLT_EPSILON * magnitude;
+
+	if (!(isfinite(exact) ? fabs(y - exact) <= allowed : isnan(exact) ? isnan(y) : y == exact))
+		ck_abort_msg("operands %d, row %zu, channel %zu: %.9g, not %.9g", operands, row, channel, y, exact);
+}
+
+START_TEST(a_paired_product_is_as_close_as_plain_sums)
+{
+	static struct product product;
+	struct test_outcome got;
+
+	xnnd_cpu_assume_spare_adders(true);
+	TEST_FOR_EACH_ISA {
+		for (size_t n_rows = 7; n_rows <= MAX_ROWS; n_rows += MAX_ROWS - 7) {
+			run_product(&product, (enum operands)_i, (int64_t)n_rows, &got);
+			for (size_t i = 0; i < n_rows * CHANNELS; i++)
+				assert_sum(&product, (enum operands)_i, i / CHANNELS, i % CHANNELS,
+					   ((const float *)got.outputs[0].data)[i]);
+			test_outcome_fini(&got);
+		}
+	}
+}
+END_TEST
+
+static bool rows_are_equal(const struct test_outcome *a, const struct test_outcome *b, size_t row)
+{
+	size_t size = CHANNELS * sizeof(float);
+
+	return !memcmp((const char *)a->outputs[0].data + row * size, (const char *)b->outputs[0].data + row * size,
+		       size);
+}
+
+START_TEST(no_row_changes_the_rounding_of_another)
+{
+	static struct product product;
+	struct test_outcome few, clean, spoilt;
+
+	xnnd_cpu_assume_spare_adders(true);
+	run_product(&product, ORDINARY, 7, &few);
+	run_product(&product, ORDINARY, MAX_ROWS, &clean);
+	run_product(&product, ROWS_NOT_FINITE, MAX_ROWS, &spoilt);
+	/* So few rows get plain sums, and the same bits would mean that nothing was paired. */
+	ck_assert(xnnd_isa() == XNND_ISA_BASE || !rows_are_equal(&few, &clean, 0));
+	for (size_t row = 0; row < MAX_ROWS; row++)
+		ck_assert_int_eq(rows_are_equal(&clean, &spoilt, row), row % 3 != 1);
+	test_outcome_fini(&few);
+	test_outcome_fini(&clean);
+	test_outcome_fini(&spoilt);
 }
 END_TEST
 
@@ -237,5 +424,7 @@ END_TEST
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, no_output_is_spoilt_from_outside_its_window, 0, XNND_COUNT(layers));
+	tcase_add_loop_test(tests, a_paired_product_is_as_close_as_plain_sums, 0, N_OPERANDS);
+	tcase_add_test(tests, no_row_changes_the_rounding_of_another);
 	tcase_add_loop_test(tests, denormals_count_where_a_function_magnifies_them, 0, N_FORMULAS);
 }
