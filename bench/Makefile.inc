@@ -22,6 +22,7 @@ EXTRA_DIST += \
 	%D%/footprint.py \
 	%D%/http \
 	%D%/http_peers.py \
+	%D%/layers.py \
 	%D%/operators.py \
 	%D%/peers.py \
 	%D%/probe.py \
