@@ -45,6 +45,10 @@ VEC_INLINE void vec_map_stored(vec (*fn)(vec), float *out, size_t step, size_t n
 static XNND_UNUSED __attribute__((noinline)) void vec_activate_stored(enum xnnd_activation activation, float *out,
 								      size_t step, size_t n_rows, size_t n_channels)
 {
+	if (step == n_channels) {
+		n_channels *= n_rows;
+		n_rows = 1;
+	}
 	if (activation == XNND_ACTIVATE_SILU)
 		vec_map_stored(vec_silu, out, step, n_rows, n_channels);
 	else if (activation == XNND_ACTIVATE_GELU)

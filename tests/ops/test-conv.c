@@ -300,6 +300,32 @@ START_TEST(depthwise_windows_agree_with_their_definition)
 }
 END_TEST
 
+/* Square kernels at stride 1: the walk along two rows, and the phases of a dilation, with each kind of edge. */
+START_TEST(square_depthwise_windows_agree_with_their_definition)
+{
+	uint64_t seed = (uint64_t)_i;
+	int size = _i < 4 ? 3 : 5;
+
+	for (int n = 0; n < 3 * N_FOLLOWERS; n++) {
+		struct conv_case c = { .options = { .window = xnnd_window_unit(),
+						    .groups = test_between(&seed, 3, 35) },
+				       .x = XNND_SHAPE(0, test_between(&seed, 5, 9), test_between(&seed, 13, 70), 0),
+				       .weights = XNND_SHAPE(0, size, size, 0),
+				       .has_bias = test_between(&seed, 0, 1),
+				       .follower = (enum follower)(n % N_FOLLOWERS) };
+		struct xnnd_window *w = &c.options.window;
+
+		w->dilation[1] = _i < 2 ? 1 : test_between(&seed, 2, 3);
+		for (int axis = 0; axis < 2; axis++) {
+			w->before[axis] = test_between(&seed, 0, (int)w->dilation[axis] + _i % 2);
+			w->after[axis] = test_between(&seed, 0, (int)w->dilation[axis] + _i % 2);
+		}
+		set_channels(&c, test_between(&seed, 1, 2), 1, 1);
+		check_conv(&c, 1 + (uint32_t)n % 2, "depthwise");
+	}
+}
+END_TEST
+
 struct product_case {
 	bool transposes[2], is_constant;
 	struct xnnd_shape shapes[2];
@@ -515,6 +541,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, paired_and_grouped_convolutions_agree_with_their_definition, 0, 4);
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 10);
 	tcase_add_loop_test(tests, depthwise_windows_agree_with_their_definition, 0, 8);
+	tcase_add_loop_test(tests, square_depthwise_windows_agree_with_their_definition, 0, 6);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
 	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
 	tcase_add_test(tests, a_product_with_more_axes_than_xnnpack_takes_is_tuned);
