@@ -11,6 +11,12 @@
 #define TILE_KEYS XNND_ATTEND_TILE_KEYS
 #define WIDTH 3			   /* vectors of queries */
 #define HEIGHT (VEC_REGISTERS / 4) /* with WIDTH, the sums take three quarters of the registers */
+#define TALL 8			   /* for one vector of queries: fewer sums would wait for their own last products */
+#define UNROLL 2
+/* A tile of keys for many queries: as many as the scratch has scores for, up to where more gain nothing. */
+#define COLUMN_KEYS (VEC_LANES > 8 ? TILE_KEYS : 2 * TILE_KEYS)
+
+_Static_assert(COLUMN_KEYS *WIDTH *VEC_LANES <= TILE_KEYS * XNND_ATTEND_MAX_ROWS, "the scores fit the scratch");
 
 /* The keys that any row sees, and those that all rows see. */
 struct reach {
@@ -39,7 +45,26 @@ VEC_INLINE vec shift_for(vec top)
 
 VEC_INLINE vec weight_of(vec score, vec shift)
 {
-	return vec_exp2((score - shift) * VEC_LOG2_E);
+	vec x = score - shift;
+
+	vec_exp2_each(&x, 1, VEC_LOG2_E, false);
+	return x;
+}
+
+/* Turns @n scores, @step vectors apart, into weights, and returns their sum. */
+VEC_INLINE vec weigh_batch(vec *scores, size_t step, size_t n, vec shift)
+{
+	vec x[VEC_BATCH];
+	vec sum = { 0 };
+
+	VEC_FOR_BATCH(i)
+		x[i] = scores[i * step] - shift;
+	vec_exp2_each(x, n, VEC_LOG2_E, false);
+	VEC_FOR_BATCH(i) {
+		scores[i * step] = x[i];
+		sum = i ? sum + x[i] : x[i];
+	}
+	return sum;
 }
 
 static bool gives_zeros(const struct xnnd_attend *a, float sum)
@@ -54,46 +79,58 @@ VEC_INLINE vec cap(vec score, float softcap)
 
 /* Many queries: each matrix below has a column for each, in @width vectors. */
 
+VEC_INLINE void add_products(vec (*sums)[WIDTH], const float *scalars, size_t i_step, const vec *columns, size_t height,
+			     size_t width)
+{
+	VEC_UNROLL
+	for (size_t i = 0; i < height; i++) {
+		vec scalar = vec_splat(scalars[i * i_step]);
+
+		VEC_UNROLL
+		for (size_t v = 0; v < width; v++)
+			sums[i][v] = vec_accumulate(sums[i][v], scalar, columns[v]);
+	}
+}
+
 /* to[i] = to[i] * keep + the sum over k of scalars[i * i_step + k * k_step] * columns[k]. @keep may be NULL for 0. */
 VEC_INLINE void multiply_block(vec *to, const vec *keep, const float *scalars, size_t i_step, size_t k_step,
 			       const vec *columns, size_t depth, size_t height, size_t width)
 {
-	vec sums[HEIGHT][WIDTH];
+	const vec *unrolled_end = columns + (depth - depth % UNROLL) * width;
+	const vec *end = columns + depth * width;
+	vec sums[TALL][WIDTH];
 
 	VEC_UNROLL
 	for (size_t i = 0; i < height; i++) {
 		VEC_UNROLL
 		for (size_t v = 0; v < width; v++)
-			sums[i][v] = keep ? to[i * width + v] * keep[v] : (vec){ 0 };
+			sums[i][v] = (vec){ 0 };
 	}
-#pragma GCC unroll 2
-	for (size_t k = 0; k < depth; k++, scalars += k_step, columns += width) {
+	while (columns < unrolled_end) {
 		VEC_UNROLL
-		for (size_t i = 0; i < height; i++) {
-			vec scalar = vec_splat(scalars[i * i_step]);
-
-			VEC_UNROLL
-			for (size_t v = 0; v < width; v++)
-				sums[i][v] = vec_accumulate(sums[i][v], scalar, columns[v]);
-		}
+		for (size_t k = 0; k < UNROLL; k++, scalars += k_step, columns += width)
+			add_products(sums, scalars, i_step, columns, height, width);
 	}
+	for (; columns < end; scalars += k_step, columns += width)
+		add_products(sums, scalars, i_step, columns, height, width);
 	VEC_UNROLL
 	for (size_t i = 0; i < height; i++) {
 		VEC_UNROLL
 		for (size_t v = 0; v < width; v++)
-			to[i * width + v] = sums[i][v];
+			to[i * width + v] = keep ? to[i * width + v] * keep[v] + sums[i][v] : sums[i][v];
 	}
 }
 
 VEC_INLINE void multiply(vec *to, const vec *keep, const float *scalars, size_t i_step, size_t k_step,
 			 const vec *columns, size_t depth, size_t count, size_t width)
 {
+	size_t height = width == 1 ? TALL : HEIGHT;
 	size_t i = 0;
 
-	for (; i + HEIGHT <= count; i += HEIGHT)
-		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, HEIGHT,
+	for (; i + height <= count; i += height)
+		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, height,
 			       width);
-	for (; HEIGHT > 4 && i + 4 <= count; i += 4)
+	for (; height > 4 && i + 4 <= count; i += 4)
 		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 4, width);
 	for (; i < count; i++)
 		multiply_block(to + i * width, keep, scalars + i * i_step, i_step, k_step, columns, depth, 1, width);
@@ -131,18 +168,27 @@ VEC_INLINE void add_bias_square(const struct xnnd_attend *a, vec *scores, size_t
 			scores[key * width] = add_bias(scores[key * width], biases[key], hides);
 }
 
+/* One for all rows is usually a mask of padding, and so mostly zeros. */
+VEC_INLINE void add_shared_bias(vec *scores, const float *bias, size_t n_keys, size_t width, bool hides)
+{
+	for (size_t first = 0; first < n_keys; first += VEC_LANES) {
+		if (!vec_any(vec_load(bias + first) != 0))
+			continue;
+		for (size_t key = first; key < XNND_MIN(first + VEC_LANES, n_keys); key++)
+			for (size_t v = 0; v < width; v++)
+				scores[key * width + v] =
+					add_bias(scores[key * width + v], vec_splat(bias[key]), hides);
+	}
+}
+
 static void add_bias_columns(const struct xnnd_attend *a, vec *scores, size_t first, size_t n_keys, size_t width)
 {
-	bool hides = a->hides;
 	bool is_shared = true;
 
 	for (size_t r = 1; r < a->n_rows; r++)
 		is_shared &= a->rows[r].bias == a->rows[0].bias;
 	if (is_shared) {
-		for (size_t key = 0; key < n_keys; key++)
-			for (size_t v = 0; v < width; v++)
-				scores[key * width + v] = add_bias(scores[key * width + v],
-								   vec_splat(a->rows[0].bias[first + key]), hides);
+		add_shared_bias(scores, a->rows[0].bias + first, n_keys, width, a->hides);
 		return;
 	}
 	for (size_t v = 0; v < width; v++)
@@ -173,8 +219,6 @@ static void hide_columns(const struct xnnd_attend *a, vec *scores, size_t first,
 VEC_INLINE void weigh_columns(vec *scores, size_t n_keys, vec *top, vec *sum, vec *keep, size_t width)
 {
 	vec new_top[WIDTH];
-	vec shift[WIDTH];
-	vec part[WIDTH];
 
 	VEC_UNROLL
 	for (size_t v = 0; v < width; v++)
@@ -184,25 +228,19 @@ VEC_INLINE void weigh_columns(vec *scores, size_t n_keys, vec *top, vec *sum, ve
 		for (size_t v = 0; v < width; v++)
 			new_top[v] = vec_max(new_top[v], scores[key * width + v]);
 	}
-	VEC_UNROLL
 	for (size_t v = 0; v < width; v++) {
-		shift[v] = shift_for(new_top[v]);
-		keep[v] = weight_of(top[v], shift[v]);
-		top[v] = new_top[v];
-		part[v] = (vec){ 0 };
-	}
-	for (size_t key = 0; key < n_keys; key++) {
-		VEC_UNROLL
-		for (size_t v = 0; v < width; v++) {
-			vec weight = weight_of(scores[key * width + v], shift[v]);
+		vec shift = shift_for(new_top[v]);
+		vec part = { 0 };
+		size_t key = 0;
 
-			scores[key * width + v] = weight;
-			part[v] += weight;
-		}
+		for (; key + 4 <= n_keys; key += 4)
+			part += weigh_batch(scores + key * width + v, width, 4, shift);
+		for (; key < n_keys; key++)
+			part += weigh_batch(scores + key * width + v, width, 1, shift);
+		keep[v] = weight_of(top[v], shift);
+		top[v] = new_top[v];
+		sum[v] = sum[v] * keep[v] + part;
 	}
-	VEC_UNROLL
-	for (size_t v = 0; v < width; v++)
-		sum[v] = sum[v] * keep[v] + part[v];
 }
 
 static void load_columns(const struct xnnd_attend *a, vec *queries, size_t width)
@@ -268,8 +306,8 @@ VEC_INLINE void attend_columns(const struct xnnd_attend *a, size_t width)
 		top[v] = vec_splat(-INFINITY);
 	load_columns(a, queries, width);
 	memset(results, 0, a->value_size * width * sizeof(vec));
-	for (size_t first = reach.first; first < reach.end; first += TILE_KEYS) {
-		size_t n_keys = XNND_MIN(TILE_KEYS, reach.end - first);
+	for (size_t first = reach.first; first < reach.end; first += COLUMN_KEYS) {
+		size_t n_keys = XNND_MIN(COLUMN_KEYS, reach.end - first);
 
 		multiply(scores, NULL, a->keys + first * a->key_step, a->key_step, 1, queries, a->key_size, n_keys,
 			 width);

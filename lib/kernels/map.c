@@ -32,6 +32,14 @@
 			vec_store_upto(out + i, name##_of(a, b, c, i, n - i, p, q), n - i); \
 	}
 
+/* For a function of vec-math.h that takes several vectors at once. */
+#define MAP_EACH(name) \
+	static void map_##name(float *out, const float *a, const float *b XNND_UNUSED, const float *c XNND_UNUSED, \
+			       size_t n, float alpha XNND_UNUSED, float beta XNND_UNUSED) \
+	{ \
+		vec_map_rows(vec_##name##_each, out, a, n, 1, n); \
+	}
+
 /* The logarithm times @factor. The parts are joined in double precision, so that an exact power comes out whole. */
 VEC_INLINE vec log_in_base(vec x, double factor)
 {
@@ -64,8 +72,8 @@ MAP(erf, 1, vec_erf(x))
 MAP(exp, 1, vec_exp(x))
 MAP(expm1, 1, vec_expm1(x))
 MAP(floor, 1, vec_floor(x))
-MAP(gelu, 1, vec_gelu(x))
-MAP(gelu_tanh, 1, vec_gelu_tanh(x))
+MAP_EACH(gelu)
+MAP_EACH(gelu_tanh)
 MAP(hard_sigmoid, 1, vec_clamp(alpha * x + beta, vec_splat(0), vec_splat(1)))
 MAP(hard_swish, 1, vec_hard_swish(x))
 MAP(leaky_relu, 1, vec_prelu(x, alpha))
@@ -85,7 +93,7 @@ MAP(round, 1, vec_round(x))
 MAP(rsqrt, 1, 1 / root(x, alpha))
 MAP(sigmoid, 1, vec_sigmoid(x))
 MAP(sign, 1, vec_select(vec_abs(x) > 0, vec_with_sign(vec_splat(1), x), vec_abs(x)))
-MAP(silu, 1, vec_silu(x))
+MAP_EACH(silu)
 MAP(sin, 1, vec_sine(x, false))
 MAP(softplus, 1, vec_softplus(x))
 MAP(sqrt, 1, root(x, alpha))

@@ -28,18 +28,6 @@ VEC_INLINE void vec_start_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_
 	}
 }
 
-VEC_INLINE void vec_map_stored(vec (*fn)(vec), float *out, size_t step, size_t n_rows, size_t n_channels)
-{
-	size_t whole = n_channels / VEC_LANES * VEC_LANES, rest = n_channels % VEC_LANES;
-
-	for (size_t row = 0; row < n_rows; row++, out += step) {
-		for (size_t i = 0; i < whole; i += VEC_LANES)
-			vec_store(out + i, fn(vec_load(out + i)));
-		if (rest)
-			vec_store_part(out + whole, fn(vec_load_filled(out + whole, rest, (vec){ 0 })), rest);
-	}
-}
-
 /* Applies an activation from XNND_ACTIVATE_SILU on to sums that have just been stored, and so are in the first cache.
  */
 static XNND_UNUSED __attribute__((noinline)) void vec_activate_stored(enum xnnd_activation activation, float *out,
@@ -50,11 +38,11 @@ static XNND_UNUSED __attribute__((noinline)) void vec_activate_stored(enum xnnd_
 		n_rows = 1;
 	}
 	if (activation == XNND_ACTIVATE_SILU)
-		vec_map_stored(vec_silu, out, step, n_rows, n_channels);
+		vec_map_rows(vec_silu_each, out, out, step, n_rows, n_channels);
 	else if (activation == XNND_ACTIVATE_GELU)
-		vec_map_stored(vec_gelu, out, step, n_rows, n_channels);
+		vec_map_rows(vec_gelu_each, out, out, step, n_rows, n_channels);
 	else
-		vec_map_stored(vec_gelu_tanh, out, step, n_rows, n_channels);
+		vec_map_rows(vec_gelu_tanh_each, out, out, step, n_rows, n_channels);
 }
 
 VEC_INLINE void vec_store_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_t vectors, float *out, size_t step,

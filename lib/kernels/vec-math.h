@@ -1,7 +1,7 @@
 /* vec-math.h: transcendental functions on vectors, within a few units in the last place. NaN stays NaN. */
 #pragma once
 
-#include "lib/kernels/vec.h"
+#include "lib/kernels/vec-lanes.h"
 
 #define VEC_LN2_HIGH 0x1.62e4p-1f /* few enough bits that n times it is exact */
 #define VEC_LN2_LOW 0x1.7f7d1cp-20f
@@ -49,27 +49,72 @@ VEC_INLINE vec vec_exp(vec x)
 }
 
 /*
- * Half the work of exp(), since nothing rounds while the range is reduced. A caller that multiplies by VEC_LOG2_E first
- * adds a relative error of |x| 2^-24, which suits results that count for less as x falls.
+ * The functions named _each work in place on @n vectors, up to VEC_BATCH, and take each step for all of them before the
+ * next. One vector's steps each wait for the last, and a processor does not look far enough ahead to fill those waits.
  */
-VEC_INLINE vec vec_exp2(vec x)
+#define VEC_BATCH 6
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @i is a name to declare */
+#define VEC_FOR_BATCH(i) VEC_UNROLL for (size_t i = 0; i < n; i++)
+
+/* Has @x computed here. On x86, GCC would otherwise put each vector's steps together again. */
+VEC_INLINE vec vec_in_turn(vec x)
 {
-#ifdef VEC_AVX512
-	vec r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); /* 0 for an infinity */
-#else
-	const float shifter = 0x1.8p23f + 127; /* leaves the biased exponent in the low bits */
-	vec bounded = vec_clamp(x, vec_splat(-127), vec_splat(128));
-	vec shifted = bounded + shifter;
-	vec r = bounded - (shifted - shifter);
+#ifdef VEC_X86
+	__asm__ volatile("" : "+v"(x));
 #endif
-	/* The least relative error over |r| <= 1/2, which is 9e-8. */
-	vec p = ((((r * 1.3264739e-3f + 9.6715167e-3f) * r + 5.5507336e-2f) * r + 0.24022242f) * r + 0.69314700f) * r +
-		1;
+	return x;
+}
+
+/* The @terms are the coefficients, from the highest power down. */
+VEC_INLINE void vec_polynomial_each(vec *x, size_t n, const float *terms, size_t n_terms)
+{
+	vec sums[VEC_BATCH];
+
+	VEC_FOR_BATCH(i)
+		sums[i] = vec_splat(terms[0]);
+	VEC_UNROLL
+	for (size_t k = 1; k < n_terms; k++) {
+		VEC_FOR_BATCH(i)
+			sums[i] = vec_in_turn(sums[i] * x[i] + terms[k]);
+	}
+	VEC_FOR_BATCH(i)
+		x[i] = sums[i];
+}
+
+/*
+ * 2 to the power of x * @factor, for a positive constant @factor. It is half the work of exp(), since the range is
+ * reduced in one step. Rounding in the factor adds a relative error of about |x| 2^-24, which suits results that count
+ * for less as x falls.
+ */
+VEC_INLINE void vec_exp2_each(vec *x, size_t n, float factor, bool may_overflow XNND_UNUSED)
+{
+	/* The least relative error over |x| <= 1/2, which is 9e-8. */
+	static const float terms[] = { 1.3264739e-3f, 9.6715167e-3f, 5.5507336e-2f, 0.24022242f, 0.69314700f, 1 };
+	vec whole[VEC_BATCH];
 
 #ifdef VEC_AVX512
-	return _mm512_scalef_ps(p, x - r);
+	VEC_FOR_BATCH(i) {
+		vec scaled = x[i] * factor;
+
+		x[i] = _mm512_reduce_ps(scaled, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); /* 0 for an infinity */
+		whole[i] = _mm512_roundscale_ps(scaled, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+	}
+	vec_polynomial_each(x, n, terms, XNND_COUNT(terms));
+	VEC_FOR_BATCH(i)
+		x[i] = _mm512_scalef_ps(x[i], whole[i]);
 #else
-	return p * (vec)((uvec)shifted << 23);
+	const float shifter = 0x1.8p23f + 127; /* leaves the biased exponent in the low bits */
+	const vec low = vec_splat(-127 / factor);
+
+	VEC_FOR_BATCH(i)
+		x[i] = vec_in_turn(may_overflow ? vec_clamp(x[i], low, vec_splat(128 / factor)) : vec_max(low, x[i]));
+	VEC_FOR_BATCH(i)
+		whole[i] = vec_in_turn(x[i] * factor + shifter);
+	VEC_FOR_BATCH(i)
+		x[i] = vec_in_turn(x[i] * factor - (whole[i] - shifter));
+	vec_polynomial_each(x, n, terms, XNND_COUNT(terms));
+	VEC_FOR_BATCH(i)
+		x[i] *= (vec)((uvec)whole[i] << 23);
 #endif
 }
 
@@ -194,25 +239,90 @@ VEC_INLINE vec vec_erf(vec x)
  * The logarithm of the normal distribution's tail is nearly a parabola, so a polynomial gives it without a division.
  * This one was fitted for the least absolute error in the result, 3e-8, and goes on falling for any larger |x|.
  */
-VEC_INLINE vec vec_gelu(vec x)
+VEC_INLINE void vec_gelu_each(vec *x, size_t n)
 {
-	vec a = vec_abs(x);
-	vec high = (((a * -1.6401614e-6f + 2.5874100e-5f) * a - 1.2634495e-4f) * a - 2.6953750e-4f) * a + 7.2186473e-3f;
-	vec tail = vec_exp2((((high * a - 5.2589111e-2f) * a - 0.45918313f) * a - 1.1511073f) * a - 1);
+	static const float terms[] = { -1.6401614e-6f, 2.5874100e-5f, -1.2634495e-4f,
+				       -2.6953750e-4f, 7.2186473e-3f, -5.2589111e-2f,
+				       -0.45918313f,   -1.1511073f,   -1 };
+	vec tails[VEC_BATCH];
 
-	return x * vec_select(x < 0, tail, 1 - tail);
+	VEC_FOR_BATCH(i)
+		tails[i] = vec_abs(x[i]);
+	vec_polynomial_each(tails, n, terms, XNND_COUNT(terms));
+	vec_exp2_each(tails, n, 1, false);
+	VEC_FOR_BATCH(i)
+		x[i] *= vec_select(x[i] < 0, tails[i], 1 - tails[i]);
 }
 
-VEC_INLINE vec vec_gelu_tanh(vec x)
+VEC_INLINE void vec_gelu_tanh_each(vec *x, size_t n)
 {
 	const float slope = -1.5957691f * VEC_LOG2_E;
+	vec odds[VEC_BATCH];
 
-	return x / (1 + vec_exp2(x * (x * x * (slope * 0.044715f) + slope)));
+	VEC_FOR_BATCH(i)
+		odds[i] = x[i] * (x[i] * x[i] * (slope * 0.044715f) + slope);
+	vec_exp2_each(odds, n, 1, true);
+	VEC_FOR_BATCH(i)
+		x[i] /= 1 + odds[i];
 }
 
-VEC_INLINE vec vec_silu(vec x)
+VEC_INLINE void vec_silu_each(vec *x, size_t n)
 {
-	return x / (1 + vec_exp2(x * -VEC_LOG2_E));
+	vec odds[VEC_BATCH];
+
+	VEC_FOR_BATCH(i)
+		odds[i] = -x[i];
+	vec_exp2_each(odds, n, VEC_LOG2_E, true);
+	VEC_FOR_BATCH(i)
+		x[i] /= 1 + odds[i];
+}
+
+typedef void vec_each_fn(vec *x, size_t n);
+
+/* For @n rows of whole vectors. */
+VEC_INLINE void vec_map_batch(vec_each_fn *fn, float *to, const float *from, size_t step, size_t n, size_t n_columns)
+{
+	vec x[VEC_BATCH];
+
+	for (size_t column = 0; column < n_columns; column += VEC_LANES) {
+		VEC_FOR_BATCH(i)
+			x[i] = vec_load(from + i * step + column);
+		fn(x, n);
+		VEC_FOR_BATCH(i)
+			vec_store(to + i * step + column, x[i]);
+	}
+}
+
+/* Applies @fn to rows that are @step apart, perhaps in place. */
+VEC_INLINE void vec_map_rows(vec_each_fn *fn, float *to, const float *from, size_t step, size_t n_rows,
+			     size_t n_columns)
+{
+	if (step == n_columns) {
+		n_columns *= n_rows;
+		n_rows = 1;
+	}
+
+	size_t rest = n_columns % VEC_LANES;
+	size_t whole = n_columns - rest;
+	/* A batch takes a vector from each of several rows; a single row is cut into rows of one vector. */
+	size_t height = n_rows == 1 ? whole / VEC_LANES : n_rows;
+	size_t width = n_rows == 1 ? VEC_LANES : whole;
+	size_t pitch = n_rows == 1 ? VEC_LANES : step;
+	size_t row = 0;
+
+	for (; row + VEC_BATCH <= height; row += VEC_BATCH)
+		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, VEC_BATCH, width);
+	for (; row + 2 <= height; row += 2)
+		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 2, width);
+	if (row < height)
+		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 1, width);
+	/* Nothing past a row's end is read, since another thread may be writing there. */
+	for (row = 0; rest && row < n_rows; row++) {
+		vec x = vec_load_filled(from + row * step + whole, rest, (vec){ 0 });
+
+		fn(&x, 1);
+		vec_store_part(to + row * step + whole, x, rest);
+	}
 }
 
 VEC_INLINE vec vec_hard_swish(vec x)

@@ -89,7 +89,7 @@ static struct layout random_layout(uint64_t *seed, unsigned spelling)
 		.groups = test_between(seed, 1, 3),
 		.repeats = test_between(seed, 1, 3),
 		.queries = test_between(seed, 0, 1) ? test_between(seed, 1, 2) : test_between(seed, 3, 40),
-		.keys = test_between(seed, 2, 150),
+		.keys = test_between(seed, 2, 270),
 		.size = sizes[test_between(seed, 0, XNND_COUNT(sizes) - 1)],
 		.value_size = sizes[test_between(seed, 0, XNND_COUNT(sizes) - 1)],
 	};
@@ -170,9 +170,29 @@ START_TEST(a_hidden_key_may_be_anything)
 }
 END_TEST
 
+/* Vectors of keys whose bias is all zeros are passed over. */
+START_TEST(one_hidden_key_is_found_at_any_place)
+{
+	uint64_t seed = 1;
+	struct layout layout = { HIDDEN, 1, 1, 1, 20, 141, 4, 4, XNND_SHAPE(141) };
+	struct test_graph graph = { .build = build_attention, .context = &layout };
+
+	for (size_t i = 0; i < 3; i++)
+		graph.inputs[i] = test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 1, 1, i ? 141 : 20, 4));
+	graph.inputs[3] = test_random_tensor(&seed, XNND_F32, &layout.bias);
+	for (size_t hidden = 0; hidden < 141; hidden += 7) {
+		for (size_t key = 0; key < 141; key++)
+			((float *)graph.inputs[3].data)[key] = key != hidden;
+		test_assert_optimised_agrees(&graph, 2e-5);
+	}
+	test_graph_free_inputs(&graph);
+}
+END_TEST
+
 void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, each_spelling_becomes_one_step_with_the_same_result, 0, 96);
 	tcase_add_loop_test(tests, what_only_looks_like_attention_keeps_its_meaning, 0, 6);
 	tcase_add_loop_test(tests, a_hidden_key_may_be_anything, 0, 6);
+	tcase_add_test(tests, one_hidden_key_is_found_at_any_place);
 }
