@@ -14,6 +14,7 @@ python_suites += \
 	%D%/test_ort_install.py \
 	%D%/test_pictures.py \
 	%D%/test_python.py \
+	%D%/test_readme.py \
 	%D%/test_voice.py \
 	%D%/test_xnnctl.py \
 	$(NULL)
