@@ -85,6 +85,7 @@ EXTRA_DIST += \
 	tests/conformance/pictures.py \
 	tests/conformance/pipelines.py \
 	tests/conformance/promise.py \
+	tests/conformance/python_package.py \
 	tests/conformance/pytorch/differential.py \
 	tests/conformance/pytorch/pieces.py \
 	tests/conformance/wyoming_assistant.py \
