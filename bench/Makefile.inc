@@ -24,6 +24,7 @@ EXTRA_DIST += \
 	%D%/http_peers.py \
 	%D%/layers.py \
 	%D%/operators.py \
+	%D%/page.py \
 	%D%/peers.py \
 	%D%/probe.py \
 	%D%/program_runs.py \
@@ -32,6 +33,7 @@ EXTRA_DIST += \
 	%D%/python_client.py \
 	%D%/regressions.py \
 	%D%/report.py \
+	%D%/results.py \
 	%D%/scaling.py \
 	%D%/serving.py \
 	%D%/shape_models.py \
@@ -42,6 +44,7 @@ EXTRA_DIST += \
 	%D%/stages \
 	%D%/stages.py \
 	%D%/streams \
+	%D%/targets.py \
 	%D%/time-model \
 	%D%/triton_model.py \
 	%D%/wake-word \

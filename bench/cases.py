@@ -18,6 +18,10 @@ class Case:
     relative_tolerance: float = 2e-4
     tolerances: dict[str, Any] = field(default_factory=dict)
 
+    def file_bytes(self) -> int:
+        """With weights that lie beside the model."""
+        return self.path.stat().st_size + sum(file.stat().st_size for file in self.path.parent.glob("*.ptd"))
+
     def arrays(self, kind: str) -> list[Array]:
         """The files of the folder `kind`, such as "in" or "out", in order."""
         return [np.load(file) for file in sorted((self.path.parent / kind).glob("*.npy"), key=lambda f: int(f.stem))]

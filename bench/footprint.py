@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cases import Case, case_in
 from peers import PEERS, OpenVino, Runner
-from probe import BUILD, Array, Engine, library
+from probe import BUILD, Array, Engine, library, use_cache
 
 Figures = dict[str, float]
 
@@ -46,8 +46,7 @@ def footprint(side: str, cases: list[Case]) -> Figures:
 
 def start_ours(cases: list[Case], inputs: list[list[Array]], cache_folder: str) -> list[Runner]:
     """Making an instance runs it once."""
-    if library().probe_use_cache(os.fsencode(cache_folder)):
-        raise RuntimeError("the cache did not start")
+    use_cache(cache_folder)
     return [Engine(case.path, arrays) for case, arrays in zip(cases, inputs, strict=True)]
 
 

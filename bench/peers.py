@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from cases import Case, error_share
+from cases import Case
 from probe import Array
 
 # OpenVINO's converter reports to its makers when it is imported. OpenVINO does without it if that fails.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+LONG_RUN_NS = 50_000_000  # beside this, warming the caches takes no time to speak of
 
 
 class Runner(Protocol):
@@ -114,8 +116,8 @@ PEERS: dict[str, type[OnnxRuntime | LiteRT | ExecuTorch]] = {
 }
 
 
-def checked_openvino(case: Case, threads: int = 1) -> OpenVino | None:
-    """None if it cannot run the case, or gives an answer that would not be accepted from us."""
+def try_openvino(case: Case, threads: int = 1) -> OpenVino | None:
+    """After its first run; or None if it cannot run the case."""
     if case.path.suffix == ".pte":
         return None
     try:
@@ -123,8 +125,7 @@ def checked_openvino(case: Case, threads: int = 1) -> OpenVino | None:
         peer.run()
     except RuntimeError:
         return None
-    want = case.arrays("out")
-    return None if want and error_share(peer.outputs(), want, case) > 1 else peer
+    return peer
 
 
 def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 16) -> list[Array]:
@@ -133,9 +134,11 @@ def interleave(runs: list[Callable[[], Any]], seconds: float, n_rounds: int = 16
     clock, burst_ns = time.perf_counter_ns, int(seconds * 1e9 / n_rounds / len(runs))
     for round_ in range(n_rounds):
         for k, run in enumerate(runs):
+            start = clock()
             run()
-            times: list[int] = []
-            end = clock() + burst_ns
+            first = clock() - start
+            times = [first] if first > max(burst_ns, LONG_RUN_NS) else []
+            end = 0 if times else clock() + burst_ns
             while not times or clock() < end:
                 start = clock()
                 run()

@@ -60,6 +60,12 @@ def library(build: Path = BUILD) -> c.CDLL:
     return lib
 
 
+def use_cache(folder: str) -> None:
+    """For the rest of the process."""
+    if library().probe_use_cache(os.fsencode(folder)):
+        raise RuntimeError("the cache did not start")
+
+
 class Engine:
     """One model, planned for these inputs. `run()` is one inference."""
 

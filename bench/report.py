@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 
 FONT = 'font-family="sans-serif" font-size="12"'
@@ -24,23 +25,26 @@ def replace_section(page: Path, name: str, text: str) -> None:
     page.write_text(re.sub(f"{mark}.*?{mark}", lambda _: f"{mark}\n{text}\n{mark}", page.read_text(), flags=re.S))
 
 
-def chart(ratios: dict[str, float]) -> str:
+def chart(title: str, groups: dict[str, dict[str, float]]) -> str:
     """Bars from 1 on a logarithmic scale, so that a loss points left."""
-    left, octave, pitch = 250, 70, 18
-    height = pitch * len(ratios) + 50
-    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{height}" {FONT}>']
+    names, left, octave, pitch = 240, 300, 70, 16
+    height = pitch * sum(len(ratios) + 1 for ratios in groups.values()) + 50
+    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="850" height="{height}" {FONT}>']
     parts.append('<rect width="100%" height="100%" fill="#fff"/>')
-    parts.append(f'<text x="{left}" y="16">Times as fast as the model\'s own runtime</text>')
+    parts.append(f'<text x="{left}" y="16">{title}</text>')
     for power in range(8):
         x = left + power * octave
         parts.append(f'<path d="M{x} 24V{height - 22}" stroke="#ddd"/>')
         parts.append(f'<text x="{x}" y="{height - 8}" text-anchor="middle" fill="#555">{2**power}</text>')
-    for row, (name, ratio) in enumerate(sorted(ratios.items(), key=lambda item: -item[1])):
-        y, length = 28 + row * pitch, octave * math.log2(ratio)
-        colour = "#2a6fb0" if ratio >= 1 else "#c0392b"
-        parts.append(f'<text x="{left - 30}" y="{y + 10}" text-anchor="end">{name}</text>')
-        parts.append(
-            f'<rect x="{left + min(length, 0):.0f}" y="{y}" width="{abs(length):.0f}" height="12" fill="{colour}"/>'
-        )
-        parts.append(f'<text x="{left + max(length, 0) + 4:.0f}" y="{y + 10}">{number(ratio)}</text>')
+    tops = count(28, pitch)
+    for heading, ratios in groups.items():
+        parts.append(f'<text x="{names}" y="{next(tops) + 10}" text-anchor="end" font-weight="bold">{heading}</text>')
+        for name, ratio in sorted(ratios.items(), key=lambda item: -item[1]):
+            y, length = next(tops), octave * math.log2(ratio)
+            colour = "#2a6fb0" if ratio >= 1 else "#c0392b"
+            parts.append(f'<text x="{names}" y="{y + 10}" text-anchor="end">{name}</text>')
+            parts.append(
+                f'<rect x="{left + min(length, 0):.0f}" y="{y}" width="{abs(length):.0f}" height="12" fill="{colour}"/>'
+            )
+            parts.append(f'<text x="{left + max(length, 0) + 4:.0f}" y="{y + 10}">{ratio:.2f}</text>')
     return "\n".join([*parts, "</svg>\n"])

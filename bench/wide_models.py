@@ -24,8 +24,6 @@ from stage_models import calibrate
 Maker = Callable[[Path], list[Array]]  # writes the model, and returns its inputs
 
 OCR_PACKAGE, WAKE_WORD_PACKAGE = "rapidocr==3.10.0", "openwakeword==0.4.0"
-TRANSFORMERS = {"minilm", "whisper-tiny-encoder", "wav2vec2", "vit-base", "deit_small_patch16_224"}
-TRANSFORMERS |= {"swin_tiny_patch4_window7_224"}
 # Each with its library and its picture's side. They have seeded random weights, which time as trained ones do.
 ARCHITECTURES = {
     "convnext_tiny": ("timm", 224),
@@ -188,7 +186,7 @@ def write_case(name: str, folder: Path) -> None:
         (folder / side).mkdir()
         for k, array in enumerate(arrays):
             np.save(folder / side / f"{k}.npy", array)
-    (folder / "case.json").write_text(json.dumps({"tolerance": 2e-4, "transformer": name in TRANSFORMERS}))
+    (folder / "case.json").write_text(json.dumps({"tolerance": 2e-4}))
 
 
 def main(exports: Path, names: list[str]) -> None:
