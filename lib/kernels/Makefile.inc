@@ -28,6 +28,7 @@ lib_libcore_la_SOURCES += \
 	%D%/reduce.h \
 	%D%/resample.h \
 	%D%/sequence.h \
+	%D%/spectral.h \
 	%D%/transpose.h \
 	%D%/typed.h \
 	%D%/vec-compact.h \
@@ -67,6 +68,7 @@ vector_sources = \
 	%D%/reduce.c \
 	%D%/resample.c \
 	%D%/sequence.c \
+	%D%/spectral.c \
 	%D%/transpose.c \
 	%D%/typed.c \
 	%D%/winograd-input.c \

@@ -220,28 +220,49 @@ static void untangle(const struct xnnd_fft *fft, struct buffers *buffers)
 	flip(buffers);
 }
 
-/* Interleaves @n numbers of each row, which are @step floats apart. */
-static void read_plane(float *to, const float *from, size_t n, size_t step, size_t n_rows, size_t row_size)
+/* Where float @index of each row goes, if a row's floats alternate between the planes or are all real. */
+VEC_INLINE float *place_of(struct planes planes, size_t index, bool alternates, size_t batch)
 {
-	if (n_rows == 1)
-		for (size_t k = 0; k < n; k++)
-			to[k] = from[k * step];
-	else
-		for (size_t k = 0; k < n; k++)
-			vec_store(to + k * n_rows, vec_load_strided(from + k * step, row_size, n_rows, (vec){ 0 }));
+	if (!alternates)
+		return planes.re + index * batch;
+	return (index % 2 ? planes.im : planes.re) + index / 2 * batch;
 }
 
-static void read_rows(const struct xnnd_fft *fft, const float *from, struct buffers *b)
+VEC_INLINE void interleave(struct buffers b, const float *from, size_t row_size, bool alternates)
+{
+	size_t done = 0;
+
+	for (; b.batch > 1 && done + VEC_LANES <= row_size; done += VEC_LANES) {
+		vec block[VEC_LANES];
+
+		VEC_UNROLL
+		for (size_t row = 0; row < VEC_LANES; row++)
+			block[row] = vec_load(from + XNND_MIN(row, b.batch - 1) * row_size + done);
+		vec_transpose(block);
+		VEC_UNROLL
+		for (size_t i = 0; i < VEC_LANES; i++)
+			vec_store(place_of(b.data, i, alternates, b.batch) + done / (1 + alternates) * b.batch,
+				  block[i]);
+	}
+	for (; b.batch == 1 && alternates && done < row_size; done += 2) {
+		b.data.re[done / 2] = from[done];
+		b.data.im[done / 2] = from[done + 1];
+	}
+	for (; done < row_size; done++)
+		for (size_t row = 0; row < b.batch; row++)
+			place_of(b.data, done, alternates, b.batch)[row] = from[row * row_size + done];
+}
+
+static void read_rows(const struct xnnd_fft *fft, const float *from, const struct buffers *b)
 {
 	size_t row_size = fft->in_bins * fft->in_parts;
-	bool paired = fft->points < fft->length && !fft->inverse;
-	size_t n = paired ? fft->points : fft->in_bins, step = paired ? 2 : fft->in_parts;
 
-	read_plane(b->data.re, from, n, step, b->batch, row_size);
-	if (step == 2)
-		read_plane(b->data.im, from + 1, n, step, b->batch, row_size);
-	else
-		memset(b->data.im, 0, n * b->batch * sizeof(float));
+	if (fft->in_parts == 2 || (fft->points < fft->length && !fft->inverse)) {
+		interleave(*b, from, row_size, true);
+	} else {
+		interleave(*b, from, row_size, false);
+		memset(b->data.im, 0, row_size * b->batch * sizeof(float));
+	}
 }
 
 /* Completes a spectrum of @length from its first @known bins. */
@@ -255,24 +276,38 @@ static void mirror(struct buffers *b, size_t known, size_t length)
 	}
 }
 
-static void write_rows(const struct xnnd_fft *fft, float *restrict to, const struct buffers *b, float scale)
+VEC_INLINE void separate(float *restrict to, struct buffers b, size_t row_size, bool alternates, float scale)
 {
-	bool paired = fft->points < fft->length && fft->inverse;
-	size_t n = paired ? fft->points : fft->out_bins, batch = b->batch;
+	size_t done = 0;
 
-	for (size_t row = 0; row < batch; row++, to += fft->out_bins * fft->out_parts) {
-		const float *re = b->data.re + row, *im = b->data.im + row;
+	for (; b.batch > 1 && done + VEC_LANES <= row_size; done += VEC_LANES) {
+		vec block[VEC_LANES];
 
-		if (paired || fft->out_parts == 2) {
-			for (size_t k = 0; k < n; k++) {
-				to[2 * k] = re[k * batch] * scale;
-				to[2 * k + 1] = im[k * batch] * scale;
-			}
-		} else {
-			for (size_t k = 0; k < n; k++)
-				to[k] = re[k * batch] * scale;
-		}
+		VEC_UNROLL
+		for (size_t i = 0; i < VEC_LANES; i++)
+			block[i] =
+				vec_load(place_of(b.data, i, alternates, b.batch) + done / (1 + alternates) * b.batch);
+		vec_transpose(block);
+		VEC_UNROLL
+		for (size_t row = 0; row < VEC_LANES; row++)
+			if (row < b.batch)
+				vec_store(to + row * row_size + done, block[row] * scale);
 	}
+	for (; b.batch == 1 && alternates && done < row_size; done += 2) {
+		to[done] = b.data.re[done / 2] * scale;
+		to[done + 1] = b.data.im[done / 2] * scale;
+	}
+	for (size_t row = 0; row < b.batch; row++)
+		for (size_t i = done; i < row_size; i++)
+			to[row * row_size + i] = place_of(b.data, i, alternates, b.batch)[row] * scale;
+}
+
+static void write_rows(const struct xnnd_fft *fft, float *to, const struct buffers *b, float scale)
+{
+	if (fft->out_parts == 2 || (fft->points < fft->length && fft->inverse))
+		separate(to, *b, fft->out_bins * fft->out_parts, true, scale);
+	else
+		separate(to, *b, fft->out_bins, false, scale);
 }
 
 /* An odd number of cache lines, so that the planes do not compete for the same ones. */

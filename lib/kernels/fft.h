@@ -12,7 +12,7 @@ struct xnnd_fft {
 	size_t length;
 	size_t in_bins, out_bins;   /* in a row: length, or length / 2 + 1 for one side of a spectrum */
 	size_t in_parts, out_parts; /* of a bin: 1 if it is real, or 2 */
-	size_t batch;		    /* rows that are transformed together, up to XNND_FFT_MAX_BATCH */
+	size_t batch;		    /* rows that are transformed together; measure limits it to a vector */
 	bool inverse;
 
 	size_t points; /* of the complex transform: half the length if the signal is real and that is even */

@@ -6,13 +6,6 @@
 #define MAX_POINTS XNND_WINOGRAD_MAX_POINTS
 #define DEPTH ((ptrdiff_t)XNND_WINOGRAD_DEPTH)
 
-/*
- * Each output has its whole tile's input in it, and what lies outside its window cancels only as well as floats round:
- * a value there adds up to 2e-7 of itself. So an output is computed as a plain sum if the tile has this many times the
- * energy of its window, which keeps that error below 1e-5 of the window's own values.
- */
-#define MAX_ENERGY_RATIO 2048.0f
-
 /* Spreading the input */
 
 /* A segment's pixels in one tile. */
@@ -245,7 +238,7 @@ static bool window_reaches(const struct xnnd_winograd *w, const float *image, pt
 static uint64_t find_spoilt(const struct xnnd_winograd *w, const float *image, const struct xnnd_winograd_tile *tile,
 			    float total)
 {
-	float needed = total / MAX_ENERGY_RATIO;
+	float needed = total / XNND_MAX_ENERGY_RATIO;
 	bool is_finite = total < INFINITY;
 	uint64_t spoilt = 0;
 

@@ -38,6 +38,13 @@
 	32 /* the most of a chunk, whose transformed weights for a row of points fit the first cache */
 #define XNND_WINOGRAD_VECTORS 2 /* of output channels in a panel */
 
+/*
+ * Each output has its whole tile's input in it, and what lies outside its window cancels only as well as floats round:
+ * a value there adds up to 2e-7 of itself. So an output is computed as a plain sum if the tile has this many times the
+ * energy of its window, which keeps that error below 1e-5 of the window's own values.
+ */
+#define XNND_MAX_ENERGY_RATIO 2048.0f
+
 struct xnnd_winograd_axis {
 	ptrdiff_t in_length, out_length, size, stride, dilation, before;
 	ptrdiff_t form, n_outputs, n_taps, n_points; /* the first is an index into XNND_WINOGRAD_FORMS */

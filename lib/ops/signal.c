@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/kernels/fft.h"
 #include "lib/ops/along.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/pad.h"
@@ -20,9 +19,8 @@ struct dft_params {
 };
 
 struct dft_setup {
-	const struct xnnd_fft_kernels *kernels;
-	struct xnnd_fft fft;
-	size_t n_rows, n_scratch;
+	struct xnnd_fft_plan plan;
+	size_t n_rows;
 };
 
 static int64_t count_bins(const struct dft_params *params, bool of_input)
@@ -46,18 +44,21 @@ static int infer_dft(const struct xnnd_call *call, struct xnnd_tensor *out, stru
 	return xnnd_check_float(out, err);
 }
 
-static int init_tables(struct dft_setup *setup, struct xnnd_region *region)
+int xnnd_fft_plan_init(struct xnnd_fft_plan *plan, struct xnnd_region *region)
 {
+	struct xnnd_fft *fft = &plan->fft;
 	size_t n_table;
 
-	setup->kernels->measure(&setup->fft, &n_table, &setup->n_scratch);
+	fft->batch = XNND_MAX(XNND_MIN(fft->batch, MAX_BATCH_POINTS / fft->length), 1);
+	plan->kernels = xnnd_fft_kernels();
+	plan->kernels->measure(fft, &n_table, &plan->n_scratch);
 
 	float *tables = xnnd_region_alloc(region, n_table, sizeof(float));
-	float *scratch = calloc(setup->n_scratch, sizeof(float));
+	float *scratch = calloc(plan->n_scratch, sizeof(float));
 	int rc = tables && scratch ? 0 : -ENOMEM;
 
 	if (!rc)
-		setup->kernels->init(&setup->fft, tables, scratch);
+		plan->kernels->init(fft, tables, scratch);
 	free(scratch);
 	return rc;
 }
@@ -68,23 +69,21 @@ static int prepare_dft(const struct xnnd_call *call, struct xnnd_prepared *prepa
 	const struct xnnd_shape *in = &call->in[0].shape, *out = &call->out[0].shape;
 	struct dft_setup *setup = xnnd_region_alloc(prepared->region, 1, sizeof(*setup));
 	size_t n_rows = xnnd_shape_span(in, 0, in->rank - 2), length = (size_t)params->length;
-	size_t batch = XNND_MIN(XNND_MIN(n_rows, XNND_FFT_MAX_BATCH), MAX_BATCH_POINTS / length);
 
 	if (!setup)
 		return -ENOMEM;
-	setup->kernels = xnnd_fft_kernels();
 	setup->n_rows = n_rows;
-	setup->fft = (struct xnnd_fft){ .length = length,
-					.in_bins = (size_t)count_bins(params, true),
-					.out_bins = (size_t)count_bins(params, false),
-					.in_parts = (size_t)in->dims[in->rank - 1],
-					.out_parts = (size_t)out->dims[in->rank - 1],
-					.batch = XNND_MAX(batch, 1),
-					.inverse = params->inverse };
-	if (call->in[0].dtype == XNND_F32 && init_tables(setup, prepared->region))
+	setup->plan.fft = (struct xnnd_fft){ .length = length,
+					     .in_bins = (size_t)count_bins(params, true),
+					     .out_bins = (size_t)count_bins(params, false),
+					     .in_parts = (size_t)in->dims[in->rank - 1],
+					     .out_parts = (size_t)out->dims[in->rank - 1],
+					     .batch = call->in[0].dtype == XNND_F32 ? n_rows : 1,
+					     .inverse = params->inverse };
+	if (call->in[0].dtype == XNND_F32 && xnnd_fft_plan_init(&setup->plan, prepared->region))
 		return -ENOMEM;
 	prepared->setup = setup;
-	prepared->scratch_bytes = setup->n_scratch * sizeof(float) * XNND_MAX(call->n_threads, 1);
+	prepared->scratch_bytes = setup->plan.n_scratch * sizeof(float) * XNND_MAX(call->n_threads, 1);
 	return 0;
 }
 
@@ -114,14 +113,14 @@ static void transform_batch(const void *context, size_t thread, size_t task)
 {
 	const struct xnnd_call *call = context;
 	const struct dft_setup *setup = call->setup;
-	const struct xnnd_fft *fft = &setup->fft;
+	const struct xnnd_fft *fft = &setup->plan.fft;
 	size_t first = task * fft->batch, n_rows = XNND_MIN(fft->batch, setup->n_rows - first);
 	size_t in_size = fft->in_bins * fft->in_parts, out_size = fft->out_bins * fft->out_parts;
 
 	if (call->in[0].dtype == XNND_F32)
-		setup->kernels->run(fft, (float *)call->dst[0] + first * out_size,
-				    (const float *)call->src[0] + first * in_size, n_rows,
-				    (float *)call->scratch + thread * setup->n_scratch);
+		setup->plan.kernels->run(fft, (float *)call->dst[0] + first * out_size,
+					 (const float *)call->src[0] + first * in_size, n_rows,
+					 (float *)call->scratch + thread * setup->plan.n_scratch);
 	else
 		for (size_t row = first; row < first + n_rows; row++)
 			transform_doubles(fft, (double *)call->dst[0] + row * out_size,
@@ -132,7 +131,7 @@ static const char *run_dft(const struct xnnd_call *call)
 {
 	const struct dft_setup *setup = call->setup;
 
-	xnnd_call_tasks(call, transform_batch, call, XNND_DIV_UP(setup->n_rows, setup->fft.batch));
+	xnnd_call_tasks(call, transform_batch, call, XNND_DIV_UP(setup->n_rows, setup->plan.fft.batch));
 	return NULL;
 }
 

@@ -2,6 +2,16 @@
 #pragma once
 
 #include "lib/graph/builder.h"
+#include "lib/kernels/fft.h"
+
+struct xnnd_fft_plan {
+	const struct xnnd_fft_kernels *kernels;
+	struct xnnd_fft fft;
+	size_t n_scratch; /* floats, for each thread */
+};
+
+/* Completes a plan whose transform is described, with tables from @region. The batch may shrink. 0 or -ENOMEM. */
+int xnnd_fft_plan_init(struct xnnd_fft_plan *plan, struct xnnd_region *region);
 
 extern const struct xnnd_op xnnd_op_dft;
 

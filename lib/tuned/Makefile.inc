@@ -4,9 +4,13 @@ lib_libcore_la_SOURCES += \
 	%D%/compact.h \
 	%D%/conv.c \
 	%D%/depthwise.c \
+	%D%/fourier-fit.c \
+	%D%/fourier-fit.h \
+	%D%/fourier.c \
 	%D%/gemm-cost.c \
 	%D%/gemm.c \
 	%D%/matmul.c \
+	%D%/overlap-save.c \
 	%D%/pack.c \
 	%D%/packed.h \
 	%D%/planar.c \
@@ -20,6 +24,7 @@ lib_libcore_la_SOURCES += \
 	%D%/qconv.c \
 	%D%/qconv.h \
 	%D%/recurrent.c \
+	%D%/spectral.h \
 	%D%/tune.c \
 	%D%/tune.h \
 	%D%/winograd.c \

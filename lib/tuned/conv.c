@@ -8,6 +8,7 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/pad.h"
 #include "lib/tuned/packed.h"
+#include "lib/tuned/spectral.h"
 #include "lib/tuned/tune.h"
 
 #define MAX_PIXELS_AT_ONCE 32
@@ -298,6 +299,18 @@ static uint32_t build_multiplied(struct xnnd_builder *b, const struct conv *c, i
 				  &c->result);
 }
 
+static uint32_t build_spectral(struct xnnd_builder *b, const struct conv *c)
+{
+	const uint32_t in[] = { c->x, c->weights, c->bias };
+
+	if (c->has_gaps || c->p.exact || !xnnd_shape_count(&c->result))
+		return XNND_NO_VALUE;
+
+	uint32_t y = xnnd_build_fourier(b, &c->p, in, &c->result);
+
+	return y ? y : xnnd_build_overlap_save(b, &c->p, in, &c->result);
+}
+
 /* Returns XNND_NO_VALUE to leave it to XNNPACK. With @call, that is the default. */
 static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct xnnd_call *call)
 {
@@ -309,6 +322,11 @@ static uint32_t build_tuned(struct xnnd_builder *b, struct conv c, const struct 
 
 	if (!xnnd_build_count(b, c.x) || !xnnd_build_ok(b))
 		return XNND_NO_VALUE;
+
+	uint32_t spectral = is_constant ? build_spectral(b, &c) : XNND_NO_VALUE;
+
+	if (spectral)
+		return spectral;
 	if (c.p.groups > 1 && depth == 1 && n_channels == 1)
 		return build_depthwise(b, &c);
 	/* A transposed convolution's phases are wanted apart, so there the interleaving comes free. */

@@ -108,3 +108,6 @@ void xnnd_gemm_prefer_xnnpack(bool prefers);
 struct xnnd_conv_params;
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
 			     const struct xnnd_shape *result, double budget);
+/* The time that it would take, in multiply-adds of one vector. Infinite if no tile suits the window. */
+double xnnd_winograd_cost(const struct xnnd_conv_params *p, const struct xnnd_shape *x,
+			  const struct xnnd_shape *result);

@@ -207,6 +207,7 @@ static double estimate_cost(const struct setup *s)
 {
 	const struct xnnd_winograd *w = &s->w;
 	const size_t lanes = s->kernels->lanes, out_vectors = XNND_DIV_UP((size_t)w->n_outputs, lanes);
+	const size_t in_vectors = XNND_DIV_UP((size_t)w->n_inputs, lanes);
 	double n_points = (double)(w->axes[0].n_points * w->axes[1].n_points), n_tiles = (double)s->n_tiles;
 	double n_pieces = (double)(s->n_pieces[0] * s->n_pieces[1]), n_axes = w->axes[0].n_points > 1 ? 2 : 1;
 	double n_terms =
@@ -216,7 +217,7 @@ static double estimate_cost(const struct setup *s)
 	double products = (n_terms + CHUNK_COST * n_points * (double)w->n_chunks) * vectors;
 	double weights = WEIGHT_COST * n_terms * (double)(s->n_panels * XNND_WINOGRAD_VECTORS);
 	double spread = (READ_COST + SPREAD_COST * n_axes) * n_points * n_pieces *
-			(double)XNND_DIV_UP((size_t)w->n_inputs, lanes);
+			(double)in_vectors;
 	double collect = COLLECT_COST * n_points * (double)out_vectors;
 	double group = fmax(n_tiles, MIN_BUSY_TILES) * products + (double)s->n_blocks * weights +
 		       n_tiles * (spread + collect + SEGMENT_COST * (double)w->n_segments + TILE_COST);
@@ -408,11 +409,23 @@ static uint32_t build_panels(struct xnnd_builder *b, uint32_t weights, int64_t n
 	return xnnd_build_transpose(b, weights, (int[XNND_MAX_RANK]){ 0, 3, 2, 1 });
 }
 
+static struct xnnd_winograd_params params_of(const struct xnnd_conv_params *p, const struct xnnd_shape *result)
+{
+	return (struct xnnd_winograd_params){ xnnd_finish_clamp(p->min, p->max), xnnd_params_of_shape(result),
+					      .window = p->window, .groups = p->groups };
+}
+
+double xnnd_winograd_cost(const struct xnnd_conv_params *p, const struct xnnd_shape *x, const struct xnnd_shape *result)
+{
+	struct xnnd_winograd_params params = params_of(p, result);
+
+	return choose_forms(&params, x);
+}
+
 uint32_t xnnd_build_winograd(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in,
 			     const struct xnnd_shape *result, double budget)
 {
-	struct xnnd_winograd_params params = { xnnd_finish_clamp(p->min, p->max), xnnd_params_of_shape(result),
-					       .window = p->window, .groups = p->groups };
+	struct xnnd_winograd_params params = params_of(p, result);
 	const struct xnnd_shape *x = xnnd_build_shape(b, in[0]);
 
 	if (p->exact || !xnnd_build_is_constant(b, in[1]) || !xnnd_shape_count(result) ||

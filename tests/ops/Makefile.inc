@@ -10,5 +10,6 @@ c_suites += \
 	%D%/test-outliers \
 	%D%/test-qconv \
 	%D%/test-quantize \
+	%D%/test-spectral \
 	%D%/test-winograd \
 	$(NULL)
