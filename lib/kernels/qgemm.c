@@ -102,9 +102,9 @@ VEC_INLINE void store_floats(const struct xnnd_qgemm *gemm, const struct panel *
 		vec y = vec_from_ints((ivec)sums[half]) * panel->scales[half] * gemm->scales[pixel] +
 			panel->biases[half];
 
+		y = gemm->keeps_sums ? (vec)sums[half] : vec_clamp(y, vec_splat(gemm->min), vec_splat(gemm->max));
 		if (n > half * VEC_LANES)
-			vec_store_upto(to + half * VEC_LANES, vec_clamp(y, vec_splat(gemm->min), vec_splat(gemm->max)),
-				       n - half * VEC_LANES);
+			vec_store_upto(to + half * VEC_LANES, y, n - half * VEC_LANES);
 	}
 }
 

@@ -49,6 +49,7 @@ struct xnnd_qgemm {
 	/* or that is NULL, and it is floats, with a further scale for each pixel. */
 	const float *scales;
 	float min, max;
+	bool keeps_sums; /* the int32 sums go out in place of those floats */
 };
 
 struct xnnd_qgemm_kernels {

@@ -8,9 +8,8 @@
 
 #define MAX_DEPTH_TAPS 64
 
-/* The node's parameters, from the spatial axes @first and @first + 1; axis -1 is one of length 1. */
-static struct xnnd_conv_params params_from(const struct xnnd_conv_options *options, int first,
-					   const struct xnnd_shape *weights)
+struct xnnd_conv_params xnnd_conv_params_from(const struct xnnd_conv_options *options, int first,
+					      const struct xnnd_shape *weights)
 {
 	struct xnnd_conv_params p = { xnnd_window_unit(), (int32_t)options->groups,
 				      options->dynamic,	  options->exact,
@@ -31,7 +30,7 @@ static struct xnnd_conv_params params_from(const struct xnnd_conv_options *optio
 static uint32_t build_planar(struct xnnd_builder *b, uint32_t x, uint32_t weights, uint32_t bias,
 			     const struct xnnd_conv_options *options, int first)
 {
-	struct xnnd_conv_params params = params_from(options, first, xnnd_build_shape(b, weights));
+	struct xnnd_conv_params params = xnnd_conv_params_from(options, first, xnnd_build_shape(b, weights));
 
 	return XNND_BUILD(b, options->transposed ? &xnnd_op_deconv : &xnnd_op_conv, &params, x, weights, bias);
 }

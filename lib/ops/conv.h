@@ -33,6 +33,10 @@ struct xnnd_conv_params {
 
 extern const struct xnnd_op xnnd_op_conv, xnnd_op_deconv;
 
+/* From the spatial axes @first and @first + 1; axis -1 is one of length 1. @weights are the node's. */
+struct xnnd_conv_params xnnd_conv_params_from(const struct xnnd_conv_options *options, int first,
+					      const struct xnnd_shape *weights);
+
 /* For the lower hooks of convolutions of any type. @ids are XNNPACK's for x, the weights, the bias and the result. */
 bool xnnd_conv_can_lower(const struct xnnd_window *window, bool transposed);
 bool xnnd_conv_define(struct xnnd_lowering *lowering, const struct xnnd_conv_params *params, bool transposed,

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "lib/ops/along.h"
 #include "lib/ops/lower.h"
 #include "lib/ops/qelementwise.h"
 
@@ -59,6 +60,8 @@ static bool input_fits(const struct xnnd_qconv_params *p, const struct xnnd_tens
 	if (in[X_SCALE].dtype &&
 	    (in[X_SCALE].dtype != XNND_F32 || count_of(&in[X_SCALE]) != 1 || !in[X_ZERO].dtype || p->in.scale != 1))
 		return false;
+	if (p->out.dtype == XNND_I32 && p->transposed)
+		return false;
 	return p->out.dtype == XNND_F32 || (p->in.dtype != XNND_F32 && !in[X_SCALE].dtype);
 }
 
@@ -69,7 +72,8 @@ static int infer_qconv(const struct xnnd_call *call, struct xnnd_tensor *out, st
 	struct xnnd_call view = float_call(call, floats);
 	int rc = xnnd_qconv_float_op(p)->infer(&view, out, err);
 
-	if (!rc && (!input_fits(p, call->in) || !weights_fit(call->in) || !is_side(&p->out)))
+	if (!rc &&
+	    (!input_fits(p, call->in) || !weights_fit(call->in) || !(p->out.dtype == XNND_I32 || is_side(&p->out))))
 		return xnnd_error_set(err, -EINVAL, "the operands do not fit their quantisation");
 	out->dtype = p->out.dtype;
 	return rc;
@@ -79,13 +83,67 @@ static int prepare_qconv(const struct xnnd_call *call, struct xnnd_prepared *pre
 {
 	const struct xnnd_tensor *in = call->in;
 
+	if (call->out->dtype == XNND_I32)
+		return 0;
 	prepared->scratch_bytes = XNND_TENSOR_TAIL + sizeof(float) * (count_of(&in[X]) + count_of(&in[WEIGHTS]) +
 								      count_of(&in[BIAS]) + count_of(call->out));
 	return 0;
 }
 
-/* The definition: the float operator, between conversions. */
-static const char *run_qconv(const struct xnnd_call *call)
+static int32_t zero_of(const struct xnnd_call *call, int input, size_t index)
+{
+	return (int32_t)xnnd_element_get_int(call->in[input].dtype, call->src[input], index);
+}
+
+/* Of @n bytes of the input and of the weights of @output, from these offsets on, each less its zero point. */
+static int32_t sum_products(const struct xnnd_call *call, size_t output, int64_t x_offset, int64_t offset, int64_t n)
+{
+	const struct xnnd_qconv_params *p = call->params;
+	const uint8_t *x = (const uint8_t *)call->src[X] + x_offset,
+		      *weights = (const uint8_t *)call->src[WEIGHTS] + offset;
+	int32_t x_flip = xnnd_affine_flip(&p->in), flip = call->in[WEIGHTS].dtype == XNND_I8 ? 128 : 0;
+	int32_t x_zero = x_flip + (call->src[X_ZERO] ? zero_of(call, X_ZERO, 0) : p->in.zero);
+	int32_t zero = flip + zero_of(call, ZEROS, output), sum = 0;
+
+	for (int64_t i = 0; i < n; i++)
+		sum += ((x[i] ^ x_flip) - x_zero) * ((weights[i] ^ flip) - zero);
+	return sum;
+}
+
+static int32_t sum_window(const struct xnnd_call *call, int64_t pixel, int64_t output)
+{
+	const struct xnnd_conv_params *p = call->params;
+	const struct xnnd_window *w = &p->window;
+	const int64_t *in = call->in[X].shape.dims, *out = call->out->shape.dims;
+	int64_t image = pixel / out[2] / out[1], depth = in[3] / p->groups, group = output / (out[3] / p->groups);
+	int32_t sum = 0;
+
+	for (int64_t i = 0; i < w->size[0]; i++) {
+		for (int64_t j = 0; j < w->size[1]; j++) {
+			int64_t y = pixel / out[2] % out[1] * w->stride[0] + i * w->dilation[0] - w->before[0];
+			int64_t x = pixel % out[2] * w->stride[1] + j * w->dilation[1] - w->before[1];
+
+			if (y >= 0 && y < in[1] && x >= 0 && x < in[2])
+				sum += sum_products(call, (size_t)output,
+						    ((image * in[1] + y) * in[2] + x) * in[3] + group * depth,
+						    ((output * w->size[0] + i) * w->size[1] + j) * depth, depth);
+		}
+	}
+	return sum;
+}
+
+static void sum_exactly(const void *context, size_t thread XNND_UNUSED, size_t first, size_t end)
+{
+	const struct xnnd_call *call = context;
+	int64_t n_outputs = call->out->shape.dims[3];
+	int32_t *sums = call->dst[0];
+
+	for (size_t i = first; i < end; i++)
+		sums[i] = sum_window(call, (int64_t)i / n_outputs, (int64_t)i % n_outputs);
+}
+
+/* The float operator, between conversions. */
+static const char *run_in_floats(const struct xnnd_call *call)
 {
 	const struct xnnd_quantize_kernels *kernels = xnnd_quantize_kernels();
 	const struct xnnd_qconv_params *p = call->params;
@@ -126,6 +184,14 @@ static const char *run_qconv(const struct xnnd_call *call)
 static uint64_t count_qconv(const struct xnnd_call *call)
 {
 	return xnnd_qconv_float_op(call->params)->flops(call);
+}
+
+static const char *run_qconv(const struct xnnd_call *call)
+{
+	if (call->out->dtype != XNND_I32)
+		return run_in_floats(call);
+	xnnd_call_ranges(call, sum_exactly, call, count_of(call->out), count_qconv(call));
+	return NULL;
 }
 
 enum xnnd_dtype xnnd_qconv_xnnpack_type(enum xnnd_dtype dtype, const float *scales, const uint8_t *zeros, size_t n)

@@ -1,4 +1,4 @@
-/* qconv.h: convolution with 8-bit weights. A linear layer is a convolution of one tap. Only passes build these. */
+/* qconv.h: convolution with 8-bit weights. A linear layer is a convolution of one tap. Files never name these. */
 #pragma once
 
 #include "lib/kernels/quantize.h"
@@ -9,7 +9,9 @@
 
 struct xnnd_qconv_params {
 	struct xnnd_conv_params conv; /* first, so that the float operator can read it; its clamp is for float output */
-	/* A type of float32 has no further meaning: such an input is quantised as it comes, and such an output is not.
+	/*
+	 * A type of float32 has no further meaning: such an input is quantised as it comes, and such an output is not.
+	 * An output of int32 is the exact sums of a plain convolution of bytes, with neither scales nor bias.
 	 */
 	struct xnnd_affine in, out;
 	int64_t transposed;

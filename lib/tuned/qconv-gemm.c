@@ -155,7 +155,8 @@ static struct xnnd_qgemm gemm_for(const struct xnnd_qconv_packed *packed, const 
 		.panel_bytes = xnnd_panel_bytes(packed),
 		.n_columns = (size_t)packed->outputs,
 		.out_stride = (size_t)packed->outputs,
-		.affine = p->out.dtype == XNND_F32 ? NULL : &p->out,
+		.affine = xnnd_is_byte(p->out.dtype) ? &p->out : NULL,
+		.keeps_sums = p->out.dtype == XNND_I32,
 		.min = p->conv.min,
 		.max = p->conv.max,
 	};

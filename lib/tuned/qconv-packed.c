@@ -75,7 +75,7 @@ struct xnnd_qconv_channel xnnd_qconv_channel_at(const struct xnnd_call *call, si
 
 	if (p->in.dtype != XNND_F32)
 		channel.scale *= p->in.scale;
-	if (p->out.dtype != XNND_F32) {
+	if (xnnd_is_byte(p->out.dtype)) {
 		channel.scale /= p->out.scale;
 		channel.bias = channel.bias / p->out.scale + xnnd_affine_offset(&p->out);
 	}

@@ -143,6 +143,10 @@ bool xnnd_tune_qconv(struct xnnd_builder *b, const struct xnnd_call *call, const
 
 	if (call->in[BIAS].dtype != XNND_F32)
 		return false;
+	if (call->out->dtype == XNND_I32) { /* only that kernel gives its sums out */
+		*out = xnnd_qconv_build_gemm(b, call, in);
+		return *out;
+	}
 	*out = XNND_NO_VALUE;
 	if (is_tiny || xnnd_isa() >= XNND_ISA_AVX2)
 		*out = xnnd_qconv_build_depthwise(b, call, in);

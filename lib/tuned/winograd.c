@@ -216,8 +216,7 @@ static double estimate_cost(const struct setup *s)
 	double vectors = (double)out_vectors + (out_vectors % XNND_WINOGRAD_VECTORS ? HALF_PANEL_COST - 1 : 0);
 	double products = (n_terms + CHUNK_COST * n_points * (double)w->n_chunks) * vectors;
 	double weights = WEIGHT_COST * n_terms * (double)(s->n_panels * XNND_WINOGRAD_VECTORS);
-	double spread = (READ_COST + SPREAD_COST * n_axes) * n_points * n_pieces *
-			(double)in_vectors;
+	double spread = (READ_COST + SPREAD_COST * n_axes) * n_points * n_pieces * (double)in_vectors;
 	double collect = COLLECT_COST * n_points * (double)out_vectors;
 	double group = fmax(n_tiles, MIN_BUSY_TILES) * products + (double)s->n_blocks * weights +
 		       n_tiles * (spread + collect + SEGMENT_COST * (double)w->n_segments + TILE_COST);

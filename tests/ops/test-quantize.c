@@ -139,18 +139,75 @@ static void build_integer_image_conv(struct xnnd_builder *b, const void *context
 				     uint32_t *out)
 {
 	uint32_t weights = test_build_random(b, 1, XNND_U8, &XNND_SHAPE(64, 3, 3, 64));
+	struct xnnd_conv_options options = { xnnd_window_unit(), .groups = 1 };
 
-	*out = xnnd_build_integer_conv(b, in[0], weights, XNND_NO_VALUE, XNND_NO_VALUE,
-				       &(struct xnnd_conv_options){ xnnd_window_unit(), .groups = 1 });
+	out[0] = xnnd_build_integer_conv(b, in[0], weights, XNND_NO_VALUE, XNND_NO_VALUE, &options);
+	/* With three spatial axes, it runs in floats. */
+	out[1] = xnnd_build_integer_conv(b, xnnd_build_unsqueeze(b, in[0], 1), xnnd_build_unsqueeze(b, weights, 1),
+					 XNND_NO_VALUE, XNND_NO_VALUE, &options);
 }
 
 START_TEST(integer_convolution_is_exact_where_floats_would_go_by_winograd)
 {
 	uint64_t seed = 1;
-	struct test_graph graph = { build_integer_image_conv,
+	struct test_graph graph = { build_integer_image_conv, .n_outputs = 2,
 				    .inputs = { test_random_tensor(&seed, XNND_U8, &XNND_SHAPE(1, 14, 18, 64)) } };
 
 	test_assert_optimised_agrees(&graph, 0);
+	test_graph_free_inputs(&graph);
+}
+END_TEST
+
+struct integer_layer {
+	struct xnnd_conv_options options;
+	struct xnnd_shape weights;
+	enum xnnd_dtype dtype;
+	int64_t n_zeros;
+};
+
+/* The same weights twice: as a constant, which the integer kernels take, and as an input, which floats do. */
+static void build_both_ways(struct xnnd_builder *b, const void *context, const uint32_t *in, uint32_t *out)
+{
+	const struct integer_layer *layer = context;
+	uint32_t weights = test_build_random(b, 1, layer->dtype, &layer->weights);
+	uint32_t zeros =
+		layer->n_zeros ? test_build_random(b, 2, layer->dtype, &XNND_SHAPE(layer->n_zeros)) : XNND_NO_VALUE;
+
+	out[0] = xnnd_build_integer_conv(b, in[0], weights, in[2], zeros, &layer->options);
+	out[1] = xnnd_build_integer_conv(b, in[0], in[1], in[2], zeros, &layer->options);
+}
+
+START_TEST(integer_convolution_gives_the_same_sums_on_integer_kernels)
+{
+	uint64_t seed = (uint64_t)_i, weights_seed = 1;
+	int64_t groups = _i % 3 ? 1 : 2, depth = test_between(&seed, 1, _i % 4 ? 20 : 700);
+	struct integer_layer layer = { { xnnd_window_unit(), groups, .channels_first = true },
+				       { 3 + _i % 2, { groups * test_between(&seed, 4, 21), depth } },
+				       .dtype = _i & 2 ? XNND_I8 : XNND_U8 };
+	struct xnnd_shape x = { layer.weights.rank, { 2, groups * depth } };
+	enum xnnd_dtype dtype = _i & 4 ? XNND_I8 : XNND_U8;
+	struct test_outcome outcome;
+
+	layer.n_zeros = _i % 5 == 0 ? layer.weights.dims[0] : _i % 5 > 1;
+	for (int axis = 0; axis < x.rank - 2; axis++) {
+		layer.weights.dims[2 + axis] = test_between(&seed, 1, 3);
+		layer.options.window.stride[axis] = test_between(&seed, 1, 2);
+		layer.options.window.dilation[axis] = test_between(&seed, 1, 2);
+		layer.options.window.before[axis] = test_between(&seed, 0, 2);
+		layer.options.window.after[axis] = test_between(&seed, 0, 2);
+		x.dims[2 + axis] = test_between(&seed, 5, x.rank == 3 ? 60 : 8);
+	}
+
+	struct test_graph graph = { build_both_ways, &layer, .n_outputs = 2 };
+
+	graph.inputs[0] = test_random_tensor(&seed, dtype, &x);
+	graph.inputs[1] = test_random_tensor(&weights_seed, layer.dtype, &layer.weights);
+	graph.inputs[2] = test_random_tensor(&seed, dtype, &(struct xnnd_shape){ 0 });
+	test_assert_optimised_agrees(&graph, 0);
+	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
+	ck_assert_msg(strstr(outcome.steps, "qgemm int32"), "%s", outcome.steps);
+	test_assert_close(&outcome.outputs[0], &outcome.outputs[1], 0);
+	test_outcome_fini(&outcome);
 	test_graph_free_inputs(&graph);
 }
 END_TEST
@@ -323,6 +380,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, quantize_refuses_what_does_not_fit, 0, 8);
 	tcase_add_test(tests, dynamic_quantize_spans_the_data_and_zero);
 	tcase_add_test(tests, integer_convolution_is_exact_beyond_floats);
+	tcase_add_loop_test(tests, integer_convolution_gives_the_same_sums_on_integer_kernels, 0, 24);
 	tcase_add_test(tests, integer_convolution_is_exact_where_floats_would_go_by_winograd);
 	tcase_add_loop_test(tests, patterns_run_on_integers_and_agree_with_floats, 0, XNND_COUNT(patterns));
 	tcase_add_test(tests, bytes_are_transposed_at_every_size);
