@@ -109,6 +109,7 @@ def prepare(options: argparse.Namespace) -> None:
             raise ValueError(f"{path} would give a model its name; rename it with letters, digits, '_' and '-'")
     names = {f"{WORD}.tflite": word.name, WORD: word.stem, VOICE: voice.stem, DECODERS[0]: decoder.name}
     names['"length": 16'] = f'"length": {count_embeddings(word)}'
+    names['"threads": 4'] = f'"threads": {options.threads}'
     os.umask(0o022)  # the daemon and the bridge run as users of their own
     for part, paths in files.items():
         for path in paths:
@@ -123,6 +124,8 @@ def main() -> None:
     parser.add_argument("--wake", default=WORD, help="a word that pyopen-wakeword has, or a .tflite or .onnx file")
     parser.add_argument("--whisper", default="Xenova/whisper-tiny", help="an ONNX export on the hub, or in a folder")
     parser.add_argument("--voice", default=VOICE, help="a voice of rhasspy/piper-voices on the hub, or an .onnx file")
+    n_cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--threads", type=int, default=min(n_cores, 4), help="for Whisper's encoder and for the voice")
     try:
         prepare(parser.parse_args())
     except (ImportError, OSError, ValueError) as failure:

@@ -209,7 +209,7 @@ class Prepare(Served):
     def prepare(self, word):
         folder = self.daemon.dir
         command = [sys.executable, SOURCE / "examples/voice/prepare.py", folder / "made", "--wake", folder / word]
-        command += ["--whisper", folder, "--voice", folder / "choir.onnx"]
+        command += ["--whisper", folder, "--voice", folder / "choir.onnx", "--threads", "3"]
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": str(BUILD)})
 
     def test_it_takes_models_from_a_folder_and_keeps_an_edited_config(self):
@@ -227,7 +227,8 @@ class Prepare(Served):
         self.assertEqual((made / "xnnd.json.1").read_text(), "edited")
         lines = [line for line in (made / "xnnd.json").read_text().splitlines() if "//" not in line]
         served = json.loads("".join(lines))["models"]
-        self.assertEqual(list(served), ["computer", "whisper-encoder", "whisper", "choir"])
+        self.assertEqual(list(served), ["computer", "whisper", "whisper-encoder", "choir"])
+        self.assertEqual(served["choir"]["threads"], 3)
         self.assertEqual(served["computer"]["pipeline"][-2], {"window": {"length": 22}})
         stages = [stage for entry in served.values() for stage in entry.get("pipeline", [entry]) if "path" in stage]
         self.assertEqual([(made / stage["path"]).is_file() for stage in stages], [True] * 6)

@@ -46,7 +46,11 @@ def follow_page(folder):
     for part in "client/python", "examples/voice":
         shutil.copytree(SOURCE / part, folder / part)
     script = "".join(code_blocks("home-assistant.md", "sh")).replace("10300", str(free_port()))
-    env = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}", "PYTHONPATH": ""}
+    env = os.environ | {
+        "PATH": f"{BUILD}:{os.environ['PATH']}",
+        "PYTHONPATH": "",
+        "CACHE_DIRECTORY": str(folder / "cache"),
+    }
     command = ["bash", "-euc", f"trap 'kill $(jobs -p); wait' EXIT\n{script}"]
     return subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
 

@@ -1,6 +1,7 @@
 """Serves wake words, speech to text and text to speech over Wyoming, with models that xnnd serves."""
 
 import argparse
+import ctypes
 import logging
 import signal
 import sys
@@ -48,6 +49,8 @@ def read_models(settings: Settings) -> bool:
         settings.catalogue.read_all(client)
         if settings.catalogue.asr and settings.language != "auto":
             settings.catalogue.vocabulary(client).language(settings.language)
+        with suppress(AttributeError):  # only glibc has it, and keeps the megabytes that reading a tokenizer took
+            ctypes.CDLL(None).malloc_trim(0)
         return True
     return False
 

@@ -42,11 +42,12 @@ def rule_out(logits: Array, words: Vocabulary, tokens: list[int]) -> None:
 def sample(stream: Stream, logits: Array, words: Vocabulary, temperature: float, limit: int) -> tuple[list[int], float]:
     """From the prompt's `logits` on: the tokens up to the end or the limit, and their mean log probability."""
     tokens: list[int] = []
-    total, chance = 0.0, np.random.default_rng(0)
+    total = 0.0
     while len(tokens) < limit:
         logits = logits_after(stream, tokens[-1:]) if tokens else logits.copy()
         rule_out(logits, words, tokens)
-        token = int((logits + chance.gumbel(0, temperature, len(logits)) if temperature else logits).argmax())
+        noise = np.random.default_rng(len(tokens)).gumbel(0, temperature, len(logits)) if temperature else 0
+        token = int((logits + noise).argmax())
         total += float(logits[token]) - log_sum_exp(logits)
         if token == words.end:
             break
