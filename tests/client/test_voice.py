@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import unittest
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -127,6 +128,23 @@ class Whisper(Served):
         self.assertEqual(allowed(zero + 5, 0, time_logit=-5), [*range(zero + 6, zero + 1501)])
         self.assertEqual(allowed(zero + 5, 0, zero + 9), [end, *range(zero + 9, zero + 1501)])
         self.assertEqual(allowed(zero + 5, 0, zero + 9, zero + 9), text)
+
+    def test_a_doubtful_first_word_gives_way_to_a_likelier_text(self):
+        words, (low, you, on) = self.words, map(models.WORDS.index, (b" low", b" you", b" on"))
+        zero = words.first_time
+        after = {zero: {you: 30, low: 29.9}, you: dict.fromkeys([low, on, words.end], 30) | {words.end: 30.1}}
+
+        def step(input_ids, **_):
+            logits = np.zeros(zero + 1501, "float32")
+            for token, logit in after.get(input_ids[0, -1], {zero: 30, words.end: 40}).items():
+                logits[token] = logit
+            return {"logits": logits}
+
+        client = mock.MagicMock(describe=self.client.describe, infer=self.client.infer)
+        client.stream.return_value.__enter__.return_value.step = step
+        transcription = _whisper.Transcription(client, "encoder", "decoder", words, "en")
+        transcription.hear(tone(LOW, 1))
+        self.assertEqual(transcription.finish(), "low")
 
     def test_a_word_that_goes_round_is_tried_again(self):
         self.assertLess(len(self.transcribe(tone(DRONE, 0.5))[0].split()), 20)

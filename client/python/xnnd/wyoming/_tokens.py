@@ -39,16 +39,24 @@ def rule_out(logits: Array, words: Vocabulary, tokens: list[int]) -> None:
         others[: words.end] = times[: earlier[-1]] = -np.inf
 
 
-def sample(stream: Stream, logits: Array, words: Vocabulary, temperature: float, limit: int) -> tuple[list[int], float]:
-    """From the prompt's `logits` on: the tokens up to the end or the limit, and their mean log probability."""
+def sample(
+    stream: Stream, logits: Array, words: Vocabulary, temperature: float, limit: int, not_first: int | None = None
+) -> tuple[list[int], float]:
+    """From the prompt's `logits` on: the tokens up to the end or the limit, and their mean log probability.
+
+    With `not_first`, the text begins with some other token.
+    """
     tokens: list[int] = []
     total = 0.0
     while len(tokens) < limit:
         logits = logits_after(stream, tokens[-1:]) if tokens else logits.copy()
         rule_out(logits, words, tokens)
+        whole = log_sum_exp(logits)
+        if len(tokens) == 1 and not_first is not None:
+            logits[[not_first, words.end]] = -np.inf
         noise = np.random.default_rng(len(tokens)).gumbel(0, temperature, len(logits)) if temperature else 0
         token = int((logits + noise).argmax())
-        total += float(logits[token]) - log_sum_exp(logits)
+        total += float(logits[token]) - whole
         if token == words.end:
             break
         tokens.append(token)

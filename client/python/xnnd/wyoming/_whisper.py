@@ -19,6 +19,7 @@ SHORTEST_WORD = RATE // 4
 NO_SPEECH = 0.6  # Whisper's own threshold
 MAX_TOKENS = 440  # with the prompt, within the decoder's 448 positions
 TOKENS_PER_SECOND = 40  # English takes 4, and a script that is spelt in single bytes up to 30
+SURE = -0.35  # a mean log probability, which a clear sentence stays above
 TEMPERATURES = (0, 0.4, 0.8)
 
 
@@ -97,6 +98,12 @@ class Transcription:
                 if len(tokens) < limit:
                     break
                 stream.rewind(1 + len(prompt))
+            # A wrong first word can lead on to a phrase from subtitles, so a doubtful text competes with the runner-up.
+            if certainty < SURE and 1 < len(tokens) < limit:
+                stream.rewind(1 + len(prompt))
+                other, other_certainty = sample(stream, logits, words, 0, limit, not_first=tokens[1])
+                if other_certainty > certainty and len(other) < limit:
+                    tokens = other
         if words.text(tokens):
             self.language = language
         return tokens
