@@ -19,6 +19,8 @@
 #define MAX_STROKES_PER_LETTER 16
 /* A dot grows by a pixel for each so many of the picture's longer side, so that captions stay legible. */
 #define PIXELS_PER_DOT 600
+/* Of a panorama's length, only so many times its breadth count, or its captions would cover it. */
+#define MAX_ASPECT 2
 
 struct canvas {
 	int width, height, dot;
@@ -127,7 +129,8 @@ static int write_png(const char *path, const struct canvas *c)
 
 int draw_boxes(const char *path, const struct pixels *pixels, const cJSON *boxes, struct xnnd_error *err)
 {
-	struct canvas c = { pixels->width, pixels->height, 1 + XNND_MAX(pixels->width, pixels->height) / PIXELS_PER_DOT,
+	int longer = XNND_MAX(pixels->width, pixels->height), shorter = XNND_MIN(pixels->width, pixels->height);
+	struct canvas c = { pixels->width, pixels->height, 1 + XNND_MIN(longer, MAX_ASPECT * shorter) / PIXELS_PER_DOT,
 			    malloc(3 * (size_t)pixels->width * (size_t)pixels->height) };
 	uint8_t *next = c.rgb;
 	char draft[PATH_MAX + 32];
