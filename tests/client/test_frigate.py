@@ -5,8 +5,10 @@ import json
 import re
 import shlex
 import signal
+import sys
 import unittest
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -14,6 +16,10 @@ from support.daemon import BUILD, SOURCE, Daemon
 from support.detectors import Bridge, Camera, fixed, pipeline
 from support.examples import DIGITS, code_blocks, run_as_user
 from support.onnx_writer import affine, model, node, properties
+
+sys.path.insert(0, str(SOURCE / "client/python"))
+from xnnd import Invalid  # noqa: E402
+from xnnd.frigate._detector import Detector  # noqa: E402
 
 HEADER = {"shape": [1, 8, 12, 3], "dtype": "uint8", "model_type": "ssd"}
 BOX = [0.1, 0.2, 0.3, 0.4]
@@ -43,12 +49,14 @@ FILES = {
     "float": meter("float32", PLANES, 1),
     "whole": meter("float32", PLANES, 1 / 255),
     "many": fixed({"y": MANY}, (1, 8, 12, 3), "uint8"),
+    "open": meter("uint8", [1, "h", "w", 3], 1 / 255),
     "affine": affine(),
 }
 MODELS = {name: pipeline(name, "yolo") for name in ("uint8", "int8", "float", "many")} | {
     "unit": pipeline("float", "yolo") | {"image": {"scale": 0.00392157}},
     "whole": pipeline("whole", "yolo") | {"image": {"scale": 1}},
     "shifted": pipeline("float", "yolo") | {"image": {"mean": [10, 20, 30], "scale": 0.005}},
+    "open": pipeline("open", "yolo") | {"shapes": [{"x": [1, 16, 24, 3]}]},
     "affine": {"path": "affine"},
 }
 
@@ -115,6 +123,20 @@ class Frigate(unittest.TestCase):
             assert_allclose(camera.detect(picture(255)), rows(1), atol=1e-6)
         self.assertEqual(self.daemon.json("models"), before)
         self.assertIn("names the file 'other.onnx', and gets 'uint8'", self.bridge.log())
+
+    def test_a_model_of_any_size_advises_the_prepared_one(self):
+        with Bridge(self.daemon, "open") as bridge, Camera(bridge.endpoint) as camera:
+            self.assertIn("width: 24, height: 16", bridge.log())
+            assert_allclose(camera.detect(picture(255)), rows(1), atol=1e-6)
+
+    def test_a_reload_within_a_request_gives_an_error(self):
+        daemon = self.enterContext(Daemon({"models": {"m": MODELS["uint8"]}}, FILES))
+        detector = Detector("m", str(daemon.socket))
+        before = detector.model()
+        daemon.configure({"models": {"m": {"path": "uint8"}}})
+        daemon.ctl("reload")
+        with mock.patch.object(detector, "model", return_value=before), self.assertRaisesRegex(Invalid, "replaced"):
+            detector.detect(picture(255), "ssd")
 
     def test_rfdetr_counts_classes_as_frigate_does(self):
         with Camera(self.bridge.endpoint, model_type="rfdetr") as camera:

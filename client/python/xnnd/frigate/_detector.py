@@ -26,6 +26,7 @@ class Model:
     layout: str
     height: int
     width: int
+    prepared: list[int]  # the first of the config's shapes, or else the input's own
     channels: str
     mean: Array | None  # both are None if neither the config nor the file gives them
     scale: Array | None
@@ -47,7 +48,8 @@ class Model:
             for key in ("mean", "scale")
         )
         file = PurePath(info["path"]).name
-        return cls(name, file, port, layout, height, width, image.get("channels", "rgb"), mean, scale)
+        prepared = next(iter(info.get("shapes", [])), {}).get(port["name"], shape)
+        return cls(name, file, port, layout, height, width, prepared, image.get("channels", "rgb"), mean, scale)
 
     @property
     def takes_floats(self) -> bool:
@@ -61,7 +63,8 @@ class Model:
     def settings(self) -> str:
         """The keys of Frigate's `model` that suit it."""
         dtype = "float (or float_denorm, for 0 to 255)" if self.takes_floats and self.scale is None else "int"
-        sides = [f"{key}: {side}" for key, side in (("width", self.width), ("height", self.height)) if side > 0]
+        height, width = self.prepared[-3:-1] if self.layout == "nhwc" else self.prepared[-2:]
+        sides = [f"{key}: {side}" for key, side in (("width", width), ("height", height)) if side > 0]
         others = [f"input_tensor: {self.layout}", f"input_pixel_format: {self.channels}", f"input_dtype: {dtype}"]
         return ", ".join(sides + others)
 
@@ -131,7 +134,9 @@ class Detector:
 
     def detect(self, tensor: Array, model_type: object) -> Array:
         """Rows of class, score, top, left, bottom and right, best first, and then zeros."""
-        boxes = self._client().infer(self.name, self.model().input_of(tensor))["boxes"]
+        boxes = self._client().infer(self.name, self.model().input_of(tensor)).get("boxes")
+        if boxes is None or boxes.shape[1:] != (6,):
+            raise Invalid(f'model "{self.name}" has just been replaced by one without a "boxes" stage')
         rows = boxes[:, [5, 4, 1, 0, 3, 2]]
         if model_type == "rfdetr":  # Frigate's label maps leave out the unused class 0 of these models
             rows[:, 0] -= 1
