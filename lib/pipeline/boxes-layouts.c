@@ -24,6 +24,7 @@ struct reader {
 	const struct xnnd_pipeline_call *call;
 	enum xnnd_boxes_format format;
 	int64_t n_classes; /* 0 if the settings do not say */
+	uint32_t count;	   /* the position of the result that counts the detections, or NONE */
 	struct xnnd_detections *out;
 };
 
@@ -131,6 +132,17 @@ struct lists {
 	uint32_t n_lists;
 };
 
+/* With no detections, their masks have as few elements as a list. */
+static bool is_list(const struct reader *r, uint32_t i, int64_t n)
+{
+	const struct xnnd_shape *shape = xnnd_build_shape(r->b, r->call->in[i]);
+	int n_axes = 0;
+
+	for (int axis = 0; axis < shape->rank; axis++)
+		n_axes += shape->dims[axis] != 1;
+	return count_of(r, i) == n && n_axes <= 1;
+}
+
 static struct lists find_lists(const struct reader *r, uint32_t boxes, int64_t n)
 {
 	struct lists lists = { boxes, NONE, NONE, NONE, NONE, NONE, 0 };
@@ -144,7 +156,7 @@ static struct lists find_lists(const struct reader *r, uint32_t boxes, int64_t n
 			continue;
 		if (count_of(r, i) == 1 && is_count) {
 			lists.count = i;
-		} else if (count_of(r, i) == n) {
+		} else if (is_list(r, i, n)) {
 			*(lists.n_lists++ ? &lists.second : &lists.first) = i;
 			if (is_named(r, i, "score", "conf"))
 				lists.scores = i;
@@ -163,18 +175,7 @@ static bool has_scores_first(const struct reader *r, const struct lists *lists)
 	return !is_detr(r);
 }
 
-/* Of the SSDs, only TensorFlow's have a count, and only they put y first. A YOLO's count mostly comes first. */
-static void take_count(const struct reader *r, uint32_t position)
-{
-	r->out->in[XNND_PICK_COUNT] = r->call->in[position];
-	if (r->format == XNND_BOXES_SSD)
-		r->out->params.form = XNND_BOX_CORNERS_Y_FIRST;
-	else if (position > 0 && (r->format == XNND_BOXES_YOLO || is_detr(r)))
-		refuse(r, "a box may start with its top or its left; set \"format\" to \"ssd\" for the first, or to "
-			  "\"yolov5\" for the second");
-}
-
-static bool read_lists(const struct reader *r)
+static bool read_lists(struct reader *r)
 {
 	for (uint32_t i = 0; i < r->call->n_in; i++) {
 		struct table boxes = table_of(r, i);
@@ -192,8 +193,9 @@ static bool read_lists(const struct reader *r)
 			r->out->params.may_swap = true;
 		}
 		take_lists(r, boxes.value, r->call->in[lists.scores], r->call->in[lists.classes]);
+		r->count = lists.count;
 		if (lists.count != NONE)
-			take_count(r, lists.count);
+			r->out->in[XNND_PICK_COUNT] = r->call->in[lists.count];
 		else if (r->format != XNND_BOXES_SSD && !is_detr(r))
 			r->out->has_duplicates = boxes.n_rows > END_TO_END_ROWS && boxes_per_cell(r, boxes.n_rows);
 		return true;
@@ -346,10 +348,11 @@ static void take_predictions(const struct reader *r, const struct predictions *p
 	}
 	r->out->params.form = XNND_BOX_CENTRED;
 	r->out->has_duplicates = true;
-	if (r->format != XNND_BOXES_YOLOX || r->call->settings[XNND_BOXES_UNITS].is_given)
+	if (!n_objectness || r->call->settings[XNND_BOXES_UNITS].is_given)
 		return;
+	r->out->params.is_yolox = r->format == XNND_BOXES_YOLOX;
 	in[XNND_PICK_CELLS] = build_cells(r, p->n_boxes);
-	if (!in[XNND_PICK_CELLS])
+	if (r->out->params.is_yolox && !in[XNND_PICK_CELLS])
 		refuse(r, "its rows are not the cells of YOLOX's grids; if it decodes them itself, set \"units\"");
 }
 
@@ -407,25 +410,41 @@ static void read_detr_table(const struct reader *r, struct table table)
 	r->out->params.form = XNND_BOX_CENTRED;
 }
 
+/* True if finished detections go on with a mask's weights, a pose or an angle. */
+static bool has_longer_rows(const struct reader *r, struct table table, bool has_masks)
+{
+	int64_t n_more = table.n_columns - 4 - (r->n_classes ? r->n_classes : COCO_CLASSES);
+
+	if (table.n_columns <= XNND_BOX_COLUMNS || table.n_rows > END_TO_END_ROWS || boxes_per_cell(r, table.n_columns))
+		return false;
+	if (r->format == XNND_BOXES_YOLOV10)
+		return true;
+	if (table.n_rows != END_TO_END_ROWS || table.n_columns >= table.n_rows || boxes_per_cell(r, table.n_rows))
+		return false;
+	return has_masks || (n_more != 0 && n_more != 1 && (r->n_classes || r->format == XNND_BOXES_YOLO));
+}
+
 static bool read_table(const struct reader *r)
 {
 	struct table table = { 0 };
 	uint32_t n_tables = 0, n_maps = 0;
-	bool has_batch = false;
+	bool has_batch = false, are_alike = true;
 
 	for (uint32_t i = 0; i < r->call->n_in; i++) {
 		int rank = xnnd_build_rank(r->b, r->call->in[i]);
+		struct table next = table_of(r, i);
 
 		n_maps += rank == 4;
-		if (rank < 4 && table_of(r, i).value) {
-			table = table_of(r, i);
+		if (rank < 4 && next.value) {
+			are_alike &= !n_tables || (next.n_rows == table.n_rows && next.n_columns == table.n_columns);
+			table = next;
 			has_batch = rank == 3;
 			n_tables++;
 		}
 	}
-	if (n_tables > 1) {
+	if (n_tables > 1 && are_alike) {
 		refuse(r, "check \"format\", or choose one of them with \"output\" in the file's stage");
-	} else if (!n_tables || r->format == XNND_BOXES_SSD || (is_detr(r) && table.n_columns < 5)) {
+	} else if (n_tables != 1 || r->format == XNND_BOXES_SSD || (is_detr(r) && table.n_columns < 5)) {
 		return false;
 	} else if (is_detr(r)) {
 		read_detr_table(r, table);
@@ -435,11 +454,10 @@ static bool read_table(const struct reader *r)
 		r->out->params.may_swap = true;
 	} else if (table.n_columns == XNND_BOX_COLUMNS) {
 		read_six_columns(r, table);
-	} else if (table.n_columns > XNND_BOX_COLUMNS && r->format == XNND_BOXES_YOLOV10 &&
-		   table.n_rows <= END_TO_END_ROWS && !boxes_per_cell(r, table.n_columns)) {
+	} else if (has_longer_rows(r, table, n_maps == 1)) {
 		if (table.n_columns == 1 + XNND_BOX_COLUMNS)
 			refuse(r, "its boxes end with an angle, which is not supported");
-		take_rows(r, table, 0); /* the rest is a mask or a pose */
+		take_rows(r, table, 0);
 	} else {
 		read_predictions(r, table, n_maps == 1);
 	}
@@ -462,6 +480,30 @@ static void read_heads(const struct reader *r)
 	}
 }
 
+/*
+ * Only TensorFlow's detectors put y first. They have a count, unless it was cut off, and a YOLO's count mostly comes
+ * before its boxes. But others are converted to TensorFlow's layout of a picture.
+ */
+static void settle_corners(const struct reader *r)
+{
+	const struct xnnd_pipeline_setting *order = &r->call->settings[XNND_BOXES_ORDER];
+	enum xnnd_box_form *form = &r->out->params.form;
+	bool has_count = r->count != NONE, is_ssd = r->format == XNND_BOXES_SSD;
+	bool has_late_count = has_count && r->count > 0 && (r->format == XNND_BOXES_YOLO || is_detr(r));
+
+	if (*form == XNND_BOX_CENTRED && order->number == XNND_BOX_CORNERS_Y_FIRST)
+		refuse(r, "its boxes are centres and sizes, and \"order\" is only for corners");
+	else if (*form == XNND_BOX_CENTRED)
+		return;
+	else if (order->is_given)
+		*form = (enum xnnd_box_form)order->number;
+	else if (is_ssd && has_count)
+		*form = XNND_BOX_CORNERS_Y_FIRST;
+	else if (has_late_count || (is_ssd && r->out->has_channels_last))
+		refuse(r, "a box may start with its top, as TensorFlow's do, or with its left; set \"order\" to \"yx\" "
+			  "for the first, or to \"xy\" for the second");
+}
+
 void xnnd_boxes_read(struct xnnd_builder *b, const struct xnnd_pipeline_call *call, struct xnnd_detections *out)
 {
 	struct reader r = {
@@ -469,6 +511,7 @@ void xnnd_boxes_read(struct xnnd_builder *b, const struct xnnd_pipeline_call *ca
 		.call = call,
 		.format = (enum xnnd_boxes_format)call->settings[XNND_BOXES_FORMAT].number,
 		.n_classes = (int64_t)call->settings[XNND_BOXES_CLASSES].number,
+		.count = NONE,
 		.out = out,
 	};
 
@@ -477,4 +520,6 @@ void xnnd_boxes_read(struct xnnd_builder *b, const struct xnnd_pipeline_call *ca
 	else if (!read_lists(&r) && !read_pair(&r) && !read_table(&r))
 		refuse(&r, "that is no layout of this \"format\". If they are the heads of a YOLOv5 or v7, set "
 			   "\"anchors\"");
+	if (xnnd_build_ok(b))
+		settle_corners(&r);
 }

@@ -208,7 +208,7 @@ static void find_candidates(struct picker *p)
 /* YOLOX may be exported with its decoding or without. */
 static enum xnnd_box_units find_units_on_grid(const struct picker *p)
 {
-	double largest = 0, distance = 0;
+	double largest = 0, across = 0, distance = 0;
 
 	for (size_t i = 0; i < p->n_candidates; i++) {
 		const float *v = p->boxes + 4 * row_of(p, p->candidates[i].index);
@@ -220,9 +220,20 @@ static enum xnnd_box_units find_units_on_grid(const struct picker *p)
 	for (size_t row = 0; row < p->n_rows; row++) {
 		const float *cell = p->cells + 3 * row;
 
+		across += p->boxes[4 * row];
 		distance += fabsf(p->boxes[4 * row] - (cell[0] + 0.5f) * cell[2] / p->params->width);
 	}
+	if (across > MAX_IN_CELLS * (double)p->n_rows)
+		return XNND_BOX_PIXELS; /* the candidates are small, and in the picture's corner */
 	return distance < MAX_DISTANCE_FROM_CELL * (double)p->n_rows ? XNND_BOX_FRACTIONS : XNND_BOX_CELLS;
+}
+
+static bool are_all_fractions(const struct picker *p)
+{
+	for (size_t i = 0; i < 4 * p->n_rows; i++)
+		if (p->boxes[i] < -SCORE_SLACK || p->boxes[i] > MAX_FRACTION)
+			return false;
+	return true;
 }
 
 /* By the candidates' centres, since a box may be far larger than the picture. */
@@ -230,8 +241,10 @@ static enum xnnd_box_units find_units(const struct picker *p)
 {
 	double sum = 0;
 
-	if (p->cells)
+	if (p->cells && p->params->is_yolox)
 		return find_units_on_grid(p);
+	if (p->cells && p->n_candidates && !are_all_fractions(p) && find_units_on_grid(p) == XNND_BOX_CELLS)
+		return XNND_BOX_CELLS;
 	for (size_t i = 0; i < p->n_candidates; i++) {
 		struct xnnd_box box = box_of(p, p->candidates[i].index);
 
@@ -324,6 +337,9 @@ static const char *run_pick(const struct xnnd_call *call)
 		p.units = find_units(&p);
 	if (p.units == XNND_BOX_UNITS_UNKNOWN)
 		return "the boxes could be in \"pixels\" or in \"fractions\"; set \"units\"";
+	if (p.units == XNND_BOX_CELLS && !params->is_yolox)
+		return "the boxes look like offsets from the cells of a grid; set \"format\" to \"yolox\", or else set "
+		       "\"units\"";
 	if (p.units != XNND_BOX_FRACTIONS && !(params->width > 0 && params->height > 0))
 		return "the boxes are in pixels, but no file before them takes a picture; check \"units\"";
 	xnnd_suppressor_init(&p.suppressor, call, call->scratch, count_scores(call), (size_t)params->limit);

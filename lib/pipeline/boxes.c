@@ -16,11 +16,14 @@ static const char *const formats[] = {
 
 static const char *const units[] = { [XNND_BOX_FRACTIONS] = "fractions", [XNND_BOX_PIXELS] = "pixels", NULL };
 
+static const char *const orders[] = { [XNND_BOX_CORNERS] = "xy", [XNND_BOX_CORNERS_Y_FIRST] = "yx", NULL };
+
 /* Ones say that all of the picture counts, and that its sides are 1 long, which makes the boxes fractions. */
 static const char *const supplied[] = { "pixel_mask", "orig_target_sizes", NULL };
 
 struct size {
 	int64_t height, width;
+	bool has_channels_last;
 };
 
 static bool is_channel_count(int64_t length)
@@ -39,8 +42,8 @@ static struct size measure_picture(const struct xnnd_builder *b, uint32_t x)
 	const int64_t *dims = &shape->dims[shape->rank - 3];
 
 	if (is_channel_count(dims[2]))
-		return (struct size){ dims[0], dims[1] };
-	return is_channel_count(dims[0]) ? (struct size){ dims[1], dims[2] } : (struct size){ 0 };
+		return (struct size){ dims[0], dims[1], true };
+	return is_channel_count(dims[0]) ? (struct size){ dims[1], dims[2], false } : (struct size){ 0 };
 }
 
 static uint32_t supply_ones(struct xnnd_builder *b, uint32_t picture, enum xnnd_dtype dtype,
@@ -93,6 +96,7 @@ static uint32_t build_boxes(struct xnnd_builder *b, const struct xnnd_pipeline_c
 		return xnnd_build_fail(b, -EINVAL, "it takes one picture at a time, but the model is given %s",
 				       xnnd_shape_text(input).text);
 	params->units = (enum xnnd_box_units)settings[XNND_BOXES_UNITS].number;
+	found.has_channels_last = size.has_channels_last;
 	xnnd_boxes_read(b, call, &found);
 	if (!xnnd_build_ok(b))
 		return XNND_NO_VALUE;
@@ -123,6 +127,7 @@ const struct xnnd_pipeline_op xnnd_pipeline_op_boxes = {
 		[XNND_BOXES_UNITS] = { "units", XNND_PIPELINE_CHOICE, .fallback = XNND_BOX_UNITS_UNKNOWN, .words = units },
 		[XNND_BOXES_POSITION] = { "position", XNND_PIPELINE_INTEGER, 0, 1 },
 		[XNND_BOXES_ANCHORS] = { "anchors", XNND_PIPELINE_NUMBERS, 0, MAX_ANCHOR },
+		[XNND_BOXES_ORDER] = { "order", XNND_PIPELINE_CHOICE, .words = orders },
 	},
 	.describe = describe_boxes,
 	.build = build_boxes,

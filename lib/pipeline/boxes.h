@@ -19,6 +19,7 @@ enum xnnd_boxes_key {
 	XNND_BOXES_UNITS,
 	XNND_BOXES_POSITION,
 	XNND_BOXES_ANCHORS,
+	XNND_BOXES_ORDER,
 };
 
 enum xnnd_boxes_format {
@@ -64,6 +65,7 @@ struct xnnd_pick_params {
 	enum xnnd_box_units units;
 	int32_t limit;
 	int32_t may_swap;    /* the scores and the classes may be each other */
+	int32_t is_yolox;    /* otherwise, units that turn out to be cells are a fault */
 	float class_slack;   /* how far a class may be from a whole number */
 	float min_score;     /* a box needs at least this, and more than 0 */
 	float max_overlap;   /* with a better box of its class; 1 suppresses none */
@@ -80,11 +82,11 @@ extern const struct xnnd_op xnnd_op_pick_boxes;
 struct xnnd_detections {
 	uint32_t in[XNND_N_PICK_INPUTS];
 	struct xnnd_pick_params params;
-	bool has_duplicates; /* the model leaves suppression to its caller */
+	bool has_duplicates;	/* the model leaves suppression to its caller */
+	bool has_channels_last; /* the input does, as TensorFlow's do */
 };
 
-/* Recognises the results in @call, or fails the builder. @out has the input's size and the units, and is otherwise
- * zero. */
+/* Recognises the results in @call, or fails the builder. @out is zero, apart from the input's form and the units. */
 void xnnd_boxes_read(struct xnnd_builder *b, const struct xnnd_pipeline_call *call, struct xnnd_detections *out);
 /*
  * Joins the results in @call into [n, 5 + classes] in the pixels of @input, by the key "anchors". XNND_NO_VALUE,

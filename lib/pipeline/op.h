@@ -7,7 +7,7 @@
 
 #include "lib/graph/builder.h"
 
-#define XNND_PIPELINE_MAX_KEYS 8
+#define XNND_PIPELINE_MAX_KEYS 9
 #define XNND_PIPELINE_MAX_LENGTH (1 << 20) /* of a frame, a hop or a window */
 
 enum xnnd_pipeline_key_kind {

@@ -129,6 +129,10 @@ LAYOUTS = {
         dict(zip(["indices", "d_boxes", "d_classes", "d_scores", "num"], ssd("cbcsn").values(), strict=True)),
     ),
     "torchvision": ("ssd", {}, {"a": PIXELS, "b": CLASSES, "c": SCORES}),
+    "with masks": ("ssd", {}, {"a": PIXELS, "b": CLASSES, "c": SCORES, "d": np.zeros((5, 1, 2, 3))}),
+    "TensorFlow without its count": ("ssd", {"order": "yx"}, {k: v[:, :4] for k, v in ssd("bsc").items()}),
+    "TensorFlow as a YOLO": ("yolo", {"order": "yx"}, ssd("bcsn")),
+    "x first with a count": ("ssd", {"order": "xy"}, {"n": [4], "a": PIXELS, "b": SCORES, "c": CLASSES}),
     "v5": ("yolo", {}, {"y": dense(3 * N_CELLS, True)}),
     "v5 in fractions": ("yolo", {}, {"y": dense(3 * N_CELLS, True, 1)}),
     "v5 with its heads": ("yolo", {}, {"y": dense(3 * N_CELLS, True), "head": np.zeros((1, 3, 8, 12, 8))}),
@@ -138,6 +142,7 @@ LAYOUTS = {
     "v5 finished": ("yolov5", {}, {"a": PIXELS[None], "b": SCORES[None], "c": CLASSES[None], "n": [4]}),
     "v5u": ("yolov5", {}, {"y": transposed(dense())}),
     "v6": ("yolov5", {}, {"y": dense(objectness=True)}),
+    "v6 in fractions": ("yolov5", {}, {"y": dense(objectness=True, sides=1)}),
     "v6 by its classes": ("yolo", {"classes": 3}, {"y": dense(objectness=True)}),
     "v7 finished": ("yolo", {}, {"y": NUMBERED[:, [0, 1, 2, 3, 4, 6, 5]]}),
     "v8": ("yolo", {}, {"y": transposed(dense())}),
@@ -157,6 +162,10 @@ LAYOUTS = {
     "v10 in fractions": ("yolo", {}, {"y": finished(1)}),
     "v10 on a small picture": ("yolov10", {}, {"y": finished(n=N_CELLS)}),
     "v10 with a pose": ("yolov10", {}, {"y": beside(finished(), 6, 40)}),
+    "26 with a pose": ("yolo", {}, {"y": beside(finished(), 6, 40)}),
+    "26 with masks": ("yolo", {}, {"y": beside(finished(), 32, -2), "masks": np.zeros((1, 32, 16, 24))}),
+    "v8 finished with a pose": ("yolov8", {"classes": 3}, {"y": beside(finished(1), 6, 0.5)}),
+    "rtdetr as a YOLO": ("yolo", {}, {"y": dense(300, sides=1, n_classes=80)}),
     "x": ("yolox", {}, {"y": yolox()}),
     "x decoded": ("yolox", {}, {"y": dense(objectness=True)}),
     "x in fractions": ("yolox", {}, {"y": yolox_in_fractions()}),
@@ -188,12 +197,15 @@ DOUBTS = {
     "unlike heads": ("yolov5", {"anchors": ANCHORS[:8]}, named([heads()[0], heads()[1][..., :7]]), "only grids"),
     "one head twice": ("yolov5", {"anchors": ANCHORS[:8]}, named(heads()[:1] * 2), "only grids"),
     "no grid": ("yolox", {}, {"y": dense(50, True)}, 'set "units"'),
+    "cells": ("yolov5", {}, {"y": yolox()}, 'set "format" to "yolox"'),
+    "split": ("yolo", {}, named(np.split(transposed(dense(n_classes=9)), [4], 1)), "no layout"),
+    "centres have no order": ("yolo", {"order": "yx"}, {"y": transposed(dense())}, "only for corners"),
     "units": ("yolo", {}, {"y": finished(4)}, 'set "units"'),
     "centres": ("yolo", {}, LAYOUTS["rtdetr in a table"][2], "not corners"),
     "sigmoid": ("detr", {}, {"l": sigmoid_logits(5) - [0, 0, 0, 0, 1], "boxes": CENTRES}, 'to "rtdetr"'),
     "which": ("rtdetr", {}, {"a": sigmoid_logits(4), "b": CENTRES}, 'set "position"'),
     "two classes": ("rtdetr", {}, {"y": TWO_CLASSES / 100}, 'set "classes"'),
-    "ssd": ("yolo", {}, ssd("bcsn"), 'set "format" to "ssd"'),
+    "ssd": ("yolo", {}, ssd("bcsn"), 'set "order"'),
     "not ssd": ("ssd", {}, {"y": finished()}, r'given "y" \[1, 300, 6\]: that is no layout'),
 }
 DOUBTS["sigmoid"][2]["l"][0, :2, :4] -= 4  # as in most pictures, most boxes hold nothing
@@ -237,15 +249,26 @@ class Layouts(unittest.TestCase):
             with self.subTest(message), serve({"m": (format, {"anchors": anchors}, named(heads()))}) as daemon:
                 self.assertIn(message, daemon.refusal("info", "m"))
 
+    def test_an_ssd_that_may_be_tensorflows_needs_its_order(self):
+        lists = {"a": FINISHED[:, [1, 0, 3, 2]], "b": SCORES, "c": CLASSES}
+        models = {"doubt": pipeline("m", "ssd"), "told": pipeline("m", "ssd", order="yx")}
+        with Daemon({"models": models}, {"m": fixed(lists, (1, HEIGHT, WIDTH, 3))}) as daemon:
+            self.assertIn('set "order"', daemon.refusal("info", "doubt"))
+            assert_allclose(daemon.infer("told", np.moveaxis(PICTURE, 1, 3))[0], FOUND, atol=1e-5)
+
     def test_edges(self):
         lists = {f"{n} rows": {k: np.array(v)[:, :n] for k, v in ssd("bcs").items()} | {"n": [1.0]} for n in (1, 4)}
         broken = np.array([[[np.nan, 0, 1, 1, 0.9, 0], [0, 0, 1, 1, np.nan, 0], [-0.2, 0.5, 1.3, 1, 0.5, 1]]])
+        corner = np.hstack([(cells()[:, :2] + 0.5) * cells()[:, 2:], np.tile([6, 4, 0, 1], (N_CELLS, 1))])
+        corner[0, 4] = 0.9
         cases = {name: ("ssd", {}, outputs) for name, outputs in lists.items()} | {
             "background": ("ssd", {}, {"s": np.array([[[0.9, 0.1], [0.2, 0.8]]]), "b": FOUND[None, 1:, :4]}),
             "none": ("yolo", {"score": 0.95}, {"y": finished()}),
             "no rows": ("yolonas", {}, {"y": np.zeros((0, 7))}),
+            "no masks": ("ssd", {}, named(map(np.zeros, [(0, 4), (0,), (0,), (0, 1, 2, 3)]))),
             "at the score": ("yolo", {"score": 0.5}, {"y": finished()}),
             "limit": ("yolo", {"limit": 2}, {"y": transposed(dense())}),
+            "corner": ("yolox", {}, {"y": corner[None]}),
             "broken": ("yolo", {}, {"y": broken}),
             "units": ("yolo", {"units": "pixels"}, {"y": finished(SIDES / 100)}),
             "two classes": ("yolov8", {}, {"y": TWO_CLASSES}),
@@ -257,8 +280,10 @@ class Layouts(unittest.TestCase):
             "background": [[*FOUND[2, :4], 0.8, 1]],
             "none": np.zeros((0, 6)),
             "no rows": np.zeros((0, 6)),
+            "no masks": np.zeros((0, 6)),
             "at the score": FOUND,
             "limit": FOUND[:2],
+            "corner": [[*[1, 2, 7, 6] / SIDES, 0.9, 0]],
             "broken": [[0, 0.5, 1, 1, 0.5, 1]],
             "units": FOUND / [100, 100, 100, 100, 1, 1],
             "two classes": FOUND[1:2],
@@ -405,6 +430,12 @@ class Pictures(unittest.TestCase):
         assert_array_equal(changed[top:], frame[top:])
         self.assertFalse(changed[: top - 12].any())
         self.assertGreater((drawn[top - 12 : top].sum(2) == 0).sum(), 100, "the letters")
+
+    def test_a_caption_does_not_cover_a_panorama(self):
+        pixels, out = np.full((30, 2400, 3), 30, np.uint8), self.daemon.dir / "panorama-drawn.png"
+        pixels[15:, 1000:1500] = 225
+        self.daemon.ctl("infer", "stretch", self.daemon.write("panorama.png", png(pixels)), "--draw", out)
+        assert_array_equal(read_png(out)[18:27, 1010:1490], pixels[18:27, 1010:1490])
 
     def test_draw_refuses(self):
         out, before = self.daemon.dir / "refused.png", self.upright.read_bytes()
