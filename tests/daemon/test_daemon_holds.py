@@ -6,7 +6,7 @@ import unittest
 import numpy as np
 from support import wire
 from support.daemon import Daemon, acting_as, wait_until
-from support.onnx_writer import affine, scratch_hungry, stored_beside
+from support.onnx_writer import affine, properties, scratch_hungry, stored_beside
 from support.wire import Wire
 
 X = np.ones((1, 4), "float32")
@@ -106,7 +106,9 @@ class Holds(Case):
     def test_what_is_no_readable_model_is_refused(self):
         self.start()
         reading, writing = os.pipe()
-        unreadable = [os.open(self.daemon.dir / "m", mode) for mode in (os.O_WRONLY, os.O_PATH)]
+        cacheable = self.daemon.write("large", OTHER + properties({"padding": "x" * 2**21}))
+        paths = self.daemon.dir / "m", cacheable
+        unreadable = [os.open(path, mode) for path in paths for mode in (os.O_WRONLY, os.O_PATH)]
         for fd in reading, writing, *unreadable, os.open(self.daemon.dir, os.O_RDONLY):
             self.addCleanup(os.close, fd)
             self.assertEqual(self.client.hold({"m": fd}).status, "failed")
