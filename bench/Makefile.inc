@@ -47,6 +47,8 @@ EXTRA_DIST += \
 	%D%/targets.py \
 	%D%/time-model \
 	%D%/triton_model.py \
+	%D%/voice \
+	%D%/voice.py \
 	%D%/wake-word \
 	%D%/wake_word.py \
 	%D%/wide_models.py \
