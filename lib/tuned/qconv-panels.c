@@ -6,6 +6,11 @@
 #define HEADER_BYTES (3 * sizeof(float)) /* for each column */
 #define SAFE_WEIGHT 64			 /* two of these, times any two unsigned bytes, fit 16 bits */
 
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
+typedef int16_t eight_shorts __attribute__((vector_size(16)));
+typedef int32_t wide_sums __attribute__((vector_size(16)));
+typedef uint32_t unsigned_sums __attribute__((vector_size(16)));
+
 size_t xnnd_panels_steps(const struct xnnd_qconv_packed *packed)
 {
 	return xnnd_panels_terms(packed) / (size_t)packed->run * xnnd_panels_run_steps(packed);
@@ -104,12 +109,39 @@ static bool pack_extras(const struct column *column, int rest[4], uint32_t step)
 	return true;
 }
 
+/* Four steps at once, if none needs an extra one, as few do. Adds the weights to @sums. */
+static inline bool pack_plain_steps(const struct column *column, const uint8_t *from, struct xnnd_qconv_channel channel,
+				    uint32_t step, wide_sums *sums)
+{
+	sixteen_bytes bytes;
+
+	memcpy(&bytes, from, sizeof(bytes));
+	bytes ^= channel.flip;
+
+	eight_shorts even = ((eight_shorts)bytes & 0xff) - (int16_t)channel.offset;
+	eight_shorts odd = ((eight_shorts)bytes >> 8 & 0xff) - (int16_t)channel.offset, pairs = even + odd;
+	eight_shorts misfits =
+		((even + 128) | (odd + 128)) >> 8 | (pairs > 2 * SAFE_WEIGHT) | (pairs < -2 * SAFE_WEIGHT);
+	uint64_t halves[2];
+
+	memcpy(halves, &misfits, sizeof(halves));
+	if (halves[0] | halves[1])
+		return false;
+	*sums += (wide_sums)((unsigned_sums)pairs << 16) >> 16;
+	*sums += (wide_sums)pairs >> 16;
+	bytes -= (uint8_t)channel.offset;
+	for (size_t i = 0; column->weights && i < 4; i++)
+		memcpy(column->weights + (step + i) * column->step_bytes, (uint8_t *)&bytes + 4 * i, 4);
+	return true;
+}
+
 /* False if there is no room for its extra steps. */
 static bool pack_quads(const struct xnnd_qconv_packed *packed, const struct column *column,
 		       struct xnnd_qconv_channel channel, int32_t *correction)
 {
 	size_t run = (size_t)packed->run;
 	uint32_t step = 0;
+	wide_sums sums = { 0 };
 	int32_t sum = 0;
 
 	for (size_t start = 0, terms = xnnd_panels_terms(packed); start < terms; start += run) {
@@ -117,6 +149,12 @@ static bool pack_quads(const struct xnnd_qconv_packed *packed, const struct colu
 			int rest[4];
 			int8_t piece[4];
 
+			if (i % 16 == 0 && i + 16 <= run &&
+			    pack_plain_steps(column, channel.weights + start + i, channel, step, &sums)) {
+				i += 12;
+				step += 3;
+				continue;
+			}
 #pragma GCC unroll 4
 			for (size_t k = 0; k < 4; k++)
 				sum += rest[k] =
@@ -129,7 +167,7 @@ static bool pack_quads(const struct xnnd_qconv_packed *packed, const struct colu
 				memcpy(column->weights + step * column->step_bytes, piece, sizeof(piece));
 		}
 	}
-	*correction = sum;
+	*correction = sum + sums[0] + sums[1] + sums[2] + sums[3];
 	return true;
 }
 

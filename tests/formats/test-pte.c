@@ -198,9 +198,9 @@ START_TEST(unpack_starts_each_row_on_a_byte)
 		struct xnnd_unpack_params params;
 		int8_t want[10];
 	} cases[] = {
-		{ { 3, 4, false }, { -8, 7, -6, -4, 6, 0 } },
-		{ { 3, 4, true }, { 7, -8, -7, 6, -4, 1 } },
-		{ { 5, 2, false }, { -2, -2, 1, 1, 0, -2, -1, 0, 1, -2 } },
+		{ { 3, 4, false, false }, { -8, 7, -6, -4, 6, 0 } },
+		{ { 3, 4, true, false }, { 7, -8, -7, 6, -4, 1 } },
+		{ { 5, 2, false, false }, { -2, -2, 1, 1, 0, -2, -1, 0, 1, -2 } },
 	};
 	const uint8_t packed[] = { 0xf0, 0x12, 0xe4, 0x98 };
 	struct test_graph graph = { build_unpack, &cases[_i].params,

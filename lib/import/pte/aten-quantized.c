@@ -80,7 +80,8 @@ static uint32_t pick_rows(const struct xnnd_aten *c, uint32_t index, uint32_t ro
 	if (index == 0 && c->variant < 8) {
 		int64_t length = xnnd_build_shape(c->b, x)->dims[1] * 8 / c->variant;
 
-		x = xnnd_build_unpack(c->b, x, &(struct xnnd_unpack_params){ length, c->variant, c->variant == 4 });
+		x = xnnd_build_unpack(
+			c->b, x, &(struct xnnd_unpack_params){ length, c->variant, .high_first = c->variant == 4 });
 	}
 	x = xnnd_build_reshape(c->b, x, &XNND_SHAPE(xnnd_build_shape(c->b, rows)->dims[0], groups, XNND_DIM_OPEN));
 	return xnnd_build_cast(c->b, x, XNND_F32);

@@ -4,18 +4,17 @@
 #include "lib/ops/matmul.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/quantize.h"
+#include "lib/ops/unpack.h"
 
 #define ACCURACY_INT8 4 /* of MatMulNBits: its input may be rounded to 8 bits */
 
 /* Each row of the bytes @packed as @count unsigned integers of @bits, lowest first. */
 static uint32_t unpack_rows(struct xnnd_builder *b, uint32_t packed, int64_t rows, int64_t count, int64_t bits)
 {
-	int64_t shifts[] = { 0, bits, 2 * bits, 3 * bits };
-	uint32_t x = ONNX_RESHAPE(b, packed, rows, XNND_DIM_OPEN, 1);
+	uint32_t x = ONNX_RESHAPE(b, packed, rows, XNND_DIM_OPEN);
+	struct xnnd_unpack_params params = { onnx_dim(b, x, 1) * 8 / bits, (int32_t)bits, .is_unsigned = true };
 
-	x = xnnd_build_binary(b, XNND_SHIFT_RIGHT, x, xnnd_build_ints(b, XNND_U8, &XNND_SHAPE(8 / bits), shifts));
-	x = xnnd_build_binary_scalar(b, XNND_AND, x, (1 << bits) - 1);
-	return xnnd_build_narrow(b, ONNX_RESHAPE(b, x, rows, XNND_DIM_OPEN), 1, 0, count);
+	return xnnd_build_narrow(b, bits < 8 ? xnnd_build_unpack(b, x, &params) : x, 1, 0, count);
 }
 
 static uint32_t matmul_n_bits(struct xnnd_builder *b, const struct onnx_call *c)
