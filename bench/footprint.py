@@ -45,16 +45,12 @@ def footprint(side: str, cases: list[Case]) -> Figures:
 
 
 def start_ours(cases: list[Case], inputs: list[list[Array]], cache_folder: str) -> list[Runner]:
-    """Making an instance runs it once."""
     use_cache(cache_folder)
     return [Engine(case.path, arrays) for case, arrays in zip(cases, inputs, strict=True)]
 
 
 def start_peers(peers: Sequence[Callable[..., Runner]], cases: list[Case], inputs: list[list[Array]]) -> list[Runner]:
-    loaded = [peer(case.path, arrays) for peer, case, arrays in zip(peers, cases, inputs, strict=True)]
-    for runner in loaded:
-        runner.run()
-    return loaded
+    return [peer(case.path, arrays) for peer, case, arrays in zip(peers, cases, inputs, strict=True)]
 
 
 def main() -> None:
@@ -66,6 +62,8 @@ def main() -> None:
         library() if side == "ours" else importlib.import_module(peer.package)
     before, start = resident_mib(), time.perf_counter()
     loaded = start_ours(cases, inputs, cache_folder) if side == "ours" else start_peers(peers, cases, inputs)
+    for runner in loaded:
+        runner.run()
     ms = 1000 * (time.perf_counter() - start)
     if side == "ours":  # what has just been mapped is resident only once a run has read it
         library().probe_flush_cache()

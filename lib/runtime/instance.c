@@ -14,6 +14,9 @@
 
 /* A step of this much has checkpoints inside. */
 #define LONG_STEP_WORK (2 * XNND_CHECKPOINT_WORK)
+/* A run of a millisecond. Faulting the code in adds little to a longer one, whose rehearsal would only delay the start.
+ */
+#define MAX_REHEARSED_WORK (1000000ull * XNND_WORK_PER_NS)
 /* Faulting this in takes under a millisecond. It is also a huge page. */
 #define FAULT_IN_BYTES ((size_t)2 << 20)
 
@@ -398,12 +401,14 @@ static int run_on_zeros(struct xnnd_instance *instance, struct xnnd_checkpoint *
 
 int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err)
 {
+	const struct xnnd_plan_info *info = &instance->plan->info;
+	bool rehearses = !instance->plan->is_warm && (info->stream || info->work <= MAX_REHEARSED_WORK);
 	struct xnnd_team *team = instance->team;
 
 	/* This thread may have a low priority, so it must not hold the pool for a whole stretch of steps. */
 	instance->team = NULL;
 
-	int rc = instance->plan->is_warm ? 0 : run_on_zeros(instance, checkpoint);
+	int rc = rehearses ? run_on_zeros(instance, checkpoint) : 0;
 
 	instance->team = team;
 	if (team)

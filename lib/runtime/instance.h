@@ -53,8 +53,8 @@ int xnnd_instance_new(struct xnnd_plan *plan, struct xnnd_workspace *workspace, 
 		      struct xnnd_instance **out, struct xnnd_error *err);
 /*
  * For an instance whose first run must be as quick as its later ones, and make no system call. Faults in its part of
- * the workspace, without entering that, and for the first instance of a plan also the code and the weights, by a run
- * on zeros. @checkpoint may be NULL. Slow.
+ * the workspace, without entering that. The first instance of a stream's plan, or of a short one, also faults in the
+ * code and the weights, by a run on zeros. @checkpoint may be NULL. Slow.
  */
 int xnnd_instance_warm_up(struct xnnd_instance *instance, struct xnnd_checkpoint *checkpoint, struct xnnd_error *err);
 /* Adds the memory that a run on one thread touches, apart from its inputs, outputs and state. */
