@@ -181,6 +181,7 @@ int xnnd_daemon_run(struct xnnd_config *config, const struct xnnd_daemon_options
 
 	daemon.options = *options;
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files only fails a write to the cache */
 #ifdef __GLIBC__
 	/* Left alone, these grow to 32 and 64 MiB, and each thread's arena keeps that much of what a load has freed. */
 	mallopt(M_MMAP_THRESHOLD, 1 << 18);

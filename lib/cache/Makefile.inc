@@ -13,8 +13,11 @@ lib_libcore_la_SOURCES += \
 	%D%/identity.h \
 	%D%/lease.c \
 	%D%/lease.h \
+	%D%/memo.c \
+	%D%/memo.h \
 	%D%/stamp.c \
 	%D%/stamp.h \
+	%D%/store-private.h \
 	%D%/store.c \
 	%D%/store.h \
 	$(NULL)

@@ -170,11 +170,6 @@ void xnnd_area_unref(struct xnnd_area *area)
 	free(area);
 }
 
-bool xnnd_area_is_shared(const struct xnnd_area *area)
-{
-	return area->refs > 1;
-}
-
 uint8_t *xnnd_area_data(const struct xnnd_area *area)
 {
 	return area->data;

@@ -30,7 +30,6 @@ struct xnnd_area *xnnd_area_new(size_t capacity, size_t huge_from);
 struct xnnd_area *xnnd_area_open(const struct xnnd_backing *backing, bool verify);
 struct xnnd_area *xnnd_area_ref(struct xnnd_area *area);
 void xnnd_area_unref(struct xnnd_area *area);
-bool xnnd_area_is_shared(const struct xnnd_area *area);
 
 /* These three take no lock. */
 uint8_t *xnnd_area_data(const struct xnnd_area *area);

@@ -14,7 +14,7 @@
 #include "lib/cache/lease.h"
 #include "lib/cache/stamp.h"
 
-#define WRITER_NICE 19
+#define WRITER_NICE 10 /* about a tenth of a core that a run wants too */
 /* Even at its priority the writer takes a slice of a core when it wakes, so a short first run is left to end. */
 #define WRITE_DELAY_NS 30000000
 #define CLOSING_NS UINT64_C(3000000000)
@@ -34,12 +34,14 @@ struct job {
 	int fd;	      /* of the entry, once it has a file. It shares the area's lease. */
 	int original; /* as in xnnd_cache_save() */
 	uint64_t due_ns;
+	const _Atomic uint64_t *deadline_ns; /* of writing it */
 };
 
 struct xnnd_cache {
 	struct xnnd_folder folder;
 	uint64_t identity;
-	void (*warn)(const char *folder, int code); /* writer's thread */
+	void (*warn)(const char *folder, int code);
+	atomic_bool has_warned;
 	pthread_t writer, guard;
 	_Atomic uint64_t deadline_ns; /* UINT64_MAX until it closes */
 
@@ -49,6 +51,7 @@ struct xnnd_cache {
 	pid_t guard_id;		    /* fixed once xnnd_cache_new() returns */
 	struct job *jobs[N_CHORES]; /* oldest first */
 	enum chore current;	    /* N_CHORES while the writer is idle */
+	const struct xnnd_area *current_area;
 	unsigned n_flushing;
 };
 
@@ -81,6 +84,18 @@ static void append(struct xnnd_cache *cache, enum chore chore, struct job *job)
 	pthread_cond_broadcast(&cache->changed);
 }
 
+/* Takes @job, which ends after the last chore, or if it has no file. */
+static void pass_on(struct xnnd_cache *cache, struct job *job, enum chore next)
+{
+	if (next == N_CHORES || job->fd < 0) {
+		free_job(job);
+		return;
+	}
+	pthread_mutex_lock(&cache->lock);
+	append(cache, next, job);
+	pthread_mutex_unlock(&cache->lock);
+}
+
 /* The folder may be new, or may have been emptied. A secret that is there stays, since entries depend on it. */
 static int keep_secret(struct xnnd_cache *cache)
 {
@@ -93,12 +108,12 @@ static int keep_secret(struct xnnd_cache *cache)
 }
 
 /* Takes @fd, which may be -errno. Returns a descriptor for reading what was written, or -errno. */
-static int fill(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry, int fd)
+static int fill(const struct job *job, int fd)
 {
 	if (fd < 0)
 		return fd;
 
-	int rc = xnnd_cache_entry_write(fd, entry, &cache->deadline_ns);
+	int rc = xnnd_cache_entry_write(fd, &job->entry, job->deadline_ns);
 
 	if (!rc)
 		rc = xnnd_fd_reopen(fd);
@@ -128,10 +143,11 @@ static int open_twin(struct xnnd_cache *cache, const struct xnnd_cache_entry *en
 }
 
 /* A file that cannot be leased gets no name, and so is as safe. */
-static int write_to_folder(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry, bool *is_leased)
+static int write_to_folder(struct xnnd_cache *cache, const struct job *job, bool *is_leased)
 {
+	const struct xnnd_cache_entry *entry = &job->entry;
 	int rc = keep_secret(cache);
-	int fd = rc ? rc : fill(cache, entry, xnnd_folder_create(&cache->folder, xnnd_cache_entry_bytes(entry)));
+	int fd = rc ? rc : fill(job, xnnd_folder_create(&cache->folder, xnnd_cache_entry_bytes(entry)));
 
 	if (fd < 0)
 		return fd;
@@ -152,13 +168,11 @@ static void write_entry(struct xnnd_cache *cache, struct job *job)
 	if (!is_file)
 		entry->contents.digest = xnnd_digest_of(xnnd_area_data(entry->area), entry->contents.size);
 	if (fd < 0)
-		fd = write_to_folder(cache, entry, &is_leased);
-	if (!is_leased && fd != -ECANCELED && cache->warn) {
+		fd = write_to_folder(cache, job, &is_leased);
+	if (!is_leased && fd != -ECANCELED && cache->warn && !atomic_exchange(&cache->has_warned, true))
 		cache->warn(cache->folder.path, fd < 0 ? fd : -ENOLCK);
-		cache->warn = NULL;
-	}
-	if (fd < 0 && is_file && !is_closing(cache))
-		fd = fill(cache, entry, xnnd_folder_create_elsewhere(xnnd_cache_entry_bytes(entry)));
+	if (fd < 0 && is_file && *job->deadline_ns == UINT64_MAX) /* with a deadline, the model is going */
+		fd = fill(job, xnnd_folder_create_elsewhere(xnnd_cache_entry_bytes(entry)));
 	job->fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
 	struct xnnd_backing backing = xnnd_cache_entry_backing(entry, fd, is_leased);
@@ -213,6 +227,7 @@ static struct job *take_job(struct xnnd_cache *cache)
 		} else {
 			cache->jobs[chore] = job->next;
 			cache->current = chore;
+			cache->current_area = job->entry.area;
 			return job;
 		}
 	}
@@ -223,21 +238,15 @@ static void *run_writer(void *argument)
 	static void (*const chores[])(struct xnnd_cache *, struct job *) = { write_entry, stamp_entry, sync_entry };
 	struct xnnd_cache *cache = argument;
 
-	setpriority(PRIO_PROCESS, (id_t)gettid(), WRITER_NICE);
+	setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + WRITER_NICE);
 	pthread_mutex_lock(&cache->lock);
 	for (struct job *job = take_job(cache); job; job = take_job(cache)) {
 		enum chore chore = cache->current;
 
 		pthread_mutex_unlock(&cache->lock);
 		chores[chore](cache, job);
-
-		bool goes_on = chore + 1 < N_CHORES && job->fd >= 0;
-
-		if (!goes_on)
-			free_job(job);
+		pass_on(cache, job, chore + 1);
 		pthread_mutex_lock(&cache->lock);
-		if (goes_on)
-			append(cache, chore + 1, job);
 		cache->current = N_CHORES;
 		pthread_cond_broadcast(&cache->changed);
 	}
@@ -390,7 +399,7 @@ bool xnnd_cache_recognise(struct xnnd_cache *cache, int fd, struct xnnd_contents
 }
 
 /* NULL if memory is out. */
-static struct job *new_job(const struct xnnd_cache_entry *entry)
+static struct job *new_job(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry)
 {
 	struct job *job = malloc(sizeof(*job));
 
@@ -399,6 +408,7 @@ static struct job *new_job(const struct xnnd_cache_entry *entry)
 	*job = (struct job){ .entry = { entry->name, entry->contents, xnnd_area_ref(entry->area) },
 			     .fd = -1,
 			     .original = -1,
+			     .deadline_ns = &cache->deadline_ns,
 			     .due_ns = xnnd_clock_ns() + WRITE_DELAY_NS };
 	return job;
 }
@@ -406,16 +416,14 @@ static struct job *new_job(const struct xnnd_cache_entry *entry)
 /* Takes @fd. */
 static void stamp_later(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry, int fd)
 {
-	struct job *job = new_job(entry);
+	struct job *job = new_job(cache, entry);
 
 	if (!job) {
 		close(fd);
 		return;
 	}
 	job->fd = fd;
-	pthread_mutex_lock(&cache->lock);
-	append(cache, STAMP, job);
-	pthread_mutex_unlock(&cache->lock);
+	pass_on(cache, job, STAMP);
 }
 
 bool xnnd_cache_load(struct xnnd_cache *cache, struct xnnd_cache_name name, struct xnnd_cache_entry *out)
@@ -458,30 +466,11 @@ bool xnnd_cache_borrow(struct xnnd_cache *cache, int fd, size_t size, struct xnn
 	return out->area;
 }
 
-/* The lock is held. Models that come and go faster than they are written must not pile up in memory. */
-static struct job *take_abandoned(struct xnnd_cache *cache)
-{
-	struct job *abandoned = NULL;
-
-	for (struct job **link = &cache->jobs[WRITE]; *link;) {
-		struct job *job = *link;
-
-		if (xnnd_area_is_shared(job->entry.area)) {
-			link = &job->next;
-		} else {
-			*link = job->next;
-			job->next = abandoned;
-			abandoned = job;
-		}
-	}
-	return abandoned;
-}
-
 void xnnd_cache_save(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry, int original)
 {
 	size_t bytes = entry->n_records * sizeof(*entry->records);
 	struct xnnd_record *records = malloc(bytes + 1);
-	struct job *job = records ? new_job(entry) : NULL;
+	struct job *job = records ? new_job(cache, entry) : NULL;
 
 	if (!job) {
 		free(records);
@@ -494,15 +483,41 @@ void xnnd_cache_save(struct xnnd_cache *cache, const struct xnnd_cache_entry *en
 	job->original = original;
 	xnnd_area_begin_saving(entry->area);
 	pthread_mutex_lock(&cache->lock);
-
-	struct job *abandoned = take_abandoned(cache);
-
 	append(cache, WRITE, job);
 	pthread_mutex_unlock(&cache->lock);
-	while (abandoned) {
-		struct job *next = abandoned->next;
+}
 
-		free_job(abandoned);
-		abandoned = next;
-	}
+/* The lock is held. NULL if @area does not wait to be written. */
+static struct job *withdraw(struct xnnd_cache *cache, const struct xnnd_area *area)
+{
+	struct job **link = &cache->jobs[WRITE];
+
+	while (*link && (*link)->entry.area != area)
+		link = &(*link)->next;
+
+	struct job *job = *link;
+
+	if (job)
+		*link = job->next;
+	return job;
+}
+
+void xnnd_cache_settle(struct xnnd_cache *cache, const struct xnnd_area *area)
+{
+	pthread_mutex_lock(&cache->lock);
+	while (cache->current == WRITE && cache->current_area == area)
+		pthread_cond_wait(&cache->changed, &cache->lock);
+
+	struct job *job = withdraw(cache, area);
+
+	pthread_mutex_unlock(&cache->lock);
+	if (!job)
+		return;
+
+	_Atomic uint64_t deadline_ns = xnnd_clock_ns() + CLOSING_NS;
+
+	job->deadline_ns = &deadline_ns;
+	write_entry(cache, job);
+	job->deadline_ns = NULL;
+	pass_on(cache, job, STAMP);
 }

@@ -12,7 +12,7 @@ struct xnnd_cache_options {
 	const char *folder; /* NULL if there is none. It is made when there is something to keep. */
 	size_t limit_bytes;
 	const char *isa; /* the name of the instruction set that our kernels use */
-	/* Called once, on the writer's thread, with why an entry could not be kept. May be NULL. */
+	/* Called once, on any thread, with why an entry could not be kept. May be NULL. */
 	void (*warn)(const char *folder, int code);
 };
 
@@ -21,7 +21,7 @@ struct xnnd_cache_options {
  * other processes have kept is not found. Returns 0, -ENOMEM or -EAGAIN.
  */
 int xnnd_cache_new(const struct xnnd_cache_options *options, struct xnnd_cache **out);
-/* After its last source. Writes what is still waiting, for a few seconds at most. */
+/* After its last source. Stamps what is still waiting, for a few seconds at most. */
 void xnnd_cache_free(struct xnnd_cache *cache);
 /* Waits until all that was to be saved is written and mapped. */
 void xnnd_cache_flush(struct xnnd_cache *cache);
@@ -44,3 +44,8 @@ bool xnnd_cache_borrow(struct xnnd_cache *cache, int fd, size_t size, struct xnn
  * Takes @original, which is -1 or a descriptor of the model's file that nobody shares.
  */
 void xnnd_cache_save(struct xnnd_cache *cache, const struct xnnd_cache_entry *entry, int original);
+/*
+ * Before @area's owner lets it go, so that its memory goes too. If it has yet to be written, this thread does that, for
+ * a few seconds at most. Where the size of files is limited, it must block or ignore SIGXFSZ.
+ */
+void xnnd_cache_settle(struct xnnd_cache *cache, const struct xnnd_area *area);

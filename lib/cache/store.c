@@ -1,68 +1,23 @@
 #include "lib/cache/store.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/base/hash.h"
 #include "lib/base/macros.h"
 #include "lib/base/tensor.h"
 #include "lib/cache/cache.h"
 #include "lib/cache/lease.h"
+#include "lib/cache/store-private.h"
 
-/* Entries of packed weights for one file. Each shape, method or stage that packs in a way of its own makes one. */
-#define N_SLOTS 16
 /* Less than this share of the files is packed again in no time, and is likely to be for one shape only. */
 #define MIN_SAVED_SHARE 32
 /* A segment sets addresses aside for weights that grow eightfold, as from 4 bits to floats, and are padded. */
 #define MAX_GROWTH 10
-#define MIN_REMEMBERED_BYTES 8192 /* less is hashed as fast as it is looked up */
-#define GONE (UINT64_MAX - 1)	  /* in place of a record's size: its memory has been given back */
+#define GONE (UINT64_MAX - 1) /* in place of a record's size: its memory has been given back */
 
-struct record_list {
-	struct xnnd_record *records;
-	size_t n, capacity;
-};
-
-struct file {
-	_Atomic(struct file *) next;
-	struct xnnd_cache_entry entry;
-
-	/* guarded by the store's lock */
-	bool is_saved;
-	int original; /* until then, a descriptor of the model's file, or -1 */
-	struct xnnd_segment *slots[N_SLOTS];
-};
-
-struct xnnd_segment {
-	struct xnnd_store *store;
-	struct xnnd_area *area;
-	size_t capacity, used, last_offset;
-
-	/* guarded by the store's lock */
-	struct record_list list;
-	size_t n_holders;
-	bool is_listed; /* it is sorted and can be searched, and lives as long as the store */
-	bool was_used;	/* by this process */
-	_Atomic(struct xnnd_segment *) next;
-};
-
-struct xnnd_store {
-	struct xnnd_cache *cache;
-
-	pthread_mutex_t lock;
-	/* changed under the lock; the lists only grow, at their heads */
-	_Atomic(struct file *) files;
-	_Atomic(struct xnnd_segment *) segments;
-	size_t file_bytes;
-	bool has_packed;
-	struct record_list hashes; /* that go into the next segment to be saved */
-};
-
-/* A record that is lost for want of memory is only worked out again. */
-static void add_record(struct record_list *list, struct xnnd_record record)
+void xnnd_records_add(struct record_list *list, struct xnnd_record record)
 {
 	if (list->n == list->capacity) {
 		size_t capacity = 2 * list->capacity + 64;
@@ -83,8 +38,7 @@ static int by_key(const void *left, const void *right)
 	return (a->key > b->key) - (a->key < b->key);
 }
 
-/* The lock is held. */
-static struct xnnd_record *find_record(const struct xnnd_segment *segment, uint64_t key)
+struct xnnd_record *xnnd_segment_find(const struct xnnd_segment *segment, uint64_t key)
 {
 	const struct record_list *list = &segment->list;
 
@@ -109,6 +63,14 @@ struct xnnd_store *xnnd_store_new(struct xnnd_cache *cache)
 	return store;
 }
 
+static void settle(struct xnnd_store *store, struct xnnd_area *area)
+{
+	if (!store->cache)
+		return;
+	xnnd_cache_settle(store->cache, area);
+	xnnd_area_trim(area); /* it stays mapped until it has reached the disk */
+}
+
 void xnnd_store_free(struct xnnd_store *store)
 {
 	if (!store)
@@ -117,6 +79,7 @@ void xnnd_store_free(struct xnnd_store *store)
 		struct xnnd_segment *segment = store->segments;
 
 		store->segments = segment->next;
+		settle(store, segment->area);
 		free_segment(segment);
 	}
 	while (store->files) {
@@ -126,11 +89,12 @@ void xnnd_store_free(struct xnnd_store *store)
 		if (file->original >= 0)
 			close(file->original);
 		xnnd_area_unuse(file->entry.area);
+		settle(store, file->entry.area);
 		xnnd_cache_entry_fini(&file->entry);
 		free(file);
 	}
 	pthread_mutex_destroy(&store->lock);
-	free(store->hashes.records);
+	free(store->numbers.records);
 	free(store);
 }
 
@@ -240,7 +204,7 @@ static size_t offset_in(const struct xnnd_area *area, const void *data)
 	return (uintptr_t)data - (uintptr_t)xnnd_area_data(area);
 }
 
-static const struct file *cached_file_of(struct xnnd_store *store, const void *data)
+const struct file *xnnd_store_file_of(struct xnnd_store *store, const void *data)
 {
 	const struct file *file = store->cache ? store->files : NULL;
 
@@ -251,45 +215,7 @@ static const struct file *cached_file_of(struct xnnd_store *store, const void *d
 
 bool xnnd_store_maps(struct xnnd_store *store, const void *data)
 {
-	return cached_file_of(store, data);
-}
-
-static bool recall_number(struct xnnd_store *store, uint64_t key, uint64_t *out)
-{
-	const struct xnnd_record *record = NULL;
-
-	pthread_mutex_lock(&store->lock);
-	for (struct xnnd_segment *segment = store->segments; segment && !record; segment = segment->next)
-		record = find_record(segment, key);
-
-	bool is_known = record && record->size == XNND_RECORD_NUMBER;
-
-	if (is_known)
-		*out = record->offset;
-	pthread_mutex_unlock(&store->lock);
-	return is_known;
-}
-
-uint64_t xnnd_store_hash(struct xnnd_store *store, const void *data, size_t size)
-{
-	const struct file *file = size >= MIN_REMEMBERED_BYTES ? cached_file_of(store, data) : NULL;
-	uint64_t hash;
-
-	if (!file)
-		return xnnd_hash_keyed(data, size, 0);
-
-	uint64_t range[] = { offset_in(file->entry.area, data), size };
-	uint64_t key = xnnd_hash_keyed(range, sizeof(range), file->entry.contents.digest);
-
-	if (recall_number(store, key, &hash))
-		return hash;
-	hash = xnnd_hash_keyed(data, size, 0);
-	pthread_mutex_lock(&store->lock);
-	/* More would be repeats, from imports of which nothing gets saved. */
-	if (store->hashes.n < store->file_bytes / MIN_REMEMBERED_BYTES)
-		add_record(&store->hashes, (struct xnnd_record){ key, hash, XNND_RECORD_NUMBER });
-	pthread_mutex_unlock(&store->lock);
-	return hash;
+	return xnnd_store_file_of(store, data);
 }
 
 /* The lock is held. */
@@ -338,7 +264,7 @@ struct xnnd_segment *xnnd_store_find(struct xnnd_store *store, uint64_t key, voi
 		return NULL;
 	pthread_mutex_lock(&store->lock);
 	for (; segment; segment = segment->next) {
-		const struct xnnd_record *record = find_record(segment, key);
+		const struct xnnd_record *record = xnnd_segment_find(segment, key);
 
 		if (!record || record->size >= GONE || (!segment->n_holders && !xnnd_area_use(segment->area)))
 			continue;
@@ -405,7 +331,7 @@ void xnnd_segment_undo(struct xnnd_segment *segment, void *data)
 void xnnd_segment_enter(struct xnnd_segment *segment, uint64_t key, void *data, size_t size)
 {
 	pthread_mutex_lock(&segment->store->lock);
-	add_record(&segment->list, (struct xnnd_record){ key, offset_in(segment->area, data), size });
+	xnnd_records_add(&segment->list, (struct xnnd_record){ key, offset_in(segment->area, data), size });
 	segment->n_holders++;
 	pthread_mutex_unlock(&segment->store->lock);
 }
@@ -442,10 +368,10 @@ static void save_segment(struct xnnd_store *store, struct xnnd_segment *segment)
 
 	if (slot == N_SLOTS)
 		return;
-	for (size_t i = 0; i < store->hashes.n; i++)
-		add_record(list, store->hashes.records[i]);
-	free(store->hashes.records);
-	store->hashes = (struct record_list){ 0 };
+	for (size_t i = 0; i < store->numbers.n; i++)
+		xnnd_records_add(list, store->numbers.records[i]);
+	free(store->numbers.records);
+	store->numbers = (struct record_list){ 0 };
 	if (!list->n)
 		return;
 	qsort(list->records, list->n, sizeof(*list->records), by_key);
@@ -463,6 +389,12 @@ static void save_segment(struct xnnd_store *store, struct xnnd_segment *segment)
 	xnnd_cache_save(store->cache, &entry, -1);
 }
 
+/* The lock is held. Numbers alone are worth one entry, and no more, or each shape's would take a slot. */
+static bool is_worth_saving(const struct xnnd_store *store, const struct xnnd_segment *segment)
+{
+	return segment->used >= store->file_bytes / MIN_SAVED_SHARE || (store->numbers.n && !store->segments);
+}
+
 void xnnd_segment_seal(struct xnnd_segment *segment, bool is_whole)
 {
 	if (!segment)
@@ -472,7 +404,7 @@ void xnnd_segment_seal(struct xnnd_segment *segment, bool is_whole)
 
 	xnnd_area_shrink(segment->area, segment->used);
 	pthread_mutex_lock(&store->lock);
-	if (store->cache && is_whole && (segment->used >= store->file_bytes / MIN_SAVED_SHARE || store->hashes.n))
+	if (store->cache && is_whole && is_worth_saving(store, segment))
 		save_segment(store, segment);
 
 	bool is_unused = drop_holder(segment);

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/hash.h"
+#include "lib/cache/memo.h"
 #include "lib/graph/builder-private.h"
 
 /* A larger constant that was only a step on the way is let go at once. */
@@ -165,14 +167,48 @@ static void fold(struct xnnd_builder *b, uint32_t target, uint32_t cached)
 	free(steps.ids);
 }
 
+/* A number that is worked out from a whole tensor of weights, such as one by which their packed form is chosen. */
+static bool is_summary(const struct xnnd_builder *b, const struct xnnd_value *value)
+{
+	const struct xnnd_node *node = value->producer;
+
+	if (value->origin != XNND_FROM_WEIGHTS || bytes_of(value) > sizeof(uint64_t) || !node || !node->n_inputs)
+		return false;
+	return !node->op->view && bytes_of(b->graph->values[node->inputs[0]]) >= XNND_MIN_MEMO_BYTES;
+}
+
+static void fold_summary(struct xnnd_builder *b, uint32_t id)
+{
+	struct xnnd_store *store = xnnd_pool_store(b->options.pool);
+	struct xnnd_value *value = b->graph->values[id];
+	uint64_t key = xnnd_hash_keyed(&value->key, sizeof(value->key), 0), number = 0; /* not the key of its blob */
+
+	if (xnnd_memo_recall(store, key, &number)) {
+		void *data = xnnd_builder_alloc_constant(b, bytes_of(value), false);
+
+		if (data)
+			xnnd_builder_store(b, value, memcpy(data, &number, bytes_of(value)));
+		return;
+	}
+	fold(b, id, XNND_NO_VALUE);
+	if (!xnnd_build_ok(b))
+		return;
+	memcpy(&number, value->data, bytes_of(value));
+	xnnd_memo_note(store, key, number);
+}
+
 const void *xnnd_build_data(struct xnnd_builder *b, uint32_t value)
 {
 	if (!value)
 		xnnd_build_fail(b, -EINVAL, "an input is missing");
 	else if (!xnnd_build_is_constant(b, value))
 		xnnd_build_fail(b, -ENOTSUP, "an operand that must be constant is computed at run time");
-	else if (!xnnd_build_value(b, value)->data && xnnd_build_ok(b))
-		fold(b, value, XNND_NO_VALUE);
+	if (xnnd_build_ok(b) && !xnnd_build_value(b, value)->data) {
+		if (is_summary(b, xnnd_build_value(b, value)))
+			fold_summary(b, value);
+		else
+			fold(b, value, XNND_NO_VALUE);
+	}
 	return xnnd_build_ok(b) ? xnnd_build_value(b, value)->data : NULL;
 }
 

@@ -448,10 +448,14 @@ const char *xnnd_source_name(const struct xnnd_source *source)
 
 struct xnnd_import xnnd_source_import(struct xnnd_source *source, const char *method)
 {
-	struct xnnd_bytes file = bytes_of(&source->file);
-
 	return (struct xnnd_import){
-		file, method, open_companion, open_weights, source, .quality = 1, .store = store_of(source)
+		.file = bytes_of(&source->file),
+		.method = method,
+		.open = open_companion,
+		.open_weights = open_weights,
+		.context = source,
+		.quality = 1,
+		.store = store_of(source),
 	};
 }
 

@@ -24,6 +24,7 @@ enum {
 
 struct pack_params {
 	struct xnnd_compact_layout layout;
+	uint32_t unused;
 	int64_t outputs, scale_step, scale_block;
 };
 
@@ -133,7 +134,7 @@ static const struct xnnd_op op_pack = {
 
 uint32_t xnnd_compact_build_pack(struct xnnd_builder *b, const struct xnnd_compact_weights *w)
 {
-	struct pack_params params = { w->layout, xnnd_build_shape(b, w->values)->dims[0], w->scale_step,
+	struct pack_params params = { w->layout, 0, xnnd_build_shape(b, w->values)->dims[0], w->scale_step,
 				      w->scale_block };
 
 	return XNND_BUILD(b, &op_pack, &params, w->values, w->scales, w->layout.has_zeros ? w->zeros : XNND_NO_VALUE);

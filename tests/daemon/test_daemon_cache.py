@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from support.daemon import BUILD, Daemon, is_sanitized, run, wait_until
-from support.onnx_writer import Layers, model, node
+from support.onnx_writer import Layers, field, model, node
 from support.stream_wire import Stepped
 from support.traffic import checking, is_close, noise, traffic
 from support.wire import Wire
@@ -21,6 +21,29 @@ from support.wire import Wire
 MIB = 1 << 20
 WIDTH = 512
 NET, OTHER = (Layers(WIDTH, depth=4, seed=seed) for seed in (1, 2))
+
+
+def narrow_layers():
+    """Files that are packed in ways of their own, each with an input and the function that it computes."""
+    random, n = np.random.default_rng(0), 1536
+    ports = {"x": ("float32", [1, n])}, {"y": ("float32", [1, n])}
+    values, scales = random.integers(0, 16, (n, n), "uint8"), 2.0 ** random.integers(-9, -6, (n, n // 32))
+    nibbles = {"w": (values[:, ::2] | values[:, 1::2] << 4).reshape(n, -1, 16), "s": scales.astype("float32").ravel()}
+    product = node("MatMulNBits", ["x", "w", "s"], ["y"], K=n, N=n, block_size=32) + field(7, "com.microsoft")
+    file = model([product], *ports, nibbles) + field(8, field(1, "com.microsoft") + field(2, 1))
+    yield "4 bits", file, noise(1, n), lambda x: x @ ((values - 8.0) * scales.repeat(32, 1)).T
+
+    halves = (noise(n, n) / 40).astype("float16")
+    nodes = [node("Cast", ["w"], ["wide"], to=1), node("MatMul", ["x", "wide"], ["y"])]
+    yield "16 bits", model(nodes, *ports, {"w": halves}), noise(1, n), lambda x: x @ halves.astype(float)
+
+    integers = np.clip(25 * noise(n, n), -127, 127).astype("int8")
+    nodes = [node("QLinearMatMul", ["x", "one", "zero", "w", "one", "signed", "step", "middle"], ["y"])]
+    constants = {"one": np.float32(1), "step": np.float32(4096), "zero": np.uint8(0), "middle": np.uint8(128)}
+    ports = {"x": ("uint8", [16, n])}, {"y": ("uint8", [16, n])}
+    file = model(nodes, *ports, constants | {"w": integers, "signed": np.int8(0)})
+    x = random.integers(0, 256, (16, n), "uint8")
+    yield "8 bits", file, x, lambda x: np.clip(np.rint(x @ integers.astype(float) / 4096) + 128, 0, 255)
 
 
 def flip_a_weight(path):
@@ -111,6 +134,26 @@ class Savings(CacheCase):
             (packed,) = self.entries("*.xnnd-packed")
             self.assertGreaterEqual(1024 * mappings(daemon)[str(packed)], 4 * MIB)
         self.assertEqual(self.entries(), before)
+
+    def test_a_model_that_is_unloaded_at_once_is_kept_and_its_memory_comes_back(self):
+        with self.daemon(models={}) as daemon:
+            daemon.ctl("load", "m", self.path)
+            daemon.ctl("unload", "m")
+            self.assertEqual(len(self.entries()), 2)
+            self.assertEqual(sum(kib for path, kib in mappings(daemon).items() if path.startswith(str(self.dir))), 0)
+
+    def test_narrow_weights_are_found_again_too(self):
+        for name, file, x, function in narrow_layers():
+            self.path.write_bytes(file)
+            before, answers, entries = self.entries("*.xnnd-packed"), [], []
+            with self.subTest(name):
+                for _ in range(2):
+                    with self.daemon() as daemon:
+                        answers += daemon.infer("m", x)
+                    entries.append(self.entries("*.xnnd-packed"))
+                np.testing.assert_allclose(answers[0], function(x), atol=1 if name == "8 bits" else 1e-3)
+                np.testing.assert_array_equal(*answers)
+                self.assertEqual((len(entries[0]), entries[1]), (len(before) + 1, entries[0]))
 
     @unittest.skipIf(is_sanitized(), "a sanitizer has memory of its own")
     def test_weights_are_resident_once(self):
