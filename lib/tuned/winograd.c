@@ -34,6 +34,7 @@
 #define CHUNK_COST 1.0	    /* of storing a vector of sums */
 #define HALF_PANEL_COST 1.7 /* a single vector needs a load for each multiply-add */
 #define MIN_BUSY_TILES 4    /* with fewer, each sum waits for its own last multiply-add */
+#define SHARING_COST 1.5    /* that threads add by sharing a block, over the cost of spreading it */
 /* A budget counts only the direct kernel's arithmetic, and has a margin for what a rewrite's count leaves out. */
 #define COST_PER_BUDGET 1.25
 /* Where sizes vary, a choice by them would keep the weights packed in two ways. So it is made for this much more. */
@@ -155,7 +156,7 @@ static size_t odd_lines(size_t n_floats)
 	return (XNND_DIV_UP(n_floats, line) | 1) * line;
 }
 
-/* Sets all but the tables and the shares. False if the forms do not suit the convolution. */
+/* Sets all but the tables, the shares and the scratch memory. False if the forms do not suit the convolution. */
 static bool lay_out(struct setup *s, const struct xnnd_winograd_params *p, const struct xnnd_shape *x)
 {
 	struct xnnd_winograd *w = &s->w;
@@ -185,7 +186,13 @@ static bool lay_out(struct setup *s, const struct xnnd_winograd_params *p, const
 	wanted = XNND_MIN(XNND_MAX(wanted, MIN_BLOCK_TILES), MAX_BLOCK_TILES);
 	s->n_blocks =
 		XNND_MAX((s->n_tiles + wanted / 2) / wanted, XNND_DIV_UP(s->n_tiles, MAX_BLOCK_BYTES / tile_bytes));
+	return true;
+}
 
+static void lay_out_scratch(struct setup *s)
+{
+	struct xnnd_winograd *w = &s->w;
+	size_t n_points = (size_t)(w->axes[0].n_points * w->axes[1].n_points);
 	size_t n_tiles = XNND_DIV_UP(s->n_tiles, s->n_blocks);
 
 	w->point_step = (ptrdiff_t)odd_lines(n_tiles * (size_t)w->depth);
@@ -194,7 +201,6 @@ static bool lay_out(struct setup *s, const struct xnnd_winograd_params *p, const
 		XNND_ROUND_UP(sizeof(struct held) + n_tiles * sizeof(struct xnnd_winograd_tile), XNND_CACHE_LINE);
 	s->products_offset = s->points_offset + n_points * (size_t)(w->n_chunks * w->point_step) * sizeof(float);
 	s->thread_bytes = s->products_offset + n_points * (size_t)w->product_step * sizeof(float);
-	return true;
 }
 
 /* Over all pieces of an axis: one that lacks its last tap has no last point. */
@@ -203,23 +209,34 @@ static double count_points(const struct xnnd_winograd_axis *axis)
 	return (double)(axis->size + count_pieces(axis) * (axis->n_outputs - 1));
 }
 
+/* Of all tiles of one group. */
+static double estimate_spreading(const struct setup *s)
+{
+	const struct xnnd_winograd *w = &s->w;
+	size_t n_points = (size_t)(w->axes[0].n_points * w->axes[1].n_points), n_axes = w->axes[0].n_points > 1 ? 2 : 1;
+	size_t n_vectors =
+		n_points * s->n_pieces[0] * s->n_pieces[1] * XNND_DIV_UP((size_t)w->n_inputs, s->kernels->lanes);
+
+	return (double)s->n_tiles * ((READ_COST + SPREAD_COST * (double)n_axes) * (double)n_vectors +
+				     SEGMENT_COST * (double)w->n_segments + TILE_COST);
+}
+
 static double estimate_cost(const struct setup *s)
 {
 	const struct xnnd_winograd *w = &s->w;
 	const size_t lanes = s->kernels->lanes, out_vectors = XNND_DIV_UP((size_t)w->n_outputs, lanes);
-	const size_t in_vectors = XNND_DIV_UP((size_t)w->n_inputs, lanes);
 	double n_points = (double)(w->axes[0].n_points * w->axes[1].n_points), n_tiles = (double)s->n_tiles;
-	double n_pieces = (double)(s->n_pieces[0] * s->n_pieces[1]), n_axes = w->axes[0].n_points > 1 ? 2 : 1;
+	double n_pieces = (double)(s->n_pieces[0] * s->n_pieces[1]);
 	double n_terms =
 		(double)w->n_inputs *
 		(pieces_per_chunk(s) > 1 ? n_points * n_pieces : count_points(&w->axes[0]) * count_points(&w->axes[1]));
 	double vectors = (double)out_vectors + (out_vectors % XNND_WINOGRAD_VECTORS ? HALF_PANEL_COST - 1 : 0);
 	double products = (n_terms + CHUNK_COST * n_points * (double)w->n_chunks) * vectors;
 	double weights = WEIGHT_COST * n_terms * (double)(s->n_panels * XNND_WINOGRAD_VECTORS);
-	double spread = (READ_COST + SPREAD_COST * n_axes) * n_points * n_pieces * (double)in_vectors;
 	double collect = COLLECT_COST * n_points * (double)out_vectors;
-	double group = fmax(n_tiles, MIN_BUSY_TILES) * products + (double)s->n_blocks * weights +
-		       n_tiles * (spread + collect + SEGMENT_COST * (double)w->n_segments + TILE_COST);
+	double n_blocks = (double)s->n_blocks;
+	double group = fmax(n_tiles, MIN_BUSY_TILES * n_blocks) * products + n_blocks * weights + n_tiles * collect +
+		       estimate_spreading(s);
 
 	return (double)s->n_groups * group;
 }
@@ -259,6 +276,35 @@ static ptrdiff_t choose_ahead(const struct xnnd_shape *shape, ptrdiff_t n_pixels
 	return XNND_DIV_UP(AHEAD_CHANNELS, n_channels) * n_pixels * shape->dims[3];
 }
 
+/*
+ * Threads that share a block each spread all of it, and read it from each other's caches. Threads with blocks of their
+ * own each transform all the weights.
+ */
+static void share_out(struct setup *s, const struct xnnd_call *call)
+{
+	const struct xnnd_call alone = { .n_threads = 1 };
+	double cost = estimate_cost(s);
+	size_t work = (size_t)(cost / 2); /* a cycle does two multiply-adds */
+	size_t n_threads = XNND_MIN(XNND_MAX(call->n_threads, 1), xnnd_count_parts(call, work));
+	size_t n_parts = xnnd_count_parts(&alone, work), n_blocks = s->n_blocks;
+
+	if (n_threads > s->n_groups) {
+		size_t sharers = XNND_MIN(XNND_DIV_UP(n_threads, n_blocks * s->n_groups), s->n_panels);
+		size_t own_panels = XNND_DIV_UP(s->n_panels, sharers),
+		       n_busy = XNND_MIN(n_blocks * s->n_groups, n_threads);
+		double by_panels = (cost * (double)own_panels / (double)s->n_panels +
+				    SHARING_COST * estimate_spreading(s) * (double)s->n_groups) /
+				   (double)n_busy;
+
+		s->n_blocks = XNND_MIN(XNND_ROUND_UP(n_blocks, n_threads), s->n_tiles);
+		if (n_blocks < n_threads && by_panels < estimate_cost(s) / (double)XNND_MIN(s->n_blocks, n_threads)) {
+			s->n_blocks = n_blocks;
+			n_parts = XNND_ROUND_UP(n_parts, n_threads);
+		}
+	}
+	s->n_shares = XNND_MIN(XNND_DIV_UP(n_parts, s->n_blocks * s->n_groups), s->n_panels);
+}
+
 static int infer_winograd(const struct xnnd_call *call, struct xnnd_tensor *out, struct xnnd_error *err XNND_UNUSED)
 {
 	const struct xnnd_winograd_params *p = call->params;
@@ -291,10 +337,8 @@ static int prepare_winograd(const struct xnnd_call *call, struct xnnd_prepared *
 	w->in_ahead = choose_ahead(&call->in[XNND_PACKED_X].shape, n_pixels * w->axes[1].stride, w->n_inputs);
 	w->out_ahead = choose_ahead(&call->out->shape, n_pixels, (ptrdiff_t)panel_width(s->kernels));
 
-	/* A cycle does two multiply-adds. */
-	size_t n_parts = xnnd_count_parts(call, (size_t)(estimate_cost(s) / 2));
-
-	s->n_shares = XNND_MIN(XNND_DIV_UP(n_parts, s->n_blocks * s->n_groups), s->n_panels);
+	share_out(s, call);
+	lay_out_scratch(s);
 	s->group_weights = xnnd_shape_count(&call->in[XNND_PACKED_WEIGHTS].shape) / s->n_groups;
 	prepared->scratch_bytes = s->thread_bytes * XNND_MAX(call->n_threads, 1);
 	prepared->setup = s;

@@ -117,7 +117,7 @@ END_TEST
 START_TEST(threads_share_blocks_and_panels)
 {
 	struct layer l = { { { 3, 3 }, { 1, 1 }, { 1, 1 }, { 1, 1 }, { 1, 1 } },
-			   _i ? XNND_SHAPE(1, 14, 14, 64) : XNND_SHAPE(3, 47, 50, 16),
+			   _i ? XNND_SHAPE(1, 7, 7, 128) : XNND_SHAPE(3, 47, 50, 16),
 			   .groups = _i ? 1 : 2,
 			   .n_outputs = _i ? 200 : 9 };
 	uint64_t seed = 1;
