@@ -239,6 +239,14 @@ VEC_INLINE void copy_pieces(char *out, const char *from, size_t rows, size_t byt
 	}
 }
 
+/* Rows of one word. Unrolled, the loop costs less than its copies. */
+static void copy_words(char *out, const char *from, size_t rows, ptrdiff_t out_step, ptrdiff_t from_step)
+{
+#pragma GCC unroll 4
+	for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+		memcpy(out + row * out_step, from + row * from_step, 4);
+}
+
 static void copy_rows(void *out, const void *from, size_t rows, size_t bytes, ptrdiff_t out_step, ptrdiff_t from_step)
 {
 	if (bytes > 512)
@@ -251,7 +259,7 @@ static void copy_rows(void *out, const void *from, size_t rows, size_t bytes, pt
 	else if (bytes >= 8)
 		copy_pieces(out, from, rows, bytes, out_step, from_step, 8);
 	else if (bytes == 4)
-		copy_pieces(out, from, rows, 4, out_step, from_step, 4);
+		copy_words(out, from, rows, out_step, from_step);
 	else if (bytes == 1)
 		copy_pieces(out, from, rows, 1, out_step, from_step, 1);
 	else

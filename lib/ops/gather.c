@@ -64,6 +64,7 @@ static int prepare_tuples(const struct xnnd_call *call, struct xnnd_prepared *pr
 static inline __attribute__((always_inline)) void take_blocks(char *to, const char *from, const uint32_t *offsets,
 							      size_t n, size_t bytes)
 {
+#pragma GCC unroll 4
 	for (size_t i = 0; i < n; i++)
 		xnnd_copy_block(to + i * bytes, from + offsets[i] * bytes, bytes);
 }

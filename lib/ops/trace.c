@@ -3,7 +3,7 @@
 #include "lib/ops/index.h"
 
 #define MAX_TRACED 16
-#define MIN_REPEATED_RUN 8 /* elements; shorter runs are faster gathered than copied */
+#define MIN_RUN 8 /* elements; a copy is slow on shorter runs */
 
 /* A view in which an axis may be the product of several factors, each with a stride of its own. */
 struct factors {
@@ -121,8 +121,10 @@ static bool is_repetition(const struct xnnd_graph *graph, const struct xnnd_node
 	const struct xnnd_value *indices = graph->values[gather->inputs[1]];
 	int64_t length = shape->dims[p->axis];
 
+	if (shape->rank == XNND_MAX_RANK) /* there might be no room for one more factor */
+		return false;
 	if (p->batch_dims || !indices->is_constant || !indices->data || indices->shape.rank != 1 || !length ||
-	    indices->shape.dims[0] % length || xnnd_shape_span(shape, p->axis + 1, shape->rank) < MIN_REPEATED_RUN)
+	    indices->shape.dims[0] % length || xnnd_shape_span(shape, p->axis + 1, shape->rank) < MIN_RUN)
 		return false;
 	for (int64_t i = 0; i < indices->shape.dims[0]; i++)
 		if (xnnd_element_get_int(indices->dtype, indices->data, (size_t)i) !=
@@ -198,6 +200,16 @@ uint32_t xnnd_trace_piece(const struct xnnd_graph *graph, uint32_t value, const 
 	uint32_t source = trace(graph, value, 0, true, &f);
 	struct xnnd_view next = *to; /* the stride of each axis's next factor, from the innermost out */
 
+	/* A few scattered elements at a time are slower than two copies, as for one half of shuffled channels. */
+	if (!has_one_stride_an_axis(&f) && !has_dense_rows(&f) && f.at[f.n - 1].length < MIN_RUN) {
+		struct factors whole;
+		uint32_t nearer = trace(graph, value, 0, false, &whole);
+
+		if (nearer != value) {
+			source = nearer;
+			f = whole;
+		}
+	}
 	*piece = (struct xnnd_piece){ .shape.rank = f.n, .from.offset = f.offset, .to.offset = to->offset };
 	for (int i = f.n - 1; i >= 0; i--) {
 		piece->shape.dims[i] = f.at[i].length;

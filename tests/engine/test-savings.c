@@ -1,5 +1,6 @@
 /* The passes that leave work out, against the graph as it was written. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "lib/import/composite.h"
@@ -236,13 +237,30 @@ static void build_moves(struct xnnd_builder *b, const void *context, const uint3
 
 START_TEST(merged_moves_put_each_element_in_its_place)
 {
-	for (uint64_t seed = 0; seed < 300; seed++) {
+	for (uint64_t seed = 0; seed < (getenv("XNND_LONG_TESTS") ? 10000u : 300u); seed++) {
 		struct test_graph graph = { .build = build_moves, .context = &seed };
 
 		graph.inputs[0] = test_random_tensor(&(uint64_t){ 1 }, XNND_F32, &XNND_SHAPE(4, 6, 24));
 		test_assert_optimised_agrees(&graph, 0);
 		test_graph_free_inputs(&graph);
 	}
+}
+END_TEST
+
+static void build_doubling(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
+{
+	uint32_t indices = xnnd_build_ints(b, XNND_I64, &XNND_SHAPE(4), (int64_t[]){ 0, 0, 1, 1 });
+
+	*out = XNND_BUILD(b, &xnnd_op_gather, &(struct xnnd_index_params){ .axis = 1 }, in[0], indices);
+}
+
+START_TEST(a_tensor_of_the_highest_rank_is_enlarged_too)
+{
+	struct test_graph graph = { .build = build_doubling };
+
+	graph.inputs[0] = test_random_tensor(&(uint64_t){ 1 }, XNND_F32, &XNND_SHAPE(2, 2, 2, 2, 2, 2, 2, 2));
+	test_assert_optimised_agrees(&graph, 0);
+	test_graph_free_inputs(&graph);
 }
 END_TEST
 
@@ -276,5 +294,6 @@ void test_suite(TCase *tests)
 {
 	tcase_add_loop_test(tests, work_is_left_out_only_where_the_result_stays, 0, XNND_COUNT(savings));
 	tcase_add_test(tests, merged_moves_put_each_element_in_its_place);
+	tcase_add_test(tests, a_tensor_of_the_highest_rank_is_enlarged_too);
 	tcase_add_test(tests, a_transpose_is_right_on_either_side_of_each_vector_width);
 }
