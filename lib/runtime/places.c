@@ -164,6 +164,7 @@ static struct xnnd_sweep_step describe_for_sweeps(const struct placer *p, const 
 		return out;
 	out.op = node->op->rows;
 	out.row_bytes = bytes_of(p, node->outputs[0]) / out.n_rows;
+	out.scratch_bytes = step->scratch_bytes;
 	out.last_reader = p->tensors[node->outputs[0]].block.last;
 	for (uint32_t i = 0; i < node->n_inputs; i++) {
 		const struct tensor *buffer = buffer_of(p, node->inputs[i]);
@@ -191,8 +192,11 @@ static bool add_sweep(const struct placer *p, const struct xnnd_sweep *sweep)
 		}
 		if (index < last)
 			result->bytes = index == first ? sweep->n_parts * sweep->part_bytes : 0;
-		result->first = scratch->first = first;
-		scratch->last = last;
+		result->first = first;
+		if (sweep->n_parts > 1) { /* threads may be in different steps */
+			scratch->first = first;
+			scratch->last = last;
+		}
 		step->sweep = sweep;
 		step->info.text = xnnd_region_printf(&p->plan->graph->region, "%s, %u of %u in a sweep of %zu bands",
 						     step->info.text, index - first + 1, sweep->n_steps,

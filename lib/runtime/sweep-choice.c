@@ -15,8 +15,9 @@
 /* A core can count on about this many times its second cache of the third, beyond which a byte costs this much more. */
 #define FAR_SIZE 4
 #define FAR_COST 2
-#define MOVE_COST 0.5  /* of a byte that is kept for the next band: it is read and written */
-#define TURN_COST 6000 /* of starting a kernel on a band, with its weights out of the first cache */
+#define MOVE_COST 0.5	/* of a byte that is kept for the next band: it is read and written */
+#define WEIGHT_COST 1.5 /* of a byte of weights in each band, whose last tile is half empty */
+#define TURN_COST 6000	/* of starting a kernel on a band, with its weights out of the first cache */
 /* Operations for each byte at which about half of the waiting is hidden. Some never is, and memory is worth saving. */
 #define HIDING_INTENSITY 2
 #define MIN_EXPOSURE 0.5
@@ -100,9 +101,10 @@ struct candidate {
 	double n_bands;				 /* of all parts */
 	struct demand demands[XNND_SWEEP_STEPS]; /* by distance from the last step */
 	/* In bytes: what is in the cache during a band; */
-	double lasting, passing[2], weights; /* passing: the two largest of the buffers that share their memory */
-	double moved;			     /* and what all bands together move to the fronts of buffers. */
-	double repeated;		     /* operations */
+	double lasting, weights, scratch,
+		passing[2]; /* passing: the two largest of the buffers that share their memory */
+	double moved;	    /* and what all bands together move to the fronts of buffers. */
+	double repeated;    /* operations */
 };
 
 static void add_demand(struct demand *demand, const struct xnnd_sweep_step *step, uint32_t input,
@@ -142,6 +144,7 @@ static bool extend(const struct chooser *c, struct candidate *k, uint32_t index)
 	rows.after = XNND_MAX(XNND_DIV_UP(demand->after, step->row_bytes), rows.before + 1);
 	rows.first = XNND_MIN(demand->first / step->row_bytes, rows.before - 1);
 	k->choice.first = index;
+	k->scratch = XNND_MAX(k->scratch, (double)step->scratch_bytes / (double)c->n_threads);
 	if (index < k->choice.last)
 		add_buffer(k, demand);
 	for (uint32_t i = 0; i < step->call->n_in; i++) {
@@ -199,13 +202,14 @@ static struct traffic find_traffic(const struct chooser *c, const struct xnnd_sw
 static double cost_swept(const struct chooser *c, const struct candidate *k)
 {
 	struct traffic traffic = find_traffic(c, &k->choice);
-	double held = k->lasting + k->passing[0] + k->passing[1] + k->weights, n_parts = (double)k->choice.n_parts;
+	double held = k->lasting + k->passing[0] + k->passing[1] + k->weights + k->scratch,
+	       n_parts = (double)k->choice.n_parts;
 	double again = 2 * k->moved + k->weights * (k->n_bands - n_parts);
 	double n_turns = k->n_bands * (k->choice.last - k->choice.first + 1);
 
 	return traffic.outer * byte_cost(c, held + traffic.outer_bytes / n_parts) +
 	       (traffic.inner + again) * byte_cost(c, held + traffic.outer_bytes / k->n_bands) + MOVE_COST * k->moved +
-	       TURN_COST * n_turns + k->repeated;
+	       TURN_COST * n_turns + WEIGHT_COST * k->weights * k->n_bands + k->repeated;
 }
 
 /* Tries each sweep that ends with step @last and has bands of @height rows. */

@@ -18,7 +18,7 @@
 struct xnnd_sweep_step {
 	const struct xnnd_row_op *op; /* NULL if it cannot be in a sweep; the rest is then unset */
 	const struct xnnd_call *call;
-	size_t n_rows, row_bytes;
+	size_t n_rows, row_bytes, scratch_bytes;
 	uint64_t flops, work;
 	uint32_t last_reader; /* past all steps, for a result of the plan */
 	struct xnnd_sweep_source {
