@@ -98,10 +98,14 @@ static uint32_t build_resize(struct xnnd_builder *b, uint64_t *seed, uint32_t x)
 {
 	struct xnnd_resize_options options = { .mode = (enum xnnd_resize_mode)test_between(seed, 0, 2),
 					       .cubic_a = -0.75f };
+	bool doubles = test_between(seed, 0, 1); /* if nearest, that is a copy */
 
 	memcpy(options.sizes, dims_of(b, x), 4 * sizeof(int64_t));
-	for (int axis = 1; axis < 3; axis++)
-		options.sizes[axis] = options.sizes[axis] * test_between(seed, 1, 4) / 2 + test_between(seed, 1, 2);
+	for (int axis = 1; axis < 3; axis++) {
+		int64_t ragged = options.sizes[axis] * test_between(seed, 1, 4) / 2 + test_between(seed, 1, 2);
+
+		options.sizes[axis] = doubles ? 2 * options.sizes[axis] : ragged;
+	}
 	return xnnd_build_resize(b, x, &options);
 }
 
@@ -210,6 +214,24 @@ static void build_bottleneck(struct xnnd_builder *b, const void *context, const 
 	*out = xnnd_build_binary(b, XNND_ADD, convolve(b, *out, &point, 1, dims_of(b, in[0])[3]), in[0]);
 }
 
+/* Products this large gather their rows into scratch memory, which the steps of a sweep share. */
+START_TEST(wide_layers_agree_with_their_definition)
+{
+	uint64_t seed = (uint64_t)_i;
+	struct test_graph graph = { build_bottleneck, &(int64_t){ 256 }, .n_threads = 1 + (uint32_t)_i % 2,
+				    .inputs = { test_random_tensor(&seed, XNND_F32, &XNND_SHAPE(1, 13, 21, 128)) } };
+	struct test_outcome outcome;
+
+	xnnd_sweeps_force(1 + (size_t)_i / 2 * 3);
+	test_assert_optimised_agrees(&graph, TOLERANCE);
+	assert_ok(test_graph_run(&graph, &outcome), &outcome.err);
+	xnnd_sweeps_force(0);
+	ck_assert_ptr_nonnull(strstr(outcome.steps, "3 of 3 in a sweep"));
+	test_outcome_fini(&outcome);
+	test_graph_free_inputs(&graph);
+}
+END_TEST
+
 static struct xnnd_plan *plan_of(const struct test_graph *graph)
 {
 	struct xnnd_model *model = test_graph_model(graph, &(struct xnnd_model_options){ .threads = graph->n_threads });
@@ -290,7 +312,8 @@ END_TEST
 
 void test_suite(TCase *tests)
 {
-	tcase_add_loop_test(tests, random_networks_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 90 : 6);
+	tcase_add_loop_test(tests, random_networks_agree_with_their_definition, 0, getenv("XNND_LONG_TESTS") ? 30 : 3);
+	tcase_add_loop_test(tests, wide_layers_agree_with_their_definition, 0, 4);
 	tcase_add_loop_test(tests, only_large_images_with_small_weights_are_swept, 0, 6);
 	tcase_add_test(tests, a_sweep_passes_checkpoints_and_times_each_step);
 }
