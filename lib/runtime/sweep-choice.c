@@ -220,15 +220,18 @@ static void try_height(const struct chooser *c, uint32_t last, size_t height)
 	/* Not the very middle, which in a batch is often the edge of an image. */
 	size_t row = XNND_MAX(end->n_rows * 382 / 1000, 1);
 	struct way *way = &c->ways[last + 1];
+	size_t n_bands = k.choice.n_parts * XNND_DIV_UP(end->n_rows, k.choice.n_parts * height);
 
-	k.n_bands = (double)(k.choice.n_parts * XNND_DIV_UP(end->n_rows, k.choice.n_parts * height));
+	k.n_bands = (double)n_bands;
 	k.demands[0] = (struct demand){ row * end->row_bytes, XNND_MIN(row + height, end->n_rows) * end->row_bytes,
 					.first = row * end->row_bytes };
 	for (int i = 1; i < XNND_SWEEP_STEPS; i++)
 		k.demands[i] = (struct demand){ .kept = SIZE_MAX, .first = SIZE_MAX };
 	if (!extend(c, &k, last))
 		return;
-	for (uint32_t index = last; index-- > 0 && last - index < XNND_SWEEP_STEPS;) {
+	for (uint32_t distance = 1; distance <= last && distance < XNND_SWEEP_STEPS; distance++) {
+		uint32_t index = last - distance;
+
 		if (!c->steps[index].op || c->steps[index].last_reader > last || !extend(c, &k, index))
 			return;
 
@@ -259,7 +262,7 @@ static void find_way(const struct chooser *c, uint32_t last)
 		return;
 	}
 	for (size_t height = 1; height <= XNND_DIV_UP(step->n_rows, c->n_threads); height = next_height(height))
-		if (step->n_rows / height <= MAX_BANDS && (double)(step->n_rows / height) * TURN_COST < 8 * alone)
+		if (step->n_rows / height <= MAX_BANDS && (double)step->n_rows / (double)height * TURN_COST < 8 * alone)
 			try_height(c, last, height);
 }
 
