@@ -96,8 +96,9 @@ VEC_INLINE void add_tap(vec (*sums)[VEC_TILE_VECTORS], size_t vectors, const flo
 }
 
 /*
- * The whole tiles of the first @n_rows, which are most of the work. A shallow tile takes only a hundred cycles, so
- * nothing is asked here that can be known beforehand. A product @is_simple if it has one tap, and at most a clamp.
+ * The first @n_rows, which fill their tiles and are most of the work. A shallow tile takes only a hundred cycles, so
+ * nothing is asked here that can be known beforehand. A product @is_simple if it has one tap, whole vectors, and
+ * at most a clamp.
  */
 VEC_INLINE void multiply_whole(const struct xnnd_gemm *g, struct panel *shared, size_t n_rows, size_t vectors,
 			       size_t unrolled, bool is_simple)
@@ -132,7 +133,11 @@ VEC_INLINE void multiply_whole(const struct xnnd_gemm *g, struct panel *shared, 
 				vec_clamp_tile(sums, rows, vectors, f);
 			else if (!is_simple)
 				vec_activate_tile(sums, rows, vectors, f, channel);
-			vec_store_rows(sums, rows, vectors, f->out + offset, step);
+			if (is_simple || channel + width <= g->n_channels)
+				vec_store_rows(sums, rows, vectors, f->out + offset, step);
+			else
+				vec_store_tile(sums, rows, vectors, f->out + offset, step, rows,
+					       g->n_channels - channel);
 		}
 	}
 	shared->ahead = panel.ahead;
@@ -207,16 +212,16 @@ static void multiply_panels(const struct xnnd_gemm *g, struct panel *panel, size
 	/* Eight rows end better as two tiles of four. */
 	if (rows == 6 && g->n_rows % 6 == 2 && n_whole)
 		n_whole -= 6;
-	if (panel->end > g->n_channels || !g->depth || !g->n_taps || panel->ahead_step * UNROLLED > XNND_CACHE_LINE)
+	if (!g->depth || !g->n_taps || panel->ahead_step * UNROLLED > XNND_CACHE_LINE)
 		n_whole = 0;
 	if (n_whole) {
-		bool is_simple = g->n_taps == 1 && !g->outside &&
+		bool is_simple = g->n_taps == 1 && !g->outside && panel->end <= g->n_channels &&
 				 (activation <= XNND_ACTIVATE_CLAMP || activation >= XNND_ACTIVATE_SILU);
 
 		(g->depth % UNROLLED ? fns->odd : is_simple ? fns->simple : fns->unrolled)(g, panel, n_whole);
 		if (activation >= XNND_ACTIVATE_SILU)
 			vec_activate_stored(activation, g->finish.out + panel->channel, g->out_step, n_whole,
-					    panel->end - panel->channel);
+					    XNND_MIN(panel->end, g->n_channels) - panel->channel);
 	}
 	for (; n_whole < g->n_rows && panel->channel < panel->end; panel->channel += width) {
 		fns->rest(g, panel, n_whole);

@@ -18,12 +18,12 @@ VEC_INLINE vec join_sums(vec *sums, size_t group)
 	return sums[0] + VEC_SWAP(sums[1], 1);
 }
 
-VEC_INLINE void multiply_tile(const struct xnnd_gemm *g, size_t first, size_t channel, size_t group)
+VEC_INLINE void multiply_tile(const struct xnnd_gemm *g, const float **x, bool is_at_border, size_t first,
+			      size_t channel, size_t group)
 {
 	const size_t rows = ROWS_FOR(group);
-	const float *x[VEC_TILE_ROWS], *weights = g->weights + channel * g->n_taps * group;
+	const float *weights = g->weights + channel * g->n_taps * group;
 	vec sums[VEC_TILE_ROWS][MAX_GROUP], tile[VEC_TILE_ROWS][VEC_TILE_VECTORS];
-	bool is_at_border = vec_find_rows(x, g, first, rows);
 
 	VEC_UNROLL
 	for (size_t i = 0; i < rows * group; i++)
@@ -55,13 +55,20 @@ VEC_INLINE void multiply_tile(const struct xnnd_gemm *g, size_t first, size_t ch
 
 VEC_INLINE void multiply_groups(const struct xnnd_gemm *g, size_t group)
 {
-	for (size_t first = 0; first < g->n_rows; first += ROWS_FOR(group))
+	for (size_t first = 0; first < g->n_rows; first += ROWS_FOR(group)) {
+		const float *x[VEC_TILE_ROWS];
+		bool is_at_border = vec_find_rows(x, g, first, ROWS_FOR(group));
+
 		for (size_t channel = g->first; channel < g->end; channel += VEC_LANES)
-			multiply_tile(g, first, channel, group);
+			multiply_tile(g, x, is_at_border, first, channel, group);
+	}
 }
 
-static void multiply(const struct xnnd_gemm *g)
+static void multiply(const struct xnnd_gemm *shared)
 {
+	/* No store can change a copy, so its fields stay in registers. */
+	const struct xnnd_gemm copy = *shared, *g = &copy;
+
 	if (MAX_GROUP == 2 || g->depth == 2)
 		multiply_groups(g, 2);
 	else if (MAX_GROUP == 4 || g->depth == 4)

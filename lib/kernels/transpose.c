@@ -73,13 +73,18 @@ VEC_INLINE void transpose_square(word *out, const word *from, size_t rows, ptrdi
 static void transpose_wide(word *out, const word *from, size_t rows, size_t columns, ptrdiff_t out_step,
 			   ptrdiff_t from_step)
 {
+	/* Lines that are far apart may share a set of the cache, so on that side each is used up at once. */
+	const size_t height = from_step > out_step ? XNND_CACHE_LINE / sizeof(word) : VEC_LANES;
+
 	for (size_t band = 0; band < columns; band += BAND) {
-		for (size_t row = 0; row < rows; row += VEC_LANES) {
+		for (size_t top = 0; top < rows; top += height) {
 			for (size_t next = band; next < XNND_MIN(band + BAND, columns); next += VEC_LANES) {
 				ptrdiff_t column = (ptrdiff_t)XNND_MIN(next, columns - VEC_LANES);
 
-				transpose_square(out + (ptrdiff_t)row * out_step + column,
-						 from + column * from_step + row, rows - row, out_step, from_step);
+				for (size_t row = top; row < XNND_MIN(top + height, rows); row += VEC_LANES)
+					transpose_square(out + (ptrdiff_t)row * out_step + column,
+							 from + column * from_step + row, rows - row, out_step,
+							 from_step);
 			}
 		}
 	}

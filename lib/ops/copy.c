@@ -85,6 +85,17 @@ static void plan_copy(struct copy *copy, const struct xnnd_piece *piece, size_t 
 			copy->kind = COPY_TRANSPOSE;
 		}
 	}
+	/* In a pixel shuffle the transposes would be slivers, whose few columns are not even stored together. */
+	bool is_sliver =
+		copy->kind == COPY_TRANSPOSE && inner->length < 4 && walk->axes[1].strides[TO] > 2 * inner->length;
+
+	for (int axis = 2; is_sliver && axis < walk->rank; axis++) {
+		if (walk->axes[axis].length >= 8) {
+			swap_axes(walk, 0, axis);
+			copy->kind = COPY_ELEMENTS;
+			return;
+		}
+	}
 	/* The kernels' own loop should be a long one. */
 	int looped = copy->kind == COPY_ROWS;
 

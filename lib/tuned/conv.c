@@ -1,8 +1,6 @@
 /* conv.c: chooses a kernel for each convolution, and reshapes the problem to suit it. */
 #include "lib/ops/conv.h"
 
-#include <math.h>
-
 #include "lib/kernels/gemm.h"
 #include "lib/ops/copy.h"
 #include "lib/ops/elementwise.h"
@@ -88,6 +86,15 @@ static bool has_border(const struct xnnd_builder *b, const struct conv *c)
 	       (!has_runs(&c->p) || tap_cost >= MIN_BORDER_TAP_COST);
 }
 
+static struct xnnd_border border_of(const struct xnnd_builder *b, const struct conv *c)
+{
+	const int64_t *x = dims_of(b, c->x), *result = c->result.dims;
+
+	if (!has_border(b, c))
+		return (struct xnnd_border){ 0 };
+	return (struct xnnd_border){ c->p.window, { x[1], x[2] }, { result[1], result[2] } };
+}
+
 static bool describe_gemm(struct xnnd_gemm_params *g, const struct conv *c, const struct xnnd_shape *x,
 			  const struct xnnd_view *view)
 {
@@ -121,11 +128,9 @@ static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
 	uint32_t x = c->x;
 	struct xnnd_view view;
 
-	if (xnnd_build_ok(b) && has_border(b, c))
-		g.border = (struct xnnd_border){ *w,
-						 { dims_of(b, x)[1], dims_of(b, x)[2] },
-						 { c->result.dims[1], c->result.dims[2] } };
-	else
+	if (xnnd_build_ok(b))
+		g.border = border_of(b, c);
+	if (!g.border.image[0])
 		x = xnnd_build_pad(b, x, &pad, XNND_NO_VALUE);
 	if (!xnnd_build_ok(b))
 		return XNND_NO_VALUE;
@@ -149,36 +154,19 @@ static uint32_t build_gemm(struct xnnd_builder *b, const struct conv *c)
 			       c->bias);
 }
 
-/* The share of the taps along @axis that meet the input. */
-static double share_inside(const struct xnnd_builder *b, const struct conv *c, int axis)
-{
-	const struct xnnd_window *w = &c->p.window;
-	double length = (double)dims_of(b, c->x)[axis + 1], span = (double)(c->result.dims[axis + 1] * w->stride[axis]);
-	double inside = 0;
-
-	for (int64_t i = 0; i < w->size[axis]; i++) {
-		double start = (double)(i * w->dilation[axis] - w->before[axis]);
-
-		inside += fmax(fmin(start + span, length) - fmax(start, 0), 0);
-	}
-	return inside / span / (double)w->size[axis];
-}
-
 /* What build_gemm() would take for one pixel of one group. */
 static double pixel_cost(const struct xnnd_builder *b, const struct conv *c)
 {
 	const struct xnnd_window *w = &c->p.window;
 	int64_t depth = dims_of(b, c->x)[3] / c->p.groups, n_channels = c->result.dims[3] / c->p.groups;
-	int64_t run = has_runs(&c->p) && !has_border(b, c) ? w->size[1] : 1, n_taps = w->size[0] * w->size[1] / run;
+	struct xnnd_border border = border_of(b, c);
+	int64_t run = has_runs(&c->p) && !border.image[0] ? w->size[1] : 1, n_taps = w->size[0] * w->size[1] / run;
 
 	if (has_narrow_groups(b, c))
 		return xnnd_gemm_cost(n_taps, depth, (int64_t)xnnd_gemm_kernels()->lanes) * (double)depth /
 		       (double)xnnd_gemm_kernels()->lanes;
 
-	double cost = xnnd_gemm_cost(n_taps, run * depth, n_channels);
-
-	/* Taps are skipped only where they are padding for a whole tile. */
-	return has_border(b, c) ? cost * share_inside(b, c, 0) * sqrt(share_inside(b, c, 1)) : cost;
+	return xnnd_gemm_cost(n_taps, run * depth, n_channels) * xnnd_border_share(&border);
 }
 
 /*
@@ -447,6 +435,33 @@ static uint32_t split_phases(struct xnnd_builder *b, struct conv *c, const struc
 	return xnnd_build_reshape(b, weights, &XNND_SHAPE(XNND_DIM_OPEN, size[0], size[1], dims[3]));
 }
 
+/* Where gaps would be much of the work, each phase is a convolution of its own, which has none. */
+static uint32_t build_phases(struct xnnd_builder *b, const struct conv *c)
+{
+	int64_t n = c->n_phases[0] * c->n_phases[1], n_channels = c->result.dims[3] / n;
+	double filled = 1;
+	uint32_t parts[MAX_MULTIPLIER];
+
+	for (int axis = 0; axis < 2; axis++)
+		filled *= 1 - (double)(c->n_phases[axis] - c->n_whole_phases[axis]) /
+				      (double)(c->n_phases[axis] * c->p.window.size[axis]);
+	if (filled * MARGIN > 1 || c->p.groups > 1 || n > MAX_MULTIPLIER ||
+	    n_channels < 2 * (int64_t)xnnd_gemm_kernels()->lanes)
+		return XNND_NO_VALUE;
+	for (int64_t i = 0; i < n; i++) {
+		struct conv one = *c;
+
+		one.weights = xnnd_build_narrow(b, c->weights, 0, i * n_channels, n_channels);
+		one.bias = c->bias ? xnnd_build_narrow(b, c->bias, 0, 0, n_channels) : XNND_NO_VALUE;
+		one.result.dims[3] = n_channels;
+		one.has_gaps = false;
+		parts[i] = close_gaps(b, &one, n, i) ? build_tuned(b, one, NULL) : XNND_NO_VALUE;
+		if (!parts[i])
+			return XNND_NO_VALUE;
+	}
+	return xnnd_build_concat(b, parts, (uint32_t)n, 3);
+}
+
 bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, const uint32_t *in, uint32_t *out)
 {
 	const struct xnnd_conv_params *p = call->params;
@@ -477,8 +492,10 @@ bool xnnd_tune_deconv(struct xnnd_builder *b, const struct xnnd_call *call, cons
 					     &XNND_SHAPE(p->groups, stride[0] * stride[1], per_group)),
 			&XNND_SHAPE(XNND_DIM_OPEN));
 
-	uint32_t y = build_tuned(b, c, NULL);
+	uint32_t y = xnnd_build_ok(b) ? build_phases(b, &c) : XNND_NO_VALUE;
 
+	if (!y)
+		y = build_tuned(b, c, NULL);
 	if (!y)
 		return false;
 	y = xnnd_build_reshape(

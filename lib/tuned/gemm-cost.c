@@ -16,8 +16,9 @@
 /* So many are balanced however few the rows are, or a model that is run on few and on many would hold them twice. */
 #define MIN_SHARED_WEIGHTS (1 << 17)
 
-#define PAIRED_SHARE 0.83 /* of the plain kernel's time */
-#define GATHER_COST 9	  /* of a vector of terms; a row costs as much as five more */
+#define MIN_PAIRED_INSIDE 0.6 /* of the taps, that are not padding */
+#define PAIRED_SHARE 0.83     /* of the plain kernel's time */
+#define GATHER_COST 9	      /* of a vector of terms; a row costs as much as five more */
 
 /* XNNPACK's tile, in rows and vectors, and what our kernels take for the same arithmetic. On Arm it has assembly. */
 static const struct {
@@ -41,8 +42,8 @@ static double panel_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 {
 	int64_t vectors = XNND_DIV_UP(n_channels, count_lanes());
 
-	return (double)n_taps * ((double)depth + 0.5) * (vectors == 1 ? 1.4 : (double)vectors) +
-	       (double)vectors * (n_channels % count_lanes() ? 8 : 4);
+	return (double)n_taps * ((double)depth + 0.5) * (vectors == 1 ? 1.4 : (double)vectors) + (double)vectors * 4 +
+	       (n_channels % count_lanes() ? 4 : 0);
 }
 
 /* It takes channels two or four at a time, and ends each by adding up a vector. */
@@ -110,10 +111,34 @@ void xnnd_gemm_prefer_xnnpack(bool prefers)
 	atomic_store_explicit(&prefers_xnnpack, prefers, memory_order_relaxed);
 }
 
+/* The share of the taps along @axis that meet the input. */
+static double share_inside(const struct xnnd_border *border, int axis)
+{
+	const struct xnnd_window *w = &border->window;
+	double span = (double)(border->positions[axis] * w->stride[axis]), inside = 0;
+
+	for (int64_t i = 0; i < w->size[axis]; i++) {
+		double start = (double)(i * w->dilation[axis] - w->before[axis]);
+
+		inside += fmax(fmin(start + span, (double)border->image[axis]) - fmax(start, 0), 0);
+	}
+	return inside / span / (double)w->size[axis];
+}
+
+/* Taps are skipped only where they are padding for a whole tile. */
+double xnnd_border_share(const struct xnnd_border *border)
+{
+	return border->image[0] ? share_inside(border, 0) * sqrt(share_inside(border, 1)) : 1;
+}
+
 static bool should_pair(const struct xnnd_gemm_params *p)
 {
 	int64_t n_taps = xnnd_grid_count(&p->taps);
 
+	/* The paired kernel skips padding by slices, which shallow taps share. */
+	if (xnnd_border_share(&p->border) < MIN_PAIRED_INSIDE &&
+	    xnnd_paired_kernels()->count_slices((size_t)p->depth + 1) == 1)
+		return false;
 	return xnnd_grid_count(&p->groups) == 1 && !p->has_gaps && !p->keeps_denormals &&
 	       (xnnd_grid_count(&p->rows) >= XNND_PAIRED_MIN_ROWS ||
 		n_taps * p->depth * p->n_channels >= MIN_SHARED_WEIGHTS) &&

@@ -91,6 +91,8 @@ uint32_t xnnd_build_balanced(struct xnnd_builder *b, uint32_t weights);
 uint32_t xnnd_build_pack_groups(struct xnnd_builder *b, uint32_t weights);
 /* Roughly the time that a row takes, in multiply-adds of one vector, with the best kernel for constants. */
 double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels);
+/* The share of that time that is left when padding is skipped. */
+double xnnd_border_share(const struct xnnd_border *border);
 /* Completes @params, whose shape and geometry are set, and packs @weights, [groups..., channels, taps * depth]. */
 uint32_t xnnd_build_gemm(struct xnnd_builder *b, struct xnnd_gemm_params *params, uint32_t x, uint32_t weights,
 			 uint32_t bias);

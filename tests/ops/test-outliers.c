@@ -32,6 +32,7 @@ static const struct layer layers[] = {
 	{ 9, 11, 4, 4, { 3, 3 }, .step = "gemm", .stride = 2, .groups = 5 },
 	{ 6, 99, 3, 2, { 3, 5 }, .step = "gemm", .stride = 2 },
 	{ 7, 9, 20, 24, { 3, 3 }, .step = "gemm", .stride = 2, .transposed = true },
+	{ 7, 9, 20, 6, { 3, 3 }, .step = "gemm", .stride = 2, .transposed = true },
 	{ 1, 250, 64, 24, { 1, 11 }, .step = "gemm", .stride = 3, .transposed = true },
 	{ 1, 80, 40, 1, { 1, 5 }, .step = "gemm", .stride = 2, .transposed = true },
 	{ 8, 40, 2, 1, { 5, 5 }, .step = "gemm", .stride = 2, .transposed = true },
