@@ -74,17 +74,22 @@ static void transpose_wide(word *out, const word *from, size_t rows, size_t colu
 			   ptrdiff_t from_step)
 {
 	/* Lines that are far apart may share a set of the cache, so on that side each is used up at once. */
-	const size_t height = from_step > out_step ? XNND_CACHE_LINE / sizeof(word) : VEC_LANES;
+	const bool reads_far = from_step > out_step;
+	const size_t line = XNND_CACHE_LINE / sizeof(word), width = reads_far ? columns : BAND / 2;
+	const size_t height = !reads_far ? VEC_LANES : columns <= 2 * BAND ? BAND : line;
 
-	for (size_t band = 0; band < columns; band += BAND) {
+	for (size_t band = 0; band < columns; band += width) {
 		for (size_t top = 0; top < rows; top += height) {
-			for (size_t next = band; next < XNND_MIN(band + BAND, columns); next += VEC_LANES) {
+			for (size_t next = band; next < XNND_MIN(band + width, columns); next += VEC_LANES) {
 				ptrdiff_t column = (ptrdiff_t)XNND_MIN(next, columns - VEC_LANES);
 
 				for (size_t row = top; row < XNND_MIN(top + height, rows); row += VEC_LANES)
 					transpose_square(out + (ptrdiff_t)row * out_step + column,
 							 from + column * from_step + row, rows - row, out_step,
 							 from_step);
+				VEC_UNROLL
+				for (size_t i = 0; i < VEC_LANES && !reads_far; i++)
+					__builtin_prefetch(out + (ptrdiff_t)(top + i) * out_step + column + 3 * line);
 			}
 		}
 	}

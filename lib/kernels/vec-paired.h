@@ -13,7 +13,7 @@
 #define VEC_FIRST_PAIRED(vector) ((vector) % VEC_TURNS * 2)
 #define VEC_CHUNK (VEC_LANES / VEC_PERIOD * VEC_PERIOD) /* the whole periods that a vector holds */
 /* A slice of a narrow panel stays in the first cache. A wide one is read from the second at any useful depth. */
-#define VEC_MAX_SLICE (VEC_LANES == 16 ? 768 : 320)
+#define VEC_MAX_SLICE (VEC_LANES == 16 ? 768 : 384)
 
 /* The slices, and what follows the panels, as offsets from their start. */
 struct vec_balanced {

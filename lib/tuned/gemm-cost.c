@@ -65,7 +65,7 @@ static double paired_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 	/* An odd vector has a tile to itself, which waits for its own sums. */
 	double products = (double)(n_taps * depth) * ((double)vectors + (vectors % 2 ? 0.6 : 0)) * PAIRED_SHARE;
 
-	return products + (double)(n_slices * vectors) * 6 +
+	return products + (double)(n_slices * vectors) * 8 +
 	       GATHER_COST * (double)(n_taps * XNND_DIV_UP(depth, count_lanes()) + 5 * n_slices);
 }
 

@@ -144,7 +144,7 @@ enum operands {
 	N_OPERANDS
 };
 
-#define DEPTH 701
+#define DEPTH 801
 #define CHANNELS 197
 #define MAX_ROWS 47
 
