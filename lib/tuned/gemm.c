@@ -127,7 +127,8 @@ static void cut_into_tasks(struct gemm_setup *s, const struct xnnd_call *call)
 	s->n_row_units = XNND_DIV_UP(s->n_rows, s->unit_rows);
 	s->n_blocks = XNND_MAX((side_rows + s->block_rows / 2) / s->block_rows,
 			       XNND_DIV_UP(s->n_row_units, row_sides * (MAX_BLOCK_ROWS / s->unit_rows)));
-	if (s->paired)
+	/* Threads need small chunks to even their shares out, and keep their gathered rows between those. */
+	if (s->paired && (s->n_sides == 1 || !s->n_slices))
 		n_parts = XNND_DIV_UP(n_parts, GATHERED_PARTS);
 
 	size_t block_parts = XNND_DIV_UP(n_parts, s->n_sides * n_sets * s->n_blocks);
