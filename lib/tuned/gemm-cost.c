@@ -50,9 +50,10 @@ static double panel_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 static double dot_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 {
 	int64_t whole = depth / count_lanes(), computed = n_channels == 1 ? 1 : XNND_ROUND_UP(n_channels, 2);
+	int64_t n_tiles = XNND_DIV_UP(n_channels, 4);
 	double tap = (n_channels > 2 ? 1.1 : 1.4) * (double)whole + (depth % count_lanes() ? 2.5 : 0.5);
 
-	return (double)computed * ((double)n_taps * tap + 3) + 16 * (double)XNND_DIV_UP(n_channels, 4);
+	return (double)computed * ((double)n_taps * tap + 3) + 16 * (double)n_tiles;
 }
 
 static double paired_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
@@ -62,11 +63,11 @@ static double paired_cost(int64_t n_taps, int64_t depth, int64_t n_channels)
 
 	int64_t n_slices = (int64_t)xnnd_paired_kernels()->count_slices((size_t)(n_taps * depth));
 	int64_t vectors = XNND_DIV_UP(n_channels, count_lanes());
+	int64_t n_gathered = n_taps * XNND_DIV_UP(depth, count_lanes()) + 5 * n_slices;
 	/* An odd vector has a tile to itself, which waits for its own sums. */
 	double products = (double)(n_taps * depth) * ((double)vectors + (vectors % 2 ? 0.6 : 0)) * PAIRED_SHARE;
 
-	return products + (double)(n_slices * vectors) * 8 +
-	       GATHER_COST * (double)(n_taps * XNND_DIV_UP(depth, count_lanes()) + 5 * n_slices);
+	return products + (double)(n_slices * vectors) * 8 + GATHER_COST * (double)n_gathered;
 }
 
 double xnnd_gemm_cost(int64_t n_taps, int64_t depth, int64_t n_channels)

@@ -243,6 +243,7 @@ START_TEST(each_kernel_is_chosen_and_right)
 		c.options.window.stride[axis] = cases[_i].stride;
 		c.options.window.before[axis] = c.options.window.after[axis] = cases[_i].size[axis] / 2;
 	}
+	xnnd_cpu_assume_spare_adders(false);
 	xnnd_gemm_prefer_xnnpack(strstr(cases[_i].step, "xnnpack"));
 	set_channels(&c, 1, cases[_i].n_in, cases[_i].n_out);
 	check_conv(&c, 2, cases[_i].step);
