@@ -147,6 +147,26 @@ class Interface(Case):
         options.terminate = False
         assert_array_equal(session.run(None, {"x": rows(1)}, options)[0], rows(1))
 
+    def test_terminate_at_the_very_end_of_a_run_does_not_end_the_next(self):
+        session, options, late = ort.InferenceSession(SERVED), ort.RunOptions(), []
+
+        class Overtaken(list):
+            def remove(self, interrupt):
+                late.append(interrupt)
+                super().remove(interrupt)
+                options.terminate = True
+
+        options.interrupts = Overtaken()
+        session.run(None, {"x": X}, options)
+        late.pop()()
+        assert_array_equal(session.run(None, {"x": X})[0], 2 * X + 1)
+
+    def test_a_path_through_a_link_and_up_names_the_file_that_the_kernel_finds(self):
+        self.daemon.write("release/m.onnx", OTHER)
+        (self.daemon.dir / "bin").symlink_to(self.daemon.write("release/bin/program", b"").parent)
+        session = ort.InferenceSession(self.daemon.dir / "bin/../m.onnx")
+        assert_array_equal(session.run(None, {"x": X})[0], 5 * X + 2)
+
     def test_external_data_comes_from_beside_the_model_and_from_nowhere_else(self):
         self.daemon.write("e/data/w.bin", X.tobytes())
         path = self.daemon.write("e/m.onnx", stored_beside("./data/w.bin", X[0]))

@@ -102,6 +102,11 @@ if __name__ == "__main__":
             self.assertEqual(self.python("-m", "xnnd.ort", *words, "-h", "a"), ["3.0", "-h", "a", "3.0"])
         self.assertEqual(self.python("-m", "xnnd.ort", "-c", "import use; print(use.answer())"), ["3.0"])
 
+    def test_a_program_still_finds_its_own_folder_first_on_the_search_path(self):
+        path = self.daemon.write("app/where.py", b"import sys, xnnd.ort; xnnd.ort.install(); print(sys.path[0])")
+        for launcher in [], ["-m", "xnnd.ort"]:
+            self.assertEqual(self.python(*launcher, "app/where.py"), [str(path.parent.resolve())])
+
     def test_the_launcher_passes_on_the_status_and_names_what_it_cannot_run(self):
         for words, pattern in [
             (["-c", "raise SystemExit(7)"], "status 7"),

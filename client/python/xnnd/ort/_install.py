@@ -131,7 +131,8 @@ def adopt(real: Any) -> type:
 def install() -> None:
     """From now on, `onnxruntime.InferenceSession` runs its models in the daemon, also in multiprocessing's children."""
     if SHADOW not in sys.path:
-        sys.path.insert(0, SHADOW)
+        # Programs find their own folder in sys.path[0], so that stays first unless ONNX Runtime is there.
+        sys.path.insert(0 if PathFinder.find_spec("onnxruntime", sys.path[:1]) else 1, SHADOW)
     real = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
     if real is None:
         add_package()

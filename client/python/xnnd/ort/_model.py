@@ -4,6 +4,7 @@ import mmap
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from .._connection import INFER, Connection
@@ -61,7 +62,8 @@ class Model:
         if isinstance(source, bytes):
             self.contents = self._read(source, fixed)
         else:
-            self.contents = self._read_file(os.path.abspath(source), fixed)
+            # Not abspath(), which drops "link/.." from a path, and so may name another file.
+            self.contents = self._read_file(str(Path(source).absolute()), fixed)
         if len(self.contents.companions) > MAX_COMPANIONS:
             raise unsupported(f"external data in more than {MAX_COMPANIONS} files; save it in one")
         if folder is not None:
@@ -180,4 +182,6 @@ class Model:
                 raise
         finally:
             interrupts.remove(connection.interrupt)
+            if options.terminate:  # another thread may be about to interrupt it, so no later run may get it
+                connection.interrupt()
         raise error("Fail", "the run was ended by its options' terminate flag")
