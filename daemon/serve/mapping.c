@@ -7,9 +7,11 @@
 #include "proto/frame.h"
 #include "proto/memory.h"
 
-/* An idle one lasts 8 seconds, as an idle plan does. */
-#define TICK_MS 800
-#define IDLE_TICKS 10
+/* An idle one lasts 8 seconds, as an idle plan does. Each connection has its own, so a large one lasts only 1. */
+#define TICK_MS 250
+#define IDLE_TICKS 32
+#define LARGE_IDLE_TICKS 4
+#define LARGE_SIZE (8 << 20)
 /* It is only a faster way than the socket, so it takes no memory that a request or a load may well need. */
 #define BUDGET_SHARE 8
 #define USER_SHARE 2
@@ -93,7 +95,8 @@ static bool sweep(struct xnnd_ticker *ticker)
 	struct xnnd_mappings *mappings = XNND_CONTAINER(ticker, struct xnnd_mappings, sweeper);
 
 	XNND_DLIST_FOR_EACH(struct xnnd_mapping, mapping, &mappings->live, link)
-		if (mapping->refs == 1 && ++mapping->n_idle_ticks > IDLE_TICKS)
+		if (mapping->refs == 1 &&
+		    ++mapping->n_idle_ticks > (mapping->size > LARGE_SIZE ? LARGE_IDLE_TICKS : IDLE_TICKS))
 			xnnd_mapping_revoke(mapping);
 	return !xnnd_dlist_is_empty(&mappings->live);
 }

@@ -24,7 +24,7 @@ FILES = {"m": affine(shape=["n"]), "positives": positives(), "lookup": LOOKUP}
 
 class Mappings(unittest.TestCase):
     def setUp(self):
-        config = {"workers": 1, "limits": {"request_bytes": "4M"}, "models": {name: {"path": name} for name in FILES}}
+        config = {"workers": 1, "limits": {"request_bytes": "16M"}, "models": {name: {"path": name} for name in FILES}}
         self.daemon = self.enterContext(Daemon(config, FILES))
         self.client = self.enterContext(Wire(self.daemon.socket))
 
@@ -70,7 +70,7 @@ class Mappings(unittest.TestCase):
         for at, outputs_at in (128, 0), (1 << 30, 0), (64, 64), (64, AFTER_X + 4), (64, -64), (64, 1 << 40):
             self.assertEqual(self.ask("m", X, at, outputs_at).status, "invalid")
         self.assertEqual(self.client.call(wire.frame(wire.DESCRIBE, ["m"], [("", X)], mapped_at=64)).status, "invalid")
-        for size, status in (0, "invalid"), (-1, "invalid"), (1 << 40, "invalid"), (5 << 20, "limit"):
+        for size, status in (0, "invalid"), (-1, "invalid"), (1 << 40, "invalid"), (17 << 20, "limit"):
             self.assertEqual(self.client.map(size)[0].status, status)
 
     def test_indices_that_change_during_a_run_are_checked_as_they_are_used(self):
@@ -100,6 +100,14 @@ class Mappings(unittest.TestCase):
         self.client.send(wire.frame(wire.INFER, ["m"], [("", X)], numbers=[0, AFTER_X], mapped_at=64))
         self.client.close()
         wait_until(lambda: os.fstat(second).st_blocks == 0 and self.n_mappings() == 0, "the second's pages to go")
+
+    def test_a_large_idle_one_goes_before_a_small_one_that_is_older(self):
+        with Wire(self.daemon.socket) as other:
+            small = self.map()
+            _, (large,) = other.map(9 << 20)
+            self.addCleanup(os.close, large)
+            wait_until(lambda: os.fstat(large).st_blocks == 0, "the large one's pages to go")
+        self.assertGreater(os.fstat(small).st_blocks, 0)
 
     def test_xnnctl_gets_large_results(self):
         assert_array_equal(self.daemon.infer("m", X)[0], 2 * X + 1)
