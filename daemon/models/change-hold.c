@@ -32,7 +32,7 @@ static const char *find_obstacle(const struct xnnd_model_config *config)
 
 static bool has_contents(const struct xnnd_entry *entry, const struct xnnd_change_request *request)
 {
-	if (!entry->version || !request->may_use(request->data, entry->config))
+	if (!entry->version || !(entry->is_transient || request->may_use(request->data, entry->config)))
 		return false;
 	return xnnd_source_has_contents(entry->version->file->source, request->fd, request->companions,
 					request->n_companions);
@@ -92,9 +92,13 @@ static int refuse(const struct xnnd_change *change, const struct xnnd_entry *unf
 	return -EACCES;
 }
 
-/* A program waits for the load and mostly runs one request at a time, so neither may cost more with more workers. */
+/*
+ * Opening a file does not publish it, so other users must show that they have it. A program waits for the load and
+ * mostly runs one request at a time, so neither may cost more with more workers.
+ */
 static void configure(struct xnnd_model_config *config, unsigned n_threads, unsigned n_workers)
 {
+	config->access = (struct xnnd_access_config){ .restricted = true, .advice = "programs that have its file" };
 	config->is_lazy = true;
 	config->options.threads = XNND_MIN(n_threads, n_workers);
 	config->instances = (n_workers + config->options.threads - 1) / config->options.threads;

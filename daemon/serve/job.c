@@ -295,12 +295,23 @@ static int make_room(struct xnnd_version *version, const struct xnnd_job *job, s
 	return 0;
 }
 
+/* Only a hold tells a serial, so it is what admits other users to a model that a hold has loaded. */
+static int find_version(const struct xnnd_job *job, struct xnnd_version **out, struct xnnd_error *err)
+{
+	const struct xnnd_entry *entry = job->serial ? xnnd_registry_find(job->jobs->registry, job->model) : NULL;
+
+	if (!entry || !entry->is_transient)
+		return xnnd_peer_find_version(job->peer, job->model, out, err);
+	*out = entry->version;
+	return 0;
+}
+
 static void admit(struct xnnd_waiter *waiter)
 {
 	struct xnnd_job *job = XNND_CONTAINER(waiter, struct xnnd_job, waiter);
 	struct xnnd_version *version;
 	struct xnnd_error err;
-	int r = xnnd_peer_find_version(job->peer, job->model, &version, &err);
+	int r = find_version(job, &version, &err);
 
 	if (r == -EINPROGRESS) {
 		xnnd_waiters_add(&job->jobs->registry->loaded, waiter, admit);

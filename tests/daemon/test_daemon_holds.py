@@ -144,6 +144,17 @@ class OtherUsers(Case):
     def test_they_learn_nothing_of_a_model_that_they_may_not_use(self):
         self.assertEqual(self.hold(self.user, OTHER).text, self.hold(self.user, affine(3, 3)).text)
 
+    def test_what_root_holds_is_only_for_those_who_have_the_file_too(self):
+        held = self.hold(self.client, affine(3, 3))
+        self.assertEqual(list(self.user.json(wire.MODELS)["models"]), ["m"])
+        self.assertNotIn(held.text, self.user.json(wire.STATS)["models"])
+
+        def infer(*serial):
+            return self.user.call(wire.frame(wire.INFER, [held.text], [("", X)], numbers=serial))
+
+        self.assertEqual([infer().status, infer(held.numbers[0] ^ 2).status], ["denied", "not_found"])
+        self.assertEqual(infer(*self.hold(self.user, affine(3, 3)).numbers).outputs[0][0, 0], 6)
+
     def test_their_descriptors_must_be_memory(self):
         with open("/proc/self/status") as file:
             refusal = self.user.hold({"m": file.fileno()})
