@@ -223,14 +223,17 @@ static float bound_energy(const struct xnnd_winograd *w, const float *image, con
 static bool window_reaches(const struct xnnd_winograd *w, const float *image, ptrdiff_t y, ptrdiff_t x, float needed)
 {
 	const struct xnnd_winograd_axis *down = &w->axes[0], *across = &w->axes[1];
-	vec energy = { 0 };
+	float energy = 0;
 
+	/* The first pixel or two are nearly always enough. */
 	for (ptrdiff_t i = 0; i < down->size; i++) {
-		for (ptrdiff_t j = 0; j < across->size; j++)
-			energy += pixel_energy(find_pixel(w, image, find_input(down, y, i), find_input(across, x, j)),
-					       w->n_inputs);
-		if (vec_across(vec_add, energy, VEC_LANES)[0] >= needed)
-			return true;
+		for (ptrdiff_t j = 0; j < across->size; j++) {
+			const float *pixel = find_pixel(w, image, find_input(down, y, i), find_input(across, x, j));
+
+			energy += vec_across(vec_add, pixel_energy(pixel, w->n_inputs), VEC_LANES)[0];
+			if (energy >= needed)
+				return true;
+		}
 	}
 	return false;
 }

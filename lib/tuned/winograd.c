@@ -31,10 +31,12 @@
 #define COLLECT_COST 14.0
 #define SEGMENT_COST 90.0
 #define TILE_COST 160.0
+#define CHECK_COST 60.0	    /* of an output, if a pixel has too few channels to vouch for the windows around it */
 #define CHUNK_COST 1.0	    /* of storing a vector of sums */
 #define HALF_PANEL_COST 1.7 /* a single vector needs a load for each multiply-add */
-#define MIN_BUSY_TILES 4    /* with fewer, each sum waits for its own last multiply-add */
-#define SHARING_COST 1.5    /* that threads add by sharing a block, over the cost of spreading it */
+#define MIN_VOUCHING_CHANNELS 5
+#define MIN_BUSY_TILES 4 /* with fewer, each sum waits for its own last multiply-add */
+#define SHARING_COST 1.5 /* that threads add by sharing a block, over the cost of spreading it */
 /* A budget counts only the direct kernel's arithmetic, and has a margin for what a rewrite's count leaves out. */
 #define COST_PER_BUDGET 1.25
 /* Where sizes vary, a choice by them would keep the weights packed in two ways. So it is made for this much more. */
@@ -216,9 +218,12 @@ static double estimate_spreading(const struct setup *s)
 	size_t n_points = (size_t)(w->axes[0].n_points * w->axes[1].n_points), n_axes = w->axes[0].n_points > 1 ? 2 : 1;
 	size_t n_vectors =
 		n_points * s->n_pieces[0] * s->n_pieces[1] * XNND_DIV_UP((size_t)w->n_inputs, s->kernels->lanes);
+	size_t n_checks =
+		(size_t)w->n_inputs < MIN_VOUCHING_CHANNELS ? (size_t)(w->axes[0].n_outputs * w->axes[1].n_outputs) : 0;
 
-	return (double)s->n_tiles * ((READ_COST + SPREAD_COST * (double)n_axes) * (double)n_vectors +
-				     SEGMENT_COST * (double)w->n_segments + TILE_COST);
+	return (double)s->n_tiles *
+	       (CHECK_COST * (double)n_checks + (READ_COST + SPREAD_COST * (double)n_axes) * (double)n_vectors +
+		SEGMENT_COST * (double)w->n_segments + TILE_COST);
 }
 
 static double estimate_cost(const struct setup *s)
