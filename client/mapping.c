@@ -6,9 +6,10 @@
 
 #include "proto/memory.h"
 
-#define SLACK_SHARE 4	  /* a quarter more than is needed, so that growing tensors do not need a new one each time */
-#define OVERSIZED_SHARE 4 /* with less than a quarter in use for PATIENCE calls, a smaller one takes its place */
-#define PATIENCE 64	  /* calls, over which the cost of asking is spread */
+#define SLACK_SHARE 4	    /* a quarter more than is needed, so that growing tensors do not need a new one each time */
+#define MAX_SLACK (2 << 20) /* all of a mapping is resident */
+#define OVERSIZED_SHARE 4   /* with less than a quarter in use for PATIENCE calls, a smaller one takes its place */
+#define PATIENCE 64	    /* calls, over which the cost of asking is spread */
 
 bool xnnd_client_mapping_is_live(const struct xnnd_client_mapping *mapping)
 {
@@ -43,7 +44,7 @@ size_t xnnd_client_mapping_plan(struct xnnd_client_mapping *mapping, size_t inpu
 		mapping->n_to_skip--;
 		return 0;
 	}
-	return (size_t)XNND_MIN(needed + needed / SLACK_SHARE, XNND_FRAME_MAX_SIZE);
+	return (size_t)XNND_MIN(needed + XNND_MIN(needed / SLACK_SHARE, MAX_SLACK), XNND_FRAME_MAX_SIZE);
 }
 
 void xnnd_client_mapping_open(struct xnnd_client_mapping *mapping, int fd)

@@ -137,6 +137,12 @@ class Package(unittest.TestCase):
             client._connection._mapping.memory.madvise(mmap.MADV_REMOVE)  # as the daemon does to an idle one
             assert_array_equal(client.infer("echo", sent[0], 0)[0], sent[0])
 
+    def test_a_large_mapping_is_little_more_than_its_tensors(self):
+        with xnnd.Client(self.daemon.socket) as client:
+            x = np.zeros((24 << 10, 256), np.float32)
+            client.infer("echo", x, 0)
+            self.assertIn(client._connection._mapping.size - x.nbytes, range(3 << 20))
+
     def test_the_docs_print_what_they_say(self):
         code = "".join(code_blocks("python.md", "python"))
         printed = run_as_user(self.daemon, sys.executable, "-W", "error", "-c", code)

@@ -12,6 +12,7 @@ from ._wire import ALIGN, MAX_SIZE, Array
 
 WORTHWHILE = 65536  # fewer bytes go as fast through the socket
 PATIENCE = 64  # calls, over which the cost of asking for a mapping is spread
+MAX_SLACK = 2 << 20  # so that growing tensors do not need a new mapping each, though all of it is resident
 LIVE, TAIL = b"xmap", 64
 SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 
@@ -43,7 +44,7 @@ class Mapping:
         if self._n_to_skip:
             self._n_to_skip -= 1
             return 0
-        return min(needed + needed // 4, MAX_SIZE)  # with slack, so that growing tensors do not need one each
+        return min(needed + min(needed // 4, MAX_SLACK), MAX_SIZE)
 
     def open(self, fds: Sequence[int]) -> None:
         """Takes the daemon's answer to that, which has no descriptor if it refused."""
