@@ -7,9 +7,10 @@ import numpy as np
 from support.daemon import SOURCE, Daemon
 from support.decoder_models import Decoder
 from support.detectors import fixed, pipeline
-from support.onnx_writer import model, node
+from support.onnx_writer import affine, model, node
 from support.stream_models import FILES, echo_config
 from support.stream_wire import Stepped
+from support.wire import Wire
 
 TFLITE = SOURCE / "tests/data/tflite"
 RESHAPE = model(
@@ -55,6 +56,8 @@ class Keys(unittest.TestCase):
         cls.daemon = cls.enterClassContext(Daemon({"workers": 1, "models": MODELS}, files))
 
     def test_the_daemons_replies(self):
+        with self.daemon.write("held.onnx", affine(7, 7)).open("rb") as file:
+            self.enterContext(Wire(self.daemon.socket)).hold({"held.onnx": file.fileno()})
         with Stepped(self.daemon.socket, "echo") as stream, Stepped(self.daemon.socket, "decoder"):
             stream.step(np.zeros((1, 1, 64), "float32"))
             replies = [self.daemon.json(command) for command in ("models", "stats", "reload")]
