@@ -1,5 +1,6 @@
 #include "daemon/serve/job.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -249,12 +250,14 @@ static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, str
 	const struct xnnd_model_info *info = xnnd_model_info(model);
 	size_t n_pointers = (size_t)info->n_inputs + 2 * (size_t)info->n_outputs + 1;
 
-	job->inputs = calloc(1, info->n_inputs * sizeof(*job->inputs) + n_pointers * sizeof(void *));
+	job->inputs = calloc(1, info->n_inputs * sizeof(*job->inputs) + n_pointers * sizeof(void *) +
+					info->n_outputs * sizeof(bool));
 	if (!job->inputs)
 		return xnnd_error_no_memory(err);
 	job->input_data = (const void **)(job->inputs + info->n_inputs);
 	job->outputs = (void **)job->input_data + info->n_inputs;
 	job->output_data = job->outputs + info->n_outputs;
+	job->is_wanted = (bool *)(job->output_data + info->n_outputs);
 
 	int r = xnnd_inputs_place(model, job->given, job->n_given, false, job->inputs, err);
 
@@ -266,6 +269,24 @@ static int bind_inputs(struct xnnd_job *job, const struct xnnd_model *model, str
 		return r;
 	for (uint32_t i = 0; i < info->n_inputs; i++)
 		job->input_data[i] = job->inputs[i].data;
+	return 0;
+}
+
+static int choose_outputs(struct xnnd_job *job, const struct xnnd_model *model, struct xnnd_error *err)
+{
+	uint32_t n_outputs = xnnd_model_info(model)->n_outputs;
+	uint64_t *unwanted = &job->plan_wait.request.unwanted_outputs;
+
+	memset(job->is_wanted, !job->n_wanted, n_outputs * sizeof(bool));
+	for (size_t i = 0; i < job->n_wanted; i++) {
+		int position = xnnd_model_find_output(model, job->wanted[i], err);
+
+		if (position < 0)
+			return -EINVAL;
+		job->is_wanted[position] = true;
+	}
+	for (uint32_t k = 0; k < n_outputs && k < sizeof(*unwanted) * CHAR_BIT; k++)
+		*unwanted |= (uint64_t)!job->is_wanted[k] << k;
 	return 0;
 }
 
@@ -327,6 +348,8 @@ static void admit(struct xnnd_waiter *waiter)
 	job->version = xnnd_version_ref(version);
 	r = version->decoder ? xnnd_error_set(&err, -EINVAL, "it is a decoder, which only a stream can run")
 			     : bind_inputs(job, version->model, &err);
+	if (r == 0)
+		r = choose_outputs(job, version->model, &err);
 	if (r == 0)
 		r = make_room(version, job, &err);
 	if (r == 0)

@@ -48,6 +48,8 @@ struct xnnd_job {
 	int64_t serial; /* of the version that must answer; 0 for any */
 	const struct xnnd_job_input *given;
 	size_t n_given;
+	const char *const *wanted; /* the outputs that prepare() may ask for, by name; none stands for all */
+	size_t n_wanted;
 	uint64_t timeout_ns; /* for the run to start; 0 for none */
 	bool accepted;	     /* the front end took the request before any drain, so a drain does not refuse it */
 	bool shares_inputs, may_share_outputs; /* they lie in memory that the client can change */
@@ -56,6 +58,7 @@ struct xnnd_job {
 	struct xnnd_version *version;
 	struct xnnd_cached_plan *plan;
 	void **outputs;
+	bool *is_wanted; /* by position */
 
 	/* From deliver() on. */
 	uint64_t queue_ns, lock_wait_ns, compute_ns;

@@ -62,6 +62,7 @@ struct xnnd_plan {
 	struct xnnd_plan_info info;
 	struct xnnd_pass_report report;
 	bool unoptimised;
+	uint64_t unwanted_outputs;
 	struct xnnd_stages *stages; /* NULL unless it is the first of several */
 	uint32_t n_ports;	    /* the graph's first inputs, which are the model's. A later stage has none. */
 	bool has_pins;

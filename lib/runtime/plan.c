@@ -198,6 +198,7 @@ static int plan_model(struct xnnd_plan *plan, const struct xnnd_plan_request *re
 		return rc;
 	plan->n_ports = model->info.n_inputs;
 	plan->has_pins = first.has_pins;
+	plan->unwanted_outputs = request->unwanted_outputs;
 	plan->stages = first.stages;
 	rc = build_plan(plan, first.graph, request, &options, err);
 	if (!rc && plan->stages && xnnd_stages_describe(plan->stages, plan))
@@ -316,6 +317,8 @@ const void *xnnd_plan_control(const struct xnnd_plan *plan, uint32_t position)
 bool xnnd_plan_matches(const struct xnnd_plan *plan, const struct xnnd_plan_request *request)
 {
 	if (request->stream != plan->info.stream || (request->unoptimised && !plan->unoptimised))
+		return false;
+	if (plan->unwanted_outputs & ~request->unwanted_outputs)
 		return false;
 	for (uint32_t i = 0; i < plan->model->info.n_inputs; i++) {
 		struct xnnd_tensor input = xnnd_model_complete_input(plan->model, request, i);

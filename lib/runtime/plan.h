@@ -19,6 +19,8 @@ struct xnnd_plan_request {
 	const struct xnnd_tensor *inputs;
 	/* For a stream: state lives in a struct xnnd_state, and the audio input is one block without its history. */
 	bool stream;
+	/* A bit for each of the first 64 outputs that nobody will read. The plan may leave those empty. */
+	uint64_t unwanted_outputs;
 	/* A bound on new weights, scratch and tables together; past it the answer is -ENOSPC. 0 for the built-in limit.
 	 */
 	size_t max_bytes;
@@ -72,5 +74,5 @@ size_t xnnd_plan_staged_bytes(const struct xnnd_plan *plan);
 struct xnnd_model *xnnd_plan_model(const struct xnnd_plan *plan);
 /* The starting value of the control at @position, in the plan's shape. If the plan depends on it, that value. */
 const void *xnnd_plan_control(const struct xnnd_plan *plan, uint32_t position);
-/* True if @request would give this plan again. */
+/* True if @request would give this plan again, or one that differs only in giving fewer outputs. */
 bool xnnd_plan_matches(const struct xnnd_plan *plan, const struct xnnd_plan_request *request);

@@ -84,6 +84,14 @@ static void expand_newest(struct xnnd_builder *b, const struct xnnd_node *node, 
 
 static const struct xnnd_op op_newest = { .name = "newest", .expand = expand_newest };
 
+/* What only they need is then dead, and no longer keeps its neighbours from being fused. Their types stay known. */
+static void empty_outputs(struct xnnd_builder *b, uint32_t *out, uint64_t unwanted)
+{
+	for (; unwanted && xnnd_build_ok(b); unwanted >>= 1, out++)
+		if ((unwanted & 1) && !xnnd_build_is_pending(b, *out))
+			*out = xnnd_build_constant(b, xnnd_build_dtype(b, *out), &(struct xnnd_shape){ .rank = 1 }, "");
+}
+
 /* Leaves @cut as it is if the model needs no stages. */
 static void build_model(const struct xnnd_model *model, const struct xnnd_plan_request *request, bool pins,
 			struct xnnd_builder *b, struct xnnd_cut *cut)
@@ -106,6 +114,7 @@ static void build_model(const struct xnnd_model *model, const struct xnnd_plan_r
 			xnnd_build_set_state(b, in[i], out[model->fed_by[i]]);
 	if (request->stream && info->audio_output >= 0)
 		out[info->audio_output] = xnnd_build_later(b, &op_newest, model, NULL, &out[info->audio_output], 1);
+	empty_outputs(b, out, request->unwanted_outputs);
 	if (xnnd_builder_has_rest(b, out, info->n_outputs)) {
 		xnnd_builder_cut(b, out, info->n_outputs, cut);
 		return;

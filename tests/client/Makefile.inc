@@ -6,6 +6,7 @@ c_suites += \
 python_suites += \
 	%D%/test_abi.py \
 	%D%/test_boxes.py \
+	%D%/test_chosen_outputs.py \
 	%D%/test_frigate.py \
 	%D%/test_input_files.py \
 	%D%/test_json.py \

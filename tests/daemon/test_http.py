@@ -30,6 +30,11 @@ SUM = model(
     {name: ("float32", ["n", 4] if name == "x" else [1]) for name in ("x", "fixed", "knob")},
     {"y": ("float32", ["n", 4])},
 )
+LOPSIDED = model(
+    [node("Neg", ["x"], ["y"]), node("Transpose", ["x"], ["column"]), node("Add", ["x", "column"], ["square"])],
+    {"x": ("float32", [1, "n"])},
+    {"square": ("float32", ["n", "n"]), "y": ("float32", [1, "n"])},
+)
 
 
 def samples(dtype, count):
@@ -56,6 +61,7 @@ class Protocol(unittest.TestCase):
         files = {"affine": affine(), "sum": SUM, "all": identity(*((dtype, ["n" + dtype]) for dtype in DTYPES))}
         files |= {"FP32": identity(("float32", None)), "broken": b"nonsense", 'out"': identity(("int8", [1]))}
         files |= {dtype.upper(): identity((dtype, ["n"])) for dtype in ("int64", "uint64", "uint8", "bool")}
+        files["lopsided"] = LOPSIDED
         models = {name: {"path": name} for name in files} | {ODD_NAME: {"path": "affine", "sharing": "global"}}
         models["sum"] |= {"constants": {"fixed": 10}, "controls": {"knob": 100}}
         cls.daemon = cls.enterClassContext(WebDaemon({"workers": 2, "models": models}, files))
@@ -93,6 +99,11 @@ class Protocol(unittest.TestCase):
             self.ask(request("/v2/models/sum/config")).json()["input"][1],
             {"name": "knob", "data_type": "TYPE_FP32", "dims": [1], "optional": True},
         )
+
+    def test_an_output_that_is_not_asked_for_is_not_computed(self):
+        x = np.ones((1, 40000), "float32")  # the square would take 6 GB
+        body = json.dumps({"inputs": [json_input("x", x)], "outputs": [{"name": "y"}]}).encode()
+        np.testing.assert_array_equal(self.ask(request("/v2/models/lopsided/infer", body)).outputs()["y"], -x)
 
     def test_wrong_routes_are_named(self):
         self.assert_refused(request("/v1/models"), 404, "nothing at /v1/models")

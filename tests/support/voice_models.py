@@ -101,11 +101,13 @@ class Tokenizer:
 
 
 def encoder():
-    """Gives the quarter of the bands that has the loudest."""
+    """Gives the quarter of the bands that has the loudest. Its other output is too large for any reply."""
     g = Graph({}, count())
     loudest = g.ReduceMax(g.Reshape("input_features", [1, 1, 4, -1]), axes=[3], keepdims=0)
     g.Cast(g.ArgMax(loudest, axis=2), to=1, outputs=["last_hidden_state"])
-    return file_of(g, {"input_features": ("float32", [1, 80, 3000])}, {"last_hidden_state": ("float32", [1, 1, 1])})
+    g.Expand("input_features", [4096, 80, 3000], outputs=["attentions"])
+    outputs = {"last_hidden_state": ("float32", [1, 1, 1]), "attentions": ("float32", [4096, 80, "frames"])}
+    return file_of(g, {"input_features": ("float32", [1, "bands", "frames"])}, outputs)
 
 
 def decoder(end):

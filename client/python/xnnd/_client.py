@@ -171,11 +171,21 @@ class Client:
 
     def infer(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
         """Runs a model once. Inputs without a name fill its free inputs in order."""
+        return self._infer((model,), unnamed, named)
+
+    def infer_only(self, model: str, outputs: Sequence[str], /, *unnamed: ArrayLike, **named: ArrayLike) -> Outputs:
+        """Like `infer`, but computes and gives only those outputs, in the model's order."""
+        if isinstance(outputs, str) or not outputs:
+            raise Invalid("expected a list of outputs' names")
+        return self._infer((model, *outputs), unnamed, named)
+
+    def _infer(self, strings: tuple[str, ...], unnamed: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> Outputs:
+        model = strings[0]
         inputs = gather(unnamed, named, lambda: self.describe(model).inputs)
-        reply = self._connection.call(Type.INFER, self.timeout, (model,), inputs)
+        reply = self._connection.call(Type.INFER, self.timeout, strings, inputs)
         if reply.flags & STATEFUL:
             message = f'model "{model}" has state, which infer() does not keep between calls; use stream()'
-            warnings.warn(message, StatefulWarning, stacklevel=2)
+            warnings.warn(message, StatefulWarning, stacklevel=3)
         return Outputs(reply)
 
     def stream(self, model: str, /, *unnamed: ArrayLike, **named: ArrayLike) -> "Stream":

@@ -244,7 +244,10 @@ static void submit(struct inference *inference)
 {
 	static const struct xnnd_job_ops ops = { .prepare = prepare, .done = on_job_done };
 	const struct xnnd_oip_request *request = &inference->request;
+	const char **wanted = xnnd_region_alloc(&inference->exchange->region, request->n_outputs, sizeof(*wanted));
 
+	for (size_t i = 0; wanted && i < request->n_outputs; i++)
+		wanted[i] = request->outputs[i].name;
 	drop_tree(inference);
 	inference->job = (struct xnnd_job){
 		.ops = &ops,
@@ -252,6 +255,8 @@ static void submit(struct inference *inference)
 		.model = inference->exchange->model,
 		.given = request->inputs,
 		.n_given = request->n_inputs,
+		.wanted = wanted,
+		.n_wanted = wanted ? request->n_outputs : 0, /* without memory for the names, all are computed */
 		.timeout_ns = XNND_MIN(request->timeout_us, UINT64_MAX / NS_PER_US) * NS_PER_US,
 		.accepted = true,
 	};

@@ -12,7 +12,7 @@ struct inference {
 	size_t n_sent;
 	struct xnnd_mapping *mapping; /* a reference, if the inputs or the outputs are there */
 	uint32_t reply_offset;
-	struct xnnd_job_input given[];
+	struct xnnd_job_input given[]; /* and then the names of the wanted outputs */
 };
 
 static struct inference *inference_of(struct xnnd_job *job)
@@ -44,24 +44,29 @@ static int prepare(struct xnnd_job *job, const struct xnnd_tensor *outputs, stru
 	struct inference *inference = inference_of(job);
 	const struct xnnd_model_info *info = xnnd_model_info(job->version->model);
 	struct xnnd_message message = {
-		.header = { .n_outputs = (uint16_t)info->n_outputs, .flags = info->stateful ? XNND_FLAG_STATEFUL : 0 },
+		.header = { .flags = info->stateful ? XNND_FLAG_STATEFUL : 0 },
 		.outputs = malloc((info->n_outputs + 1) * sizeof(*message.outputs)),
 	};
 
 	if (!message.outputs)
 		return xnnd_error_no_memory(err);
 	for (uint32_t i = 0; i < info->n_outputs; i++) {
-		message.outputs[i] = xnnd_describe_port(&info->outputs[i], i);
-		message.outputs[i].tensor = outputs[i];
-		message.outputs[i].has_data = true;
+		if (!job->is_wanted[i])
+			continue;
+
+		struct xnnd_wire_tensor *output = &message.outputs[message.header.n_outputs++];
+
+		*output = xnnd_describe_port(&info->outputs[i], i);
+		output->tensor = outputs[i];
+		output->has_data = true;
 	}
 	choose_place(inference, &message);
 
 	bool is_mapped = message.header.flags & XNND_FLAG_MAPPED;
 	int r = xnnd_request_encode(inference->request, &message, &inference->reply, err);
 
-	for (uint32_t i = 0; i < info->n_outputs && r == 0; i++)
-		job->outputs[i] =
+	for (uint32_t i = 0; i < message.header.n_outputs && r == 0; i++)
+		job->outputs[message.outputs[i].position] =
 			(is_mapped ? inference->mapping->data : inference->reply->data) + message.outputs[i].offset;
 	inference->header = message.header;
 	free(message.outputs);
@@ -134,19 +139,29 @@ void xnnd_handle_infer(struct xnnd_request *request)
 {
 	static const struct xnnd_job_ops ops = { prepare, deliver, done };
 	const struct xnnd_header *header = &request->frame.header;
-	struct inference *inference = malloc(sizeof(*inference) + header->n_inputs * sizeof(inference->given[0]));
+	struct inference *inference = malloc(sizeof(*inference) + header->n_inputs * sizeof(inference->given[0]) +
+					     header->n_strings * sizeof(char *));
 
 	if (!inference) {
 		xnnd_request_fail_no_memory(request);
 		return;
 	}
+
+	const char **names = (const char **)(inference->given + header->n_inputs);
+	struct xnnd_list strings = request->frame.strings;
+	const char *model = xnnd_list_string(&strings);
+
+	for (unsigned i = 0; i + 1 < header->n_strings; i++)
+		names[i] = xnnd_list_string(&strings);
 	*inference = (struct inference){
 		.job = {
 			.ops = &ops,
 			.peer = &request->connection->endpoint.peer,
-			.model = xnnd_request_string(request, 0),
+			.model = model,
 			.given = inference->given,
 			.n_given = header->n_inputs,
+			.wanted = names,
+			.n_wanted = header->n_strings - 1u,
 			.timeout_ns = header->time_ns,
 		},
 		.request = request,

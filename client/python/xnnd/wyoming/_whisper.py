@@ -75,7 +75,9 @@ class Transcription:
         # Where the file leaves the bands open: the models with 128 of them are those that know Cantonese.
         usual_bands = 128 if "yue" in self._words.languages else 80
         n_bands = port.shape[1] if port.shape and len(port.shape) == 3 and port.shape[1] > 0 else usual_bands
-        states = self._client.infer(self._encoder, log_mel(samples, n_bands).astype(port.dtype, copy=False))[0]
+        features = log_mel(samples, n_bands).astype(port.dtype, copy=False)
+        # Some exports also have each layer's attention as an output, which is 200 MB.
+        states = self._client.infer_only(self._encoder, ["0"], features)[0]
         limit = min(TOKENS_PER_SECOND * (1 + len(samples) // RATE), MAX_TOKENS)
         with suppress(Unavailable):  # a restart of the daemon ends the stream, and a second one reads the same states
             return self._decode(states, limit)
