@@ -23,7 +23,8 @@ SENTENCES = [
     "My brother is coming home for dinner on Sunday.",
     "The children were reading books in the garden.",
 ]
-# The voice draws new noise each time, and the smallest Whisper now and then mishears a word of it.
+SEED = 1  # of the voice's noise
+# The smallest Whisper now and then mishears a word.
 LEAST_SHARE = 0.85
 
 
@@ -42,9 +43,11 @@ def share_heard(said, heard):
 
 
 def follow_page(folder):
-    """What its commands print, with another port."""
+    """What its commands print, with another port and a voice that says a text the same way each time."""
     for part in "client/python", "examples/voice":
         shutil.copytree(SOURCE / part, folder / part)
+    config = folder / "examples/voice/xnnd.json"
+    config.write_text(config.read_text().replace('"path": "piper/', f'"seed": {SEED}, "path": "piper/'))
     script = "".join(code_blocks("home-assistant.md", "sh")).replace("10300", str(free_port()))
     env = os.environ | {
         "PATH": f"{BUILD}:{os.environ['PATH']}",
@@ -80,6 +83,9 @@ class Assistant(unittest.TestCase):
         self.assertIn("wake word: hey_jarvis\n", self.printed)
         self.assertIn("kitchen", self.printed.rpartition("heard:")[2].lower())
         self.assertEqual(list(self.voice.glob("venv/lib/*/site-packages/onnxruntime*")), [])
+
+    def test_the_seed_fixes_the_voice(self):
+        self.assertEqual(self.pcm("Yes."), self.pcm("Yes."))
 
     def test_systemd_accepts_the_units(self):
         units = self.voice / "units"
