@@ -184,6 +184,15 @@ class Faults(Bridged):
             peer.socket.sendall(b'{"type": "audio-chunk", "payload_length": 1000000000000}\n')
             self.assertEqual(peer.until("error")[0].data["code"], "Limit")
 
+    def test_a_peer_that_waits_on_after_an_error_is_let_go(self):
+        self.assert_refused("no such voice", Synthesize("a", SynthesizeVoice("other")))  # this one goes on, and stays
+        with Peer(self.bridge.port) as listener, Peer(self.bridge.port) as speaker:
+            listener.send(Transcribe(language="fr"), *SAYS_LOW)
+            speaker.send(Synthesize("a", SynthesizeVoice("other")))
+            for peer in listener, speaker:
+                peer.until("error")
+                self.assertEqual(peer.socket.recv(1), b"")
+
     def test_a_streamed_text_that_was_refused_is_not_spoken(self):
         messages = SynthesizeStart(SynthesizeVoice("other")), SynthesizeChunk("A. B"), Synthesize("A. B")
         self.assertEqual(self.types(*messages, SynthesizeStop()), ["error", "synthesize-stopped"])
@@ -231,15 +240,14 @@ class Restarts(Bridged):
         self.peer.until("audio-stop")
 
     def test_it_may_start_before_the_daemon(self):
-        def voices():
-            peer.send(Describe())
-            return peer.until("info")[0].data["tts"]
-
         self.daemon.stop()
         with bridge(self.daemon.socket, *ALL) as early, Peer(early.port) as peer:
-            self.assertEqual(voices(), [])
+            peer.send(Describe())
+            self.assertIn("no daemon", peer.until("info", "error")[0].data.get("text", "a partial list"))
+            peer.send(Describe())
             self.daemon.start()
-            wait_until(voices)
+            info = Info.from_event(*peer.until("info"))
+            self.assertEqual((len(info.wake[0].models), len(info.asr), len(info.tts[0].voices)), (2, 1, 2))
 
     def test_a_reloaded_voice_brings_its_config(self):
         self.daemon.write("choir.onnx", voice(False))

@@ -1,12 +1,9 @@
 """Serves wake words, speech to text and text to speech over Wyoming, with models that xnnd serves."""
 
 import argparse
-import ctypes
 import logging
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
 
 from .._client import Client
@@ -19,7 +16,6 @@ except ModuleNotFoundError as missing:
     sys.exit(f"xnnd.wyoming: {missing}; install this package with its extra, as xnnd[wyoming]")
 
 TIMEOUT = 2.0  # for the list of models, which a daemon that is up gives at once
-RETRY = 0.1
 
 
 def parse_options() -> argparse.Namespace:
@@ -49,25 +45,8 @@ def read_models(settings: Settings) -> bool:
         settings.catalogue.read_all(client)
         if settings.catalogue.asr and settings.language != "auto":
             settings.catalogue.vocabulary(client).language(settings.language)
-        with suppress(AttributeError):  # only glibc has it, and keeps the megabytes that reading a tokenizer took
-            ctypes.CDLL(None).malloc_trim(0)
         return True
     return False
-
-
-def await_daemon(settings: Settings) -> None:
-    last_failure = ""
-    while True:
-        try:
-            if read_models(settings):
-                log.info("the daemon is there")
-                return
-        except Error as failure:
-            if str(failure) != last_failure:
-                log.error("%s", failure)
-            last_failure = str(failure)
-            time.sleep(TIMEOUT)
-        time.sleep(RETRY)
 
 
 def main() -> None:
@@ -87,8 +66,7 @@ def main() -> None:
         sys.exit(f"xnnd.wyoming: cannot listen on {options.uri}: {failure}")
     log.info("listening on %s", uri)
     if not has_daemon:
-        log.warning("waiting for the daemon")
-        threading.Thread(target=await_daemon, args=(settings,), daemon=True).start()
+        log.warning("there is no daemon yet")
     serve(server, settings)
 
 

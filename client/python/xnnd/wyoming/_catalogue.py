@@ -1,7 +1,9 @@
 """The models that the bridge offers, and what the files beside them say."""
 
+import ctypes
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,15 +65,19 @@ class Catalogue:
             self.vocabulary(client)
         for name in self.tts:
             self.voice(client, name)
+        with suppress(AttributeError):  # only glibc has it, and keeps the megabytes that reading a tokenizer took
+            ctypes.CDLL(None).malloc_trim(0)
 
-    def describe(self) -> info.Info:
-        """From memory alone. Whisper and the voices are left out until the daemon has said where their files are."""
+    def describe(self, client: Client) -> info.Info:
+        """From memory, once the daemon has been there. It is never a part, since Home Assistant would keep that."""
+        if any(name not in self._known for name in self.asr[1:] + self.tts):
+            self.read_all(client)
         known = {name: read for name, (_, read) in self._known.copy().items()}
         result = info.Info()
         if self.wake:
             words = [info.WakeModel(**artifact(WAKE, name), languages=[], phrase=phrase(name)) for name in self.wake]
             result.wake.append(info.WakeProgram(**artifact(WAKE, WAKE), models=words))
-        if self.asr and self.asr[1] in known:
+        if self.asr:
             model = info.AsrModel(**artifact(ASR, self.asr[1]), languages=sorted(known[self.asr[1]].languages))
             result.asr.append(info.AsrProgram(**artifact(ASR, ASR), models=[model]))
         voices = [
@@ -81,7 +87,6 @@ class Catalogue:
                 speakers=[info.TtsVoiceSpeaker(speaker) for speaker in known[name].speakers] or None,
             )
             for name in self.tts
-            if name in known
         ]
         if voices:
             result.tts.append(info.TtsProgram(**artifact(TTS, TTS), voices=voices, supports_synthesize_streaming=True))

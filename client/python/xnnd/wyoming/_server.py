@@ -24,6 +24,7 @@ from ._speaking import Speaking
 
 MAX_PEERS = 128  # each may have several connections to the daemon, and a process has 1,024 descriptors by default
 PATIENCE = 5.0  # seconds to wait for a daemon that has gone; systemd starts it again after 2
+LINGER = 10.0  # seconds after an error until a silent peer is dropped
 LOOPBACK = "127.0.0.1"
 log = logging.getLogger("xnnd.wyoming")
 
@@ -64,7 +65,7 @@ class Peer:
         self._hearing = Hearing(self._client, settings.catalogue, self.send, settings.threshold, settings.language)
         speaking = Speaking(self._client, settings.catalogue, self.send)
         self._handlers: dict[str, Callable[[Data], None]] = {
-            "describe": lambda _: self.send(self._catalogue.describe()),
+            "describe": self._describe,
             "ping": self._ping,
             "select-program": self._hearing.select,
             "detect": self._hearing.detect,
@@ -79,7 +80,11 @@ class Peer:
         self._is_deaf = False  # the daemon has failed the last chunk of sound, and the peer has been told
 
     def send(self, message: Eventable) -> None:
+        # Many versions of Home Assistant pass over an error, and wait for their answer until the connection ends.
+        limit = LINGER if isinstance(message, ErrorEvent) else None
         try:
+            if self._connection.gettimeout() != limit:
+                self._connection.settimeout(limit)
             write_event(message.event(), self._output)
         except OSError:
             raise EOFError from None
@@ -114,6 +119,12 @@ class Peer:
         except Exception as cause:  # such as a model that is not of the kind that it was given as
             log.exception("%s failed", kind)
             raise Error(f"{kind} failed: {cause!r}") from None
+
+    def _describe(self, _: Data) -> None:
+        try:
+            self.send(self._catalogue.describe(self._client))
+        except Invalid as cause:  # the fault is in a file here, and so belongs in the log
+            raise Error(str(cause)) from None
 
     def _ping(self, data: Data) -> None:
         text = optional(data, "text", str)
