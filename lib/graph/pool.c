@@ -170,13 +170,14 @@ void xnnd_blob_unref(struct xnnd_blob *blob)
 	if (refs == 0) {
 		*find_link(pool, blob->key) = blob->next;
 		pool->bytes -= blob->size;
+		/* Under the lock, or another thread could find the weights in the store just before their pages go. */
+		if (blob->segment)
+			xnnd_segment_release(blob->segment, blob->key, blob->data, blob->size);
 	}
 	pthread_mutex_unlock(&pool->lock);
 	if (refs)
 		return;
-	if (blob->segment)
-		xnnd_segment_release(blob->segment, blob->key, blob->data, blob->size);
-	else
+	if (!blob->segment)
 		free(blob->data);
 	free(blob);
 }

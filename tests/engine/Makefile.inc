@@ -12,6 +12,7 @@ c_suites += \
 	%D%/test-random-graphs \
 	%D%/test-savings \
 	%D%/test-stages \
+	%D%/test-store \
 	%D%/test-sweeps \
 	%D%/test-threads \
 	%D%/test-workspace \
