@@ -19,8 +19,8 @@ struct file {
 	struct xnnd_cache_entry entry;
 
 	/* guarded by the store's lock */
-	bool is_saved;
-	int original; /* until then, a descriptor of the model's file, or -1 */
+	bool is_saved; /* or is not to be */
+	int original;  /* until then, a descriptor of the model's file, or -1 */
 	struct xnnd_segment *slots[N_SLOTS];
 };
 
@@ -39,6 +39,7 @@ struct xnnd_segment {
 
 struct xnnd_store {
 	struct xnnd_cache *cache;
+	atomic_bool is_withheld;
 
 	pthread_mutex_t lock;
 	/* changed under the lock; the lists only grow, at their heads */

@@ -63,6 +63,16 @@ struct xnnd_store *xnnd_store_new(struct xnnd_cache *cache)
 	return store;
 }
 
+void xnnd_store_withhold(struct xnnd_store *store)
+{
+	store->is_withheld = true;
+}
+
+static bool is_cached(const struct xnnd_store *store)
+{
+	return store->cache && !store->is_withheld;
+}
+
 static void settle(struct xnnd_store *store, struct xnnd_area *area)
 {
 	if (!store->cache)
@@ -129,7 +139,7 @@ static bool may_use_cache(const struct xnnd_store *store, int fd, size_t size)
 {
 	char byte;
 
-	return store->cache && size >= XNND_MIN_STORED_BYTES && !xnnd_read_at(fd, &byte, 1, 0);
+	return is_cached(store) && size >= XNND_MIN_STORED_BYTES && !xnnd_read_at(fd, &byte, 1, 0);
 }
 
 static bool recognise(struct xnnd_store *store, int fd, size_t size, struct xnnd_contents *contents)
@@ -164,7 +174,8 @@ static int read_file(struct xnnd_store *store, int fd, size_t size, struct file 
 	int rc = is_borrowed ? 0 : copy_file(fd, size, entry);
 
 	entry->name = xnnd_cache_name_file(&entry->contents);
-	if (!rc && store->cache)
+	file->is_saved = !is_cached(store);
+	if (!rc && !file->is_saved)
 		file->original = xnnd_fd_reopen(fd);
 	return rc;
 }
@@ -184,7 +195,7 @@ int xnnd_store_read(struct xnnd_store *store, int fd, size_t size, const uint8_t
 		free(file);
 		return rc;
 	}
-	for (unsigned slot = 0; store->cache && slot < N_SLOTS; slot++)
+	for (unsigned slot = 0; is_cached(store) && slot < N_SLOTS; slot++)
 		file->slots[slot] = load_segment(store, file, slot);
 	pthread_mutex_lock(&store->lock);
 	for (unsigned slot = 0; slot < N_SLOTS; slot++)
@@ -206,7 +217,7 @@ static size_t offset_in(const struct xnnd_area *area, const void *data)
 
 const struct file *xnnd_store_file_of(struct xnnd_store *store, const void *data)
 {
-	const struct file *file = store->cache ? store->files : NULL;
+	const struct file *file = is_cached(store) ? store->files : NULL;
 
 	while (file && offset_in(file->entry.area, data) >= file->entry.contents.size)
 		file = file->next;
@@ -404,7 +415,7 @@ void xnnd_segment_seal(struct xnnd_segment *segment, bool is_whole)
 
 	xnnd_area_shrink(segment->area, segment->used);
 	pthread_mutex_lock(&store->lock);
-	if (store->cache && is_whole && is_worth_saving(store, segment))
+	if (is_cached(store) && is_whole && is_worth_saving(store, segment))
 		save_segment(store, segment);
 
 	bool is_unused = drop_holder(segment);

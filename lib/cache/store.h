@@ -18,6 +18,8 @@ struct xnnd_segment;
 struct xnnd_store *xnnd_store_new(struct xnnd_cache *cache);
 /* After the last release of its weights. */
 void xnnd_store_free(struct xnnd_store *store);
+/* No file that is read from now on reaches the cache, nor do any further packed weights. */
+void xnnd_store_withhold(struct xnnd_store *store);
 
 /*
  * Reads the @size bytes of a regular file, unless the cache is known to have them. *data lives as long as the store,

@@ -44,6 +44,9 @@ int xnnd_file_read(struct xnnd_store *store, int fd, enum xnnd_file_mode mode, s
 				      S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
 	if ((uint64_t)status.st_size > MAX_FILE_BYTES)
 		return xnnd_error_set(err, -EFBIG, "it is past the limit of %llu GiB", MAX_FILE_BYTES >> 30);
+	/* What its owner keeps only in memory, perhaps having decrypted it, must not reach a disk through the cache. */
+	if (store && mode == XNND_FILE_KEEP && !status.st_nlink)
+		xnnd_store_withhold(store);
 
 	struct xnnd_file_data file = { 0 };
 	int rc = read_whole(store, fd, (size_t)status.st_size, mode, &file);

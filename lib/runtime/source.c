@@ -170,18 +170,10 @@ int xnnd_source_open_part(struct xnnd_source *source, const char *path, struct x
 	return rc;
 }
 
-/* A model that its owner keeps only in memory, perhaps having decrypted it, must not reach a disk through the cache. */
-static bool has_name(int fd)
-{
-	struct stat status;
-
-	return fstat(fd, &status) == 0 && status.st_nlink > 0;
-}
-
 int xnnd_source_read(int fd, const struct xnnd_companion *companions, size_t n_companions, struct xnnd_source **out,
 		     struct xnnd_error *err)
 {
-	struct xnnd_source *source = new_source(NULL, NULL, has_name(fd) ? process_cache : NULL);
+	struct xnnd_source *source = new_source(NULL, NULL, process_cache);
 	struct xnnd_file_data file;
 
 	if (!source)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 from support.daemon import BUILD, Daemon, is_sanitized, run, wait_until
-from support.onnx_writer import Layers, field, model, node
+from support.onnx_writer import Layers, field, model, node, stored_beside
 from support.stream_wire import Stepped
 from support.traffic import checking, is_close, noise, traffic
-from support.wire import Wire
+from support.wire import INFER, Wire, frame
 
 MIB = 1 << 20
 WIDTH = 512
@@ -377,6 +377,28 @@ class Privacy(CacheCase):
             daemon.ctl("load", "m", self.path)
             self.await_mapping(daemon)  # entries are written in order
         self.assertEqual(len(self.entries()), 2)
+
+    def test_nor_is_one_that_the_config_names_by_its_descriptor(self):
+        with open(os.memfd_create("model"), "wb") as file:
+            file.write(NET.file)
+            file.flush()
+            self.path = f"/dev/fd/{file.fileno()}"
+            with self.daemon(options={"pass_fds": [file.fileno()]}) as daemon:
+                self.assert_answers(daemon)
+        self.assertEqual(self.entries(), {})
+
+    def test_nor_are_weights_in_memory_whose_graph_is_in_a_file(self):
+        weights = noise(MIB // 4)
+        self.path.write_bytes(stored_beside("weights", weights))
+        with self.daemon(models={}) as daemon, Wire(daemon.socket) as client, open(self.path, "rb") as graph:
+            with open(os.memfd_create("weights"), "wb") as file:
+                file.write(weights.tobytes())
+                file.flush()
+                held = client.hold({"net.onnx": graph.fileno(), "weights": file.fileno()})
+            ones = np.ones((1, len(weights)), "float32")
+            (answer,) = client.call(frame(INFER, [held.text], [("", ones)], numbers=held.numbers)).outputs
+            np.testing.assert_array_equal(answer[0], weights + 1)
+        self.assertEqual(self.entries(), {})
 
 
 class Residence(CacheCase):

@@ -28,6 +28,7 @@ static uint8_t expected[FILE_BYTES];
 /* Not in /tmp, which may be in memory, where no file is borrowed or stamped. */
 static void set_up(void)
 {
+	struct xnnd_cache_options options = { .folder = cache_path, .limit_bytes = 1 << 30, .isa = "test" };
 	uint64_t seed = 1;
 
 	strcpy(folder, "test-store-XXXXXX");
@@ -41,7 +42,7 @@ static void set_up(void)
 
 	ck_assert_int_eq(xnnd_write_at(fd, expected, FILE_BYTES, 0), 0);
 	close(fd);
-	ck_assert_int_eq(xnnd_cache_new(&(struct xnnd_cache_options){ cache_path, 1 << 30, "test" }, &cache), 0);
+	ck_assert_int_eq(xnnd_cache_new(&options, &cache), 0);
 }
 
 static int remove_one(const char *path, const struct stat *status XNND_UNUSED, int kind XNND_UNUSED,
