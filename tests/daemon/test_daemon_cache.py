@@ -1,5 +1,6 @@
 """The cache of weights: what it saves, and that nothing which happens to it costs more than time."""
 
+import errno
 import os
 import resource
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from support.daemon import BUILD, Daemon, is_sanitized, run, wait_until
 from support.onnx_writer import Layers, field, model, node, stored_beside
+from support.probe import Probe
 from support.stream_wire import Stepped
 from support.traffic import checking, is_close, noise, traffic
 from support.wire import INFER, Wire, frame
@@ -94,6 +96,15 @@ def mappings(daemon):
     return found
 
 
+def setUpModule():
+    try:
+        os.close(os.open(BUILD, os.O_TMPFILE | os.O_WRONLY, 0o600))
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        raise unittest.SkipTest(f"the build's file system cannot hold a cache: {error}") from None
+
+
 class CacheCase(unittest.TestCase):
     def setUp(self):
         # /tmp may be in memory, where the daemon trusts no file's times and so takes other paths.
@@ -167,6 +178,15 @@ class Savings(CacheCase):
                 daemon.infer("m", noise(1, 1024))
                 self.assertAlmostEqual(daemon.resident_bytes() - idle, 32 * MIB, delta=8 * MIB)
                 self.assertLess(1024 * daemon.status("RssAnon"), 8 * MIB)
+
+    def test_the_first_run_of_a_plan_too_long_to_rehearse_keeps_the_promise(self):
+        net = Layers(1024, depth=4)
+        self.path.write_bytes(net.file)
+        for start in "cold", "warm":
+            with self.subTest(start), Probe() as probe, self.daemon(probe.env, sharing="per_worker") as daemon:
+                before, x = probe.counts(), noise(1, 1024)
+                self.assertTrue(is_close(daemon.infer("m", x)[0], net(x)))
+                self.assertEqual(probe.counts(), before)
 
     def test_new_shapes_are_packed_from_the_copy_after_the_file_is_gone(self):
         random = np.random.default_rng(0)
