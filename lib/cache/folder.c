@@ -37,7 +37,7 @@ static const char *const endings[] = {
 struct listed {
 	struct xnnd_cache_name name;
 	uint64_t bytes;
-	time_t last_use;
+	double last_use; /* in seconds */
 };
 
 struct listing {
@@ -112,6 +112,11 @@ static bool parse_name(const char *text, struct xnnd_cache_name *out)
 	return false;
 }
 
+static double seconds(struct timespec time)
+{
+	return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
 static int add_listed(struct listing *listing, struct xnnd_cache_name name, const struct stat *status)
 {
 	if (listing->n_files == listing->capacity) {
@@ -128,7 +133,7 @@ static int add_listed(struct listing *listing, struct xnnd_cache_name name, cons
 
 	/* The kernel keeps the time of access, to a day. Setting it ourselves would undo the file's stamp. */
 	listing->files[listing->n_files++] =
-		(struct listed){ name, bytes, XNND_MAX(status->st_atime, status->st_mtime) };
+		(struct listed){ name, bytes, XNND_MAX(seconds(status->st_atim), seconds(status->st_mtim)) };
 	listing->bytes += bytes;
 	return 0;
 }

@@ -370,6 +370,8 @@ class Room(CacheCase):
                 self.path.write_bytes(net.file)
                 self.fill(net, cache_limit="26M")
                 added.append(self.entries().keys() - before.keys())
+                for path in added[-1]:  # within one second, as on a fast machine
+                    os.utime(path, (seed / 10, seed / 10))
                 self.assertLessEqual(sum(path.stat().st_size for path in self.cache.iterdir()), 26 * MIB)
             self.assertEqual(self.entries().keys(), held.keys() | added[-2] | added[-1])
         self.assertTrue((self.cache / "notes.txt").exists())
