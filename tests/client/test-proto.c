@@ -94,12 +94,13 @@ START_TEST(a_cut_frame_waits_for_more)
 }
 END_TEST
 
-static bool lies_within(struct xnnd_list list, const uint8_t *end)
+/* @end is an offset, in the frame or in its mapping. */
+static bool lies_within(struct xnnd_list list, size_t end)
 {
 	struct xnnd_wire_tensor t;
 
 	while (xnnd_list_tensor(&list, &t))
-		if (!t.name || !t.alias || (t.has_data && (uint8_t *)t.tensor.data + xnnd_wire_tensor_bytes(&t) > end))
+		if (!t.name || !t.alias || (t.has_data && t.offset + xnnd_wire_tensor_bytes(&t) > end))
 			return false;
 	return true;
 }
@@ -114,10 +115,14 @@ START_TEST(a_damaged_frame_is_refused_or_stays_in_bounds)
 		uint8_t change = (uint8_t)(i % 255 + 1);
 
 		bytes[i / 255] ^= change;
-		if (xnnd_frame_decode(bytes, size, &frame, &err) < 0)
+		if (xnnd_frame_decode(bytes, size, &frame, &err) < 0) {
 			n_refused++;
-		else if (!lies_within(frame.inputs, bytes + size) || !lies_within(frame.outputs, bytes + size))
-			ck_abort_msg("byte %zu ^ %d", i / 255, change);
+		} else {
+			size_t end = frame.header.flags & XNND_FLAG_MAPPED ? frame.mapped_end : size;
+
+			if (!lies_within(frame.inputs, end) || !lies_within(frame.outputs, end))
+				ck_abort_msg("byte %zu ^ %d", i / 255, change);
+		}
 		bytes[i / 255] ^= change;
 	}
 	ck_assert_uint_gt(n_refused, 0);
