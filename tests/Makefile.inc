@@ -97,7 +97,7 @@ include tests/conformance/onnx/Makefile.inc
 include tests/conformance/pte/Makefile.inc
 EXTRA_DIST += tests/systemd/boot tests/systemd/checks
 
-EXTRA_DIST += tests/emulated/boot.S tests/emulated/dot.c tests/emulated/run
+EXTRA_DIST += tests/emulated/boot.S tests/emulated/dot.c tests/emulated/floats.c tests/emulated/run
 
 include tests/conformance/tflite/Makefile.inc
 include tests/fuzz/Makefile.inc
