@@ -11,6 +11,7 @@
 #define ZEN_3 0x19
 
 static atomic_int assumed_adders = -1;
+static atomic_size_t assumed_l2_bytes;
 
 static size_t share_of(const struct cpuinfo_cache *cache, size_t least)
 {
@@ -37,6 +38,7 @@ struct xnnd_cpu xnnd_cpu(void)
 {
 	struct xnnd_cpu cpu = { MIN_L1_BYTES, MIN_L2_BYTES, false };
 	int assumed = atomic_load_explicit(&assumed_adders, memory_order_relaxed);
+	size_t l2_bytes = atomic_load_explicit(&assumed_l2_bytes, memory_order_relaxed);
 
 	if (cpuinfo_initialize()) {
 		cpu.l1_bytes = share_of(cpuinfo_get_l1d_cache(0), MIN_L1_BYTES);
@@ -45,10 +47,17 @@ struct xnnd_cpu xnnd_cpu(void)
 	}
 	if (assumed >= 0)
 		cpu.has_spare_adders = assumed;
+	if (l2_bytes)
+		cpu.l2_bytes = l2_bytes;
 	return cpu;
 }
 
 void xnnd_cpu_assume_spare_adders(bool has_them)
 {
 	atomic_store_explicit(&assumed_adders, has_them, memory_order_relaxed);
+}
+
+void xnnd_cpu_assume_l2_bytes(size_t bytes)
+{
+	atomic_store_explicit(&assumed_l2_bytes, bytes, memory_order_relaxed);
 }

@@ -13,3 +13,5 @@ struct xnnd_cpu {
 struct xnnd_cpu xnnd_cpu(void);
 /* For tests: plans made from now on take the processor to have spare adders, or none. */
 void xnnd_cpu_assume_spare_adders(bool has_them);
+/* Likewise for the size of the second cache. 0 ends that. */
+void xnnd_cpu_assume_l2_bytes(size_t bytes);

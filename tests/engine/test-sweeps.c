@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/kernels/cpu.h"
 #include "lib/ops/conv.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/movement.h"
@@ -252,14 +253,22 @@ START_TEST(only_large_images_with_small_weights_are_swept)
 	int64_t height = cases[_i / 2].height, width = cases[_i / 2].width, n_wide = cases[_i / 2].n_wide;
 	struct test_graph graph = { build_bottleneck, &n_wide, .n_threads = 1 + _i % 2,
 				    .inputs = { { XNND_F32, XNND_SHAPE(1, height, width, cases[_i / 2].n_narrow) } } };
-	struct xnnd_plan *plan = plan_of(&graph);
-	const struct xnnd_plan_info *info = xnnd_plan_info(plan);
+	size_t narrow_bytes = xnnd_tensor_bytes(XNND_F32, &graph.inputs[0].shape);
 
-	for (uint32_t i = 0; i < info->n_steps; i++)
-		ck_assert_int_eq(!!strstr(xnnd_plan_step(plan, i)->text, "sweep"), cases[_i / 2].is_swept);
-	if (cases[_i / 2].is_swept) /* one after another, the steps would need two wide tensors */
-		ck_assert_uint_lt(info->scratch_bytes, (size_t)(height * width * n_wide) * sizeof(float) / 4);
-	xnnd_plan_unref(plan);
+	for (size_t l2_bytes = 256 << 10; l2_bytes <= 2 << 20; l2_bytes *= 2) {
+		xnnd_cpu_assume_l2_bytes(l2_bytes);
+
+		struct xnnd_plan *plan = plan_of(&graph);
+		const struct xnnd_plan_info *info = xnnd_plan_info(plan);
+
+		for (uint32_t i = 0; i < info->n_steps; i++)
+			ck_assert_int_eq(!!strstr(xnnd_plan_step(plan, i)->text, "sweep"), cases[_i / 2].is_swept);
+		/* Only the narrow result is whole, and each thread's bands fit its cache. */
+		if (cases[_i / 2].is_swept)
+			ck_assert_uint_lt(info->scratch_bytes, narrow_bytes + graph.n_threads * l2_bytes);
+		xnnd_plan_unref(plan);
+	}
+	xnnd_cpu_assume_l2_bytes(0);
 }
 END_TEST
 
@@ -277,6 +286,8 @@ static int count_checkpoint(struct xnnd_checkpoint *checkpoint)
 
 START_TEST(a_sweep_passes_checkpoints_and_times_each_step)
 {
+	xnnd_cpu_assume_l2_bytes(512 << 10); /* a far larger one would hold the whole image */
+
 	struct xnnd_shape shape = XNND_SHAPE(1, 500, 64, 8);
 	struct test_graph graph = { build_bottleneck, &(int64_t){ 48 }, .inputs = { { XNND_F32, shape } } };
 	struct xnnd_plan *plan = plan_of(&graph);
@@ -307,6 +318,7 @@ START_TEST(a_sweep_passes_checkpoints_and_times_each_step)
 	xnnd_workspace_unref(workspace);
 	xnnd_plan_unref(plan);
 	free(x);
+	xnnd_cpu_assume_l2_bytes(0);
 }
 END_TEST
 
