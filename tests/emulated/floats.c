@@ -19,6 +19,7 @@
 #define MAX_CHANNELS 128
 
 /* The stack is the only memory that takes no room in the image. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @name is a name to declare */
 #define BUFFER(name, n) _Alignas(XNND_CACHE_LINE) float name[(n) + LANES]
 
 static void fill(float *to, size_t n, float range)
