@@ -140,6 +140,56 @@ static void transpose_words(void *out, const void *from, size_t rows, size_t col
 		transpose_narrow(out, from, rows, columns, out_step, from_step);
 }
 
+typedef uint16_t half __attribute__((may_alias));
+typedef uint16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
+
+/* A block of eight each way, by three rounds of zips. */
+VEC_INLINE void transpose_eights(half *out, const half *from, ptrdiff_t out_step, ptrdiff_t from_step)
+{
+	eight rounds[4][8];
+
+	VEC_UNROLL
+	for (ptrdiff_t i = 0; i < 8; i++)
+		rounds[0][i] = *(const eight *)(from + i * from_step);
+	VEC_UNROLL
+	for (size_t round = 0; round < 3; round++) {
+		VEC_UNROLL
+		for (size_t i = 0; i < 4; i++) {
+			eight a = rounds[round][i], b = rounds[round][i + 4];
+
+			rounds[round + 1][2 * i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+			rounds[round + 1][2 * i + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+		}
+	}
+	VEC_UNROLL
+	for (ptrdiff_t i = 0; i < 8; i++)
+		*(eight *)(out + i * out_step) = rounds[3][i];
+}
+
+/* The last block each way overlaps the one before. */
+static void transpose_halves(void *out_halves, const void *from_halves, size_t rows, size_t columns, ptrdiff_t out_step,
+			     ptrdiff_t from_step)
+{
+	const half *from = from_halves;
+	half *out = out_halves;
+
+	if (rows < 8 || columns < 8) {
+		for (ptrdiff_t column = 0; column < (ptrdiff_t)columns; column++)
+			for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+				out[row * out_step + column] = from[column * from_step + row];
+		return;
+	}
+	for (size_t top = 0; top < rows; top += 8) {
+		for (size_t left = 0; left < columns; left += 8) {
+			ptrdiff_t row = (ptrdiff_t)XNND_MIN(top, rows - 8);
+			ptrdiff_t column = (ptrdiff_t)XNND_MIN(left, columns - 8);
+
+			transpose_eights(out + row * out_step + column, from + column * from_step + row, out_step,
+					 from_step);
+		}
+	}
+}
+
 typedef uint8_t sixteen __attribute__((vector_size(16), aligned(1), may_alias));
 
 /* By address: GCC 14 for arm64 crashes on a parameter of this type. */
@@ -276,4 +326,6 @@ static void copy_rows(void *out, const void *from, size_t rows, size_t bytes, pt
 		copy_pieces(out, from, rows, bytes, out_step, from_step, 2);
 }
 
-XNND_DEFINE_KERNELS(transpose) = { .words = transpose_words, .bytes = transpose_bytes, .rows = copy_rows };
+XNND_DEFINE_KERNELS(transpose) = {
+	.words = transpose_words, .halves = transpose_halves, .bytes = transpose_bytes, .rows = copy_rows
+};

@@ -7,6 +7,15 @@
 #define DEFINE_COMBINER(name, type, result) \
 	static void name(void *to, size_t step, const void *from, size_t n) \
 	{ \
+		if (!step && n) { /* the total stays in a register */ \
+			type a = *(type *)to; \
+			for (size_t i = 0; i < n; i++) { \
+				type b = ((const type *)from)[i]; \
+				a = (type)(result); \
+			} \
+			*(type *)to = a; \
+			return; \
+		} \
 		for (size_t i = 0; i < n; i++) { \
 			type a = ((type *)to)[i * step], b = ((const type *)from)[i]; \
 			((type *)to)[i * step] = (type)(result); \

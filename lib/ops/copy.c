@@ -22,7 +22,7 @@ enum cut {
 enum copy_kind {
 	COPY_RUN,	/* it is all one run */
 	COPY_ROWS,	/* the innermost axis is dense on both sides */
-	COPY_TRANSPOSE, /* elements of four bytes or one, whose second axis is dense in the source */
+	COPY_TRANSPOSE, /* elements of up to four bytes, whose second axis is dense in the source */
 	COPY_ELEMENTS,
 };
 
@@ -79,8 +79,7 @@ static void plan_copy(struct copy *copy, const struct xnnd_piece *piece, size_t 
 		return;
 	}
 	for (int axis = 1; copy->kind == COPY_ELEMENTS && axis < walk->rank; axis++) {
-		if ((element_size == 4 || element_size == 1) && inner->strides[TO] == 1 &&
-		    walk->axes[axis].strides[FROM] == 1) {
+		if (element_size <= 4 && inner->strides[TO] == 1 && walk->axes[axis].strides[FROM] == 1) {
 			swap_axes(walk, 1, axis);
 			copy->kind = COPY_TRANSPOSE;
 		}
@@ -155,8 +154,9 @@ static void copy_plane(const struct copy_setup *s, const struct copy *copy, char
 		s->kernels->rows(to, from, rows, columns * s->element_size, down->strides[TO] * size,
 				 down->strides[FROM] * size);
 	} else if (copy->kind == COPY_TRANSPOSE) {
-		(size == 1 ? s->kernels->bytes : s->kernels->words)(to, from, rows, columns, down->strides[TO],
-								    across->strides[FROM]);
+		(size == 1   ? s->kernels->bytes
+		 : size == 2 ? s->kernels->halves
+			     : s->kernels->words)(to, from, rows, columns, down->strides[TO], across->strides[FROM]);
 	} else {
 		for (int64_t row = 0; row < (int64_t)rows; row++)
 			s->kernels->rows(to + row * down->strides[TO] * size, from + row * down->strides[FROM] * size,

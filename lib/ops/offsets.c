@@ -91,9 +91,12 @@ int xnnd_offsets_infer_slices(const struct xnnd_call *call, struct xnnd_tensor *
 static bool locate_along_axis(const struct xnnd_call *call, const void *indices, uint32_t *offsets)
 {
 	int64_t length = call->in[X].shape.dims[((const struct xnnd_index_params *)call->params)->axis];
-	size_t n = xnnd_shape_count(&call->in[INDICES].shape);
+	size_t n = xnnd_shape_count(&call->in[INDICES].shape), i = 0;
 
-	for (size_t i = 0; i < n; i++) {
+	if (call->in[INDICES].dtype == XNND_I64) /* usually none counts from the end */
+		for (const uint64_t *plain = indices; i < n && plain[i] < (uint64_t)length; i++)
+			offsets[i] = (uint32_t)plain[i];
+	for (; i < n; i++) {
 		int64_t position = position_of(call, indices, i, length);
 
 		if (position < 0)
@@ -157,6 +160,7 @@ int xnnd_offsets_infer_elements(const struct xnnd_call *call, struct xnnd_tensor
 
 static bool locate_elements(const struct xnnd_call *call, const void *indices, uint32_t *offsets)
 {
+	typedef uint32_t four __attribute__((vector_size(16), aligned(4), may_alias));
 	const struct xnnd_shape *x = &call->in[X].shape, *shape = &call->in[INDICES].shape;
 	int along = ((const struct xnnd_index_params *)call->params)->axis, last = x->rank - 1;
 	size_t n = xnnd_shape_count(shape), width = (size_t)shape->dims[last], base = 0;
@@ -167,7 +171,11 @@ static bool locate_elements(const struct xnnd_call *call, const void *indices, u
 	for (int axis = 0; axis < XNND_MAX_RANK; axis++)
 		steps[axis] = axis == along ? 0 : xnnd_shape_span(x, axis + 1, x->rank);
 	for (size_t row = 0; row < n; row += width) {
-		for (size_t i = 0; i < width; i++)
+		size_t i = 0;
+
+		for (; along == last && i + 4 <= width; i += 4)
+			*(four *)(offsets + row + i) += (uint32_t)base;
+		for (; i < width; i++)
 			offsets[row + i] = (uint32_t)(base + i * steps[last] + offsets[row + i] * stride);
 		for (int axis = last - 1; axis >= 0; axis--) {
 			base += steps[axis];

@@ -118,7 +118,7 @@ static int infer_top_k(const struct xnnd_call *call, struct xnnd_tensor *out, st
 
 static int prepare_top_k(const struct xnnd_call *call, struct xnnd_prepared *prepared)
 {
-	prepared->scratch_bytes = (size_t)((const struct top_k_params *)call->params)->k * sizeof(struct candidate);
+	prepared->scratch_bytes = 2 * (size_t)((const struct top_k_params *)call->params)->k * sizeof(struct candidate);
 	return 0;
 }
 
@@ -138,6 +138,42 @@ static void sift_down(struct candidate *heap, size_t n, size_t at, struct candid
 		heap[at] = heap[child];
 	}
 	heap[at] = candidate;
+}
+
+/* Of the runs from @a up to @b and from there up to @b_end. It works from both ends, which do not wait for each other.
+ */
+static void merge(struct candidate *to, const struct candidate *a, const struct candidate *b,
+		  const struct candidate *b_end)
+{
+	const struct candidate *a_end = b;
+	struct candidate *end = to + (b_end - a);
+
+	for (ptrdiff_t n = XNND_MIN(a_end - a, b_end - b); n > 0; n--) {
+		bool b_is_first = is_worse(*a, *b), a_is_last = is_worse(a_end[-1], b_end[-1]);
+
+		*to++ = a[(b - a) * b_is_first];
+		a += !b_is_first;
+		b += b_is_first;
+		*--end = b_end[(a_end - b_end) * a_is_last - 1];
+		a_end -= a_is_last;
+		b_end -= !a_is_last;
+	}
+	while (to < end)
+		*to++ = a == a_end || (b < b_end && is_worse(*a, *b)) ? *b++ : *a++;
+}
+
+/* Merges ever longer runs between @from and @to. Returns the one that ends up with all @n, the best first. */
+static const struct candidate *sort(struct candidate *from, struct candidate *to, size_t n)
+{
+	for (size_t run = 1; run < n; run *= 2) {
+		struct candidate *merged = to;
+
+		for (size_t i = 0; i < n; i += 2 * run)
+			merge(to + i, from + i, from + XNND_MIN(i + run, n), from + XNND_MIN(i + 2 * run, n));
+		to = from;
+		from = merged;
+	}
+	return from;
 }
 
 /* The first position from @i on whose element may beat the one at @worst. Most of a long line of floats cannot. */
@@ -166,20 +202,24 @@ static void top_k_line(const struct xnnd_call *call, const struct xnnd_lines *li
 	uint64_t flip = params->largest ? 0 : UINT64_MAX;
 	struct candidate *heap = call->scratch;
 
-	for (size_t i = k; i--;)
-		sift_down(heap, k, i, (struct candidate){ xnnd_order_key(dtype, from, i * inner) ^ flip, i });
+	for (size_t i = 0; i < k; i++)
+		heap[i] = (struct candidate){ xnnd_order_key(dtype, from, i * inner) ^ flip, i };
+	for (size_t i = k < lines->length ? k / 2 : 0; i--;)
+		sift_down(heap, k, i, heap[i]);
 	for (size_t i = k; (i = next_contender(call, from, lines, i, heap[0].position)) < lines->length; i++) {
 		uint64_t key = xnnd_order_key(dtype, from, i * inner) ^ flip;
 
 		if (key > heap[0].key)
 			sift_down(heap, k, 0, (struct candidate){ key, i });
 	}
-	for (size_t i = k; i--;) {
+
+	const struct candidate *best = sort(heap, heap + k, k);
+
+	for (size_t i = 0; i < k; i++) {
 		size_t at = (outer * k + i) * inner + column;
 
-		xnnd_copy_block((char *)call->dst[0] + at * size, from + heap[0].position * inner * size, size);
-		((int64_t *)call->dst[1])[at] = (int64_t)heap[0].position;
-		sift_down(heap, i, 0, heap[i]);
+		xnnd_copy_block((char *)call->dst[0] + at * size, from + best[i].position * inner * size, size);
+		((int64_t *)call->dst[1])[at] = (int64_t)best[i].position;
 	}
 }
 

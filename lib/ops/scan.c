@@ -38,6 +38,11 @@ static void scan_lines(const void *context, const struct xnnd_lines *lines)
 			xnnd_fill_identity(params->fn, dtype, to, width);
 		else
 			memcpy(to, from, width * size);
+		if (!params->reverse && width == lines->inner) { /* the rest is one run, which feeds itself */
+			memcpy(to + step, from + (params->exclusive ? 0 : step), (lines->length - 1) * width * size);
+			combine(to + step, 1, to, (lines->length - 1) * width);
+			continue;
+		}
 		for (ptrdiff_t i = 1; i < (ptrdiff_t)lines->length; i++) {
 			xnnd_copy_block(to + i * step, from + (i - params->exclusive) * step, width * size);
 			combine(to + i * step, 1, to + (i - 1) * step, width);

@@ -1,4 +1,4 @@
-/* Padding, gathers, scatters and frames. A case's number is its seed. */
+/* Padding, transposes, gathers, scatters and frames. A case's number is its seed. */
 #include "lib/ops/index.h"
 #include "lib/ops/movement.h"
 #include "lib/ops/pad.h"
@@ -60,6 +60,31 @@ TEST_CASES(pad_matches_its_definition, 0, N_CASES)
 		out.dims[axis] = shape.dims[axis] + params.before[axis] + params.after[axis];
 	}
 	test_assert_naive(&graph, dtype, &out, padded, 0);
+}
+
+static void build_transpose(struct xnnd_builder *b, const void *context XNND_UNUSED, const uint32_t *in, uint32_t *out)
+{
+	*out = xnnd_build_move_axis(b, in[0], 1, 2);
+}
+
+static double transposed(const void *context XNND_UNUSED, const struct xnnd_tensor *in, struct test_at at)
+{
+	int64_t row = at.i[1];
+
+	at.i[1] = at.i[2];
+	at.i[2] = row;
+	return test_element(in, at);
+}
+
+TEST_CASES(transpose_matches_its_definition, 0, N_CASES / 2)
+{
+	uint64_t seed = number;
+	int64_t rows = test_between(&seed, 2, 40), columns = test_between(&seed, 2, 40);
+	enum xnnd_dtype dtype = any_dtype(&seed);
+	struct test_graph graph = { build_transpose,
+				    .inputs = { test_random_tensor(&seed, dtype, &XNND_SHAPE(2, rows, columns)) } };
+
+	test_assert_naive(&graph, dtype, &XNND_SHAPE(2, columns, rows), transposed, 0);
 }
 
 struct indexing {
@@ -337,6 +362,7 @@ TEST_REFUSALS(bad_operands_are_refused, build_refused, refusals)
 void test_suite(TCase *tests)
 {
 	tcase_add_test(tests, pad_matches_its_definition);
+	tcase_add_test(tests, transpose_matches_its_definition);
 	tcase_add_test(tests, gather_matches_its_definition);
 	tcase_add_test(tests, indexing_by_elements_matches_its_definition);
 	tcase_add_test(tests, indexing_by_tuples_matches_its_definition);
