@@ -111,4 +111,65 @@ static void spread(float *to, size_t stride, const float *from, size_t n_rows, s
 	}
 }
 
-XNND_DEFINE_KERNELS(planar) = { VEC_LANES, sum, spread };
+#define MIX_OUTPUTS 6
+#define MIX_VECTORS (VEC_REGISTERS / 8)
+#define PANEL ((size_t)MIX_VECTORS * VEC_LANES)
+
+_Static_assert(XNND_PLANAR_MIN_STEPS % PANEL == 0, "the shortest rows are whole panels");
+
+/* All steps of @outputs outputs. The last panel overlaps the one before. */
+VEC_INLINE void mix_outputs(const struct xnnd_planar_mix *m, size_t outputs, size_t output)
+{
+	const size_t vectors = MIX_VECTORS, n_rows = m->n_rows;
+	const float *panel = m->panels, *weights = m->weights + output * n_rows;
+	const bool clamps = m->min > -INFINITY || m->max < INFINITY;
+
+	for (size_t next = 0; next < m->n_steps; next += PANEL) {
+		float *out = m->out + output * m->stride + XNND_MIN(next, m->n_steps - PANEL);
+		vec sums[MIX_OUTPUTS][MIX_VECTORS];
+
+		FOR_TILE(o, v)
+		sums[o][v] = vec_splat(m->bias ? m->bias[output + o] : 0);
+		for (size_t row = 0; row < n_rows; row++, panel += PANEL) {
+			vec x[MIX_VECTORS];
+
+			VEC_UNROLL
+			for (size_t v = 0; v < vectors; v++)
+				x[v] = vec_load(panel + v * VEC_LANES);
+			FOR_TILE(o, v)
+			sums[o][v] = vec_accumulate(sums[o][v], vec_splat(weights[o * n_rows + row]), x[v]);
+		}
+		if (clamps) {
+			FOR_TILE(o, v)
+			sums[o][v] = vec_clamp(sums[o][v], vec_splat(m->min), vec_splat(m->max));
+		}
+		FOR_TILE(o, v)
+		vec_store(out + o * m->stride + v * VEC_LANES, sums[o][v]);
+	}
+}
+
+static void mix(const struct xnnd_planar_mix *restrict m)
+{
+	for (size_t row = 0; row < m->n_rows; row++) {
+		for (size_t next = 0; next < m->n_steps; next += PANEL) {
+			const float *from = m->rows + row * m->stride + XNND_MIN(next, m->n_steps - PANEL);
+			float *to = m->panels + next * m->n_rows + row * PANEL;
+
+			__builtin_prefetch(from + 2 * m->stride);
+			VEC_UNROLL
+			for (size_t v = 0; v < MIX_VECTORS; v++)
+				vec_store(to + v * VEC_LANES, vec_load(from + v * VEC_LANES));
+		}
+	}
+	for (size_t output = 0, n_taken; output < m->n_outputs; output += n_taken) {
+		size_t n_left = m->n_outputs - output;
+
+		n_taken = XNND_DIV_UP(n_left, XNND_DIV_UP(n_left, MIX_OUTPUTS));
+		VEC_UNROLL
+		for (size_t outputs = 1; outputs <= MIX_OUTPUTS; outputs++)
+			if (n_taken == outputs)
+				mix_outputs(m, outputs, output);
+	}
+}
+
+XNND_DEFINE_KERNELS(planar) = { VEC_LANES, sum, spread, mix };

@@ -17,11 +17,26 @@ struct xnnd_planar_sum {
 	float min, max; /* infinite for none */
 };
 
+#define XNND_PLANAR_MIN_STEPS 64
+
+/* out[o][t] = clamp(bias[o] + the sum over r of weights[o][r] * rows[r][t]), for rows that are far apart. */
+struct xnnd_planar_mix {
+	size_t n_rows, n_outputs;
+	size_t n_steps; /* at least XNND_PLANAR_MIN_STEPS */
+	size_t stride;	/* between rows, and between outputs */
+	const float *rows, *weights;
+	const float *bias; /* or NULL */
+	float *out;
+	float *panels; /* room for the rows, each rounded up to a multiple of XNND_PLANAR_MIN_STEPS */
+	float min, max;
+};
+
 struct xnnd_planar_kernels {
 	size_t lanes;
 	void (*sum)(const struct xnnd_planar_sum *sum);
 	/* Copies @n_rows rows of @n_steps, which lie end to end, to rows that are @stride apart. */
 	void (*spread)(float *to, size_t stride, const float *from, size_t n_rows, size_t n_steps);
+	void (*mix)(const struct xnnd_planar_mix *mix);
 };
 
 XNND_DECLARE_KERNELS(planar);

@@ -15,6 +15,8 @@ lib_libcore_la_SOURCES += \
 	%D%/packed.h \
 	%D%/planar.c \
 	%D%/planar.h \
+	%D%/planes.c \
+	%D%/planes.h \
 	%D%/qconv-depthwise.c \
 	%D%/qconv-gemm.c \
 	%D%/qconv-packed.c \

@@ -327,6 +327,60 @@ START_TEST(square_depthwise_windows_agree_with_their_definition)
 }
 END_TEST
 
+/* Of one spatial axis or two, with planes of one band or several, and channels that end within a block. */
+static struct conv_case random_planes(uint64_t *seed, int n)
+{
+	struct conv_case c = { .options = { .window = xnnd_window_unit(), .channels_first = true },
+			       .x = XNND_SHAPE(0, test_between(seed, 24, 60), test_between(seed, 44, 60), 0),
+			       .weights = XNND_SHAPE(0, 1, 1, 0),
+			       .has_bias = n % 4,
+			       .has_live_weights = n % 5 == 4,
+			       .follower = n % 2 ? RELU : ALONE };
+
+	if (n % 3 == 2) {
+		c.x = XNND_SHAPE(0, test_between(seed, 1030, 1500), 0);
+		c.weights.rank = 3;
+	}
+	return c;
+}
+
+START_TEST(depthwise_convolutions_keep_their_channels_first)
+{
+	uint64_t seed = (uint64_t)_i;
+
+	for (int n = 0; n < 6; n++) {
+		struct conv_case c = random_planes(&seed, n);
+		struct xnnd_window *w = &c.options.window;
+
+		c.options.groups = test_between(&seed, 16, 35);
+		for (int axis = 0; axis < c.x.rank - 2; axis++) {
+			c.weights.dims[axis + 1] = _i ? test_between(&seed, 1, 7) : 3;
+			w->stride[axis] = _i ? test_between(&seed, 1, 3) : 1;
+			w->dilation[axis] = _i < 2 ? 1 : test_between(&seed, 1, 2);
+			/* In the last round, some bands are all padding. */
+			w->before[axis] = test_between(&seed, 0, _i < 3 ? 1 + _i : 90);
+			w->after[axis] = test_between(&seed, 0, _i < 3 ? 1 + _i : 90);
+		}
+		set_channels(&c, test_between(&seed, 1, 2), 1, 1);
+		check_conv(&c, 1 + (uint32_t)n / 3, "depthwise_planes");
+	}
+}
+END_TEST
+
+START_TEST(pointwise_convolutions_keep_their_channels_first)
+{
+	uint64_t seed = 7;
+
+	for (int n = 0; n < 14; n++) {
+		struct conv_case c = random_planes(&seed, n);
+
+		c.options.groups = test_between(&seed, 1, 3);
+		set_channels(&c, test_between(&seed, 1, 2), test_between(&seed, 16, n == 13 ? 200 : 24), 1 + n);
+		check_conv(&c, 1 + (uint32_t)n / 7, "pointwise_planes");
+	}
+}
+END_TEST
+
 struct product_case {
 	bool transposes[2], is_constant;
 	struct xnnd_shape shapes[2];
@@ -543,6 +597,8 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, each_kernel_is_chosen_and_right, 0, 10);
 	tcase_add_loop_test(tests, depthwise_windows_agree_with_their_definition, 0, 8);
 	tcase_add_loop_test(tests, square_depthwise_windows_agree_with_their_definition, 0, 6);
+	tcase_add_loop_test(tests, depthwise_convolutions_keep_their_channels_first, 0, 4);
+	tcase_add_test(tests, pointwise_convolutions_keep_their_channels_first);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
 	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
 	tcase_add_test(tests, a_product_with_more_axes_than_xnnpack_takes_is_tuned);
