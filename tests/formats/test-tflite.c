@@ -96,7 +96,7 @@ static int plan_first_call(struct xnnd_model *model, bool unoptimised, struct xn
 	}
 	if (!rc)
 		rc = xnnd_plan_new(model,
-				   &(struct xnnd_plan_request){ inputs, info->stateful, MAX_PLAN_BYTES,
+				   &(struct xnnd_plan_request){ inputs, info->stateful, .max_bytes = MAX_PLAN_BYTES,
 								.unoptimised = unoptimised },
 				   plan, &err);
 	for (uint32_t i = 0; i < MAX_PORTS; i++)
