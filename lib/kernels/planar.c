@@ -125,7 +125,7 @@ VEC_INLINE void mix_outputs(const struct xnnd_planar_mix *m, size_t outputs, siz
 	const bool clamps = m->min > -INFINITY || m->max < INFINITY;
 
 	for (size_t next = 0; next < m->n_steps; next += PANEL) {
-		float *out = m->out + output * m->stride + XNND_MIN(next, m->n_steps - PANEL);
+		float *out = m->out + output * m->out_stride + XNND_MIN(next, m->n_steps - PANEL);
 		vec sums[MIX_OUTPUTS][MIX_VECTORS];
 
 		FOR_TILE(o, v)
@@ -144,7 +144,7 @@ VEC_INLINE void mix_outputs(const struct xnnd_planar_mix *m, size_t outputs, siz
 			sums[o][v] = vec_clamp(sums[o][v], vec_splat(m->min), vec_splat(m->max));
 		}
 		FOR_TILE(o, v)
-		vec_store(out + o * m->stride + v * VEC_LANES, sums[o][v]);
+		vec_store(out + o * m->out_stride + v * VEC_LANES, sums[o][v]);
 	}
 }
 
@@ -152,10 +152,10 @@ static void mix(const struct xnnd_planar_mix *restrict m)
 {
 	for (size_t row = 0; row < m->n_rows; row++) {
 		for (size_t next = 0; next < m->n_steps; next += PANEL) {
-			const float *from = m->rows + row * m->stride + XNND_MIN(next, m->n_steps - PANEL);
+			const float *from = m->rows + row * m->row_stride + XNND_MIN(next, m->n_steps - PANEL);
 			float *to = m->panels + next * m->n_rows + row * PANEL;
 
-			__builtin_prefetch(from + 2 * m->stride);
+			__builtin_prefetch(from + 2 * m->row_stride);
 			VEC_UNROLL
 			for (size_t v = 0; v < MIX_VECTORS; v++)
 				vec_store(to + v * VEC_LANES, vec_load(from + v * VEC_LANES));

@@ -23,7 +23,7 @@ struct xnnd_planar_sum {
 struct xnnd_planar_mix {
 	size_t n_rows, n_outputs;
 	size_t n_steps; /* at least XNND_PLANAR_MIN_STEPS */
-	size_t stride;	/* between rows, and between outputs */
+	size_t row_stride, out_stride;
 	const float *rows, *weights;
 	const float *bias; /* or NULL */
 	float *out;

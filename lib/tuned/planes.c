@@ -4,6 +4,8 @@
  */
 #include "lib/tuned/planes.h"
 
+#include <string.h>
+
 #include "lib/kernels/depthwise.h"
 #include "lib/kernels/planar.h"
 #include "lib/kernels/transpose.h"
@@ -17,10 +19,12 @@
 #define BAND_PIXELS 1024   /* of those channels, which stay in a near cache */
 #define MAX_BAND_PIXELS 16384
 #define MAX_WINDOW 9	   /* longer ones have faster forms */
-#define RUN_ELEMENTS 16384 /* of a pointwise convolution's input that are taken at once, */
+#define RUN_ELEMENTS 16384 /* of a dense convolution's input that are taken at once, */
 #define MAX_RUN 256	   /* and its pixels */
 #define MAX_CHANNELS 1024  /* of a group, on either side */
 #define MAX_INTENSITY 96   /* multiply-adds for each element moved; with more, the gemm node's kernels gain more */
+#define MIN_UNFOLDED_WIDTH 12
+#define MAX_UNFOLDED_DEPTH 32 /* weights of an output, if it has several taps */
 #define SLACK (XNND_TENSOR_TAIL / sizeof(float))
 
 enum {
@@ -142,18 +146,72 @@ static const char *run_depthwise(const struct xnnd_call *call)
 	return run_items(call, convolve_bands);
 }
 
-/* The last run of a plane takes what is left over too, so it may be nearly twice as long. */
-static int prepare_pointwise(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+/* Whether each output reads only the pixel at its own place. */
+static bool is_pointwise(const struct xnnd_window *w)
 {
-	size_t depth = (size_t)call->in[WEIGHTS].shape.dims[3], n_pixels = xnnd_shape_span(&call->in[X].shape, 2, 4);
-	size_t run = XNND_ROUND_UP(XNND_MIN(RUN_ELEMENTS / depth, (size_t)MAX_RUN), XNND_PLANAR_MIN_STEPS);
-	struct setup s = { .n_blocks = (size_t)((const struct xnnd_conv_params *)call->params)->groups,
-			   .n_pieces = XNND_MAX(n_pixels / run, 1),
-			   .piece = run };
+	for (int axis = 0; axis < 2; axis++)
+		if (w->size[axis] > 1 || w->stride[axis] > 1 || w->before[axis] || w->after[axis])
+			return false;
+	return true;
+}
 
-	s.thread_floats =
-		depth * XNND_MAX(XNND_ROUND_UP(n_pixels - (s.n_pieces - 1) * run, XNND_PLANAR_MIN_STEPS), run);
+/* The last run of a plane takes what is left over too, so it may be nearly twice as long. */
+static int prepare_dense(const struct xnnd_call *call, struct xnnd_prepared *prepared)
+{
+	const struct xnnd_conv_params *p = call->params;
+	size_t depth = xnnd_shape_span(&call->in[WEIGHTS].shape, 1, 4);
+	size_t n_pixels = xnnd_shape_span(&call->out[0].shape, 2, 4);
+	size_t run = XNND_ROUND_UP(XNND_MIN(RUN_ELEMENTS / depth, (size_t)MAX_RUN), XNND_PLANAR_MIN_STEPS);
+	struct setup s = { .n_blocks = (size_t)p->groups, .n_pieces = XNND_MAX(n_pixels / run, 1), .piece = run };
+
+	s.x_at = depth * XNND_MAX(XNND_ROUND_UP(n_pixels - (s.n_pieces - 1) * run, XNND_PLANAR_MIN_STEPS), run);
+	s.thread_floats = is_pointwise(&p->window) ? s.x_at : 2 * s.x_at;
 	return keep_setup(call, s, prepared);
+}
+
+/* Takes @n elements of a @row, @step apart from @at on. Those outside its @width are 0. */
+static void take_spaced(float *to, int64_t n, const float *row, int64_t width, int64_t at, int64_t step)
+{
+	typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
+	int64_t i = 0;
+
+	for (; i < n && at < 0; i++, at += step)
+		to[i] = 0;
+	while (i < n && at + (n - 1 - i) * step >= width)
+		to[--n] = 0;
+	if (step == 1 && i < n) {
+		memcpy(to + i, row + at, (size_t)(n - i) * sizeof(*to));
+		return;
+	}
+	for (; step == 2 && i + 4 <= n; i += 4, at += 8)
+		*(four *)(to + i) =
+			__builtin_shufflevector(*(const four *)(row + at), *(const four *)(row + at + 3), 0, 2, 5, 7);
+	for (; i < n; i++, at += step)
+		to[i] = row[at];
+}
+
+/* For each weight in turn, writes what it meets in a group's planes @x, for the @count outputs from @pixel on. */
+static void unfold(const struct xnnd_call *call, float *to, const float *x, int64_t pixel, int64_t count)
+{
+	const struct xnnd_window *w = &((const struct xnnd_conv_params *)call->params)->window;
+	const int64_t *in = call->in[X].shape.dims, depth = call->in[WEIGHTS].shape.dims[3];
+	const int64_t width = call->out[0].shape.dims[3];
+
+	for (int64_t done = 0, n; done < count; done += n) {
+		int64_t row = (pixel + done) / width * w->stride[0] - w->before[0], column = (pixel + done) % width;
+		float *next = to + done;
+
+		n = XNND_MIN(width - column, count - done);
+		for (int64_t down = 0; down < w->size[0]; down++, row += w->dilation[0]) {
+			bool is_inside = row >= 0 && row < in[2];
+			int64_t at = column * w->stride[1] - w->before[1];
+
+			for (int64_t across = 0; across < w->size[1]; across++, at += w->dilation[1])
+				for (int64_t channel = 0; channel < depth; channel++, next += count)
+					take_spaced(next, n, is_inside ? x + (channel * in[2] + row) * in[3] : x,
+						    is_inside ? in[3] : 0, at, w->stride[1]);
+		}
+	}
 }
 
 static void mix_runs(const void *context, size_t thread, size_t first, size_t end)
@@ -161,10 +219,11 @@ static void mix_runs(const void *context, size_t thread, size_t first, size_t en
 	const struct xnnd_call *call = context;
 	const struct setup *s = call->setup;
 	const struct xnnd_conv_params *p = call->params;
+	const size_t group_size = xnnd_shape_span(&call->in[X].shape, 1, 4) / s->n_blocks;
 	const float *bias = call->src[BIAS];
-	struct xnnd_planar_mix mix = { .n_rows = (size_t)call->in[WEIGHTS].shape.dims[3],
+	struct xnnd_planar_mix mix = { .n_rows = xnnd_shape_span(&call->in[WEIGHTS].shape, 1, 4),
 				       .n_outputs = (size_t)call->out[0].shape.dims[1] / s->n_blocks,
-				       .stride = xnnd_shape_span(&call->in[X].shape, 2, 4),
+				       .out_stride = xnnd_shape_span(&call->out[0].shape, 2, 4),
 				       .panels = (float *)call->scratch + thread * s->thread_floats,
 				       .min = p->min,
 				       .max = p->max };
@@ -172,17 +231,25 @@ static void mix_runs(const void *context, size_t thread, size_t first, size_t en
 	for (size_t item = first; item < end; item++) {
 		size_t block = item / s->n_pieces, output = block % s->n_blocks * mix.n_outputs;
 		size_t pixel = item % s->n_pieces * s->piece;
+		const float *x = (const float *)call->src[X] + block * group_size;
 
-		mix.n_steps = (item + 1) % s->n_pieces ? s->piece : mix.stride - pixel;
-		mix.rows = (const float *)call->src[X] + block * mix.n_rows * mix.stride + pixel;
+		mix.n_steps = (item + 1) % s->n_pieces ? s->piece : mix.out_stride - pixel;
+		if (is_pointwise(&p->window)) {
+			mix.rows = x + pixel;
+			mix.row_stride = mix.out_stride;
+		} else {
+			unfold(call, mix.panels + s->x_at, x, (int64_t)pixel, (int64_t)mix.n_steps);
+			mix.rows = mix.panels + s->x_at;
+			mix.row_stride = mix.n_steps;
+		}
 		mix.weights = (const float *)call->src[WEIGHTS] + output * mix.n_rows;
 		mix.bias = bias ? bias + output : NULL;
-		mix.out = (float *)call->dst[0] + block * mix.n_outputs * mix.stride + pixel;
+		mix.out = (float *)call->dst[0] + block * mix.n_outputs * mix.out_stride + pixel;
 		s->planar->mix(&mix);
 	}
 }
 
-static const char *run_pointwise(const struct xnnd_call *call)
+static const char *run_dense(const struct xnnd_call *call)
 {
 	return run_items(call, mix_runs);
 }
@@ -199,31 +266,37 @@ static const struct xnnd_op op_depthwise = {
 	.kernel = run_depthwise,
 };
 
-static const struct xnnd_op op_pointwise = {
-	.name = "pointwise_planes",
+static const struct xnnd_op op_dense = {
+	.name = "dense_planes",
 	PLANES,
-	.prepare = prepare_pointwise,
-	.kernel = run_pointwise,
+	.prepare = prepare_dense,
+	.kernel = run_dense,
 };
 
 /* NULL if it is better done with channels last. */
 static const struct xnnd_op *choose_op(const struct xnnd_conv_params *p, const int64_t *x, const int64_t *weights)
 {
 	const struct xnnd_window *w = &p->window;
-	int64_t depth = weights[3], n_outputs = weights[0] / p->groups;
+	int64_t depth = weights[1] * weights[2] * weights[3], n_outputs = weights[0] / p->groups;
+	int64_t height = xnnd_window_positions(w, 0, x[1]), width = xnnd_window_positions(w, 1, x[2]);
 
-	if (depth == 1 && n_outputs == 1) {
+	if (!height || !width || XNND_MAX(x[1] * x[2] * x[3], height * width * weights[0]) * x[0] < MIN_ELEMENTS)
+		return NULL;
+	if (weights[3] == 1 && n_outputs == 1) {
 		bool fits = x[2] > 1 && XNND_MIN(xnnd_window_extent(w, 0), x[1]) * x[2] <= MAX_BAND_PIXELS;
 
 		return fits && p->groups >= BLOCK && XNND_MAX(w->size[0], w->size[1]) <= MAX_WINDOW ? &op_depthwise
 												    : NULL;
 	}
-	for (int axis = 0; axis < 2; axis++)
-		if (w->size[axis] > 1 || w->stride[axis] > 1 || w->before[axis] || w->after[axis])
-			return NULL;
-	if (x[1] * x[2] < 2 * XNND_PLANAR_MIN_STEPS || XNND_MAX(depth, n_outputs) > MAX_CHANNELS)
+	if (height * width < 2 * (int64_t)XNND_PLANAR_MIN_STEPS || XNND_MAX(depth, n_outputs) > MAX_CHANNELS)
 		return NULL;
-	return depth * n_outputs <= MAX_INTENSITY * (depth + n_outputs) ? &op_pointwise : NULL;
+	/* Unfolding must be shared by enough outputs; more of them where it goes element by element. */
+	if (!is_pointwise(w) && (width < MIN_UNFOLDED_WIDTH || n_outputs < (w->stride[1] > 2 ? 48 : 8)))
+		return NULL;
+	/* With several taps it repeats the input, and pays only if the result is about as large. */
+	if (depth > weights[3] && depth > XNND_MIN(MAX_UNFOLDED_DEPTH, n_outputs + n_outputs / 8))
+		return NULL;
+	return depth * n_outputs <= MAX_INTENSITY * (depth + n_outputs) ? &op_dense : NULL;
 }
 
 /* The tensor that has exactly the elements of @x, with their channels first; or XNND_NO_VALUE. */
@@ -242,7 +315,7 @@ static uint32_t find_planes(const struct xnnd_builder *b, uint32_t x)
 
 uint32_t xnnd_build_planes_conv(struct xnnd_builder *b, const struct xnnd_conv_params *p, const uint32_t *in)
 {
-	if (xnnd_build_count(b, in[X]) < MIN_ELEMENTS || !xnnd_build_count(b, in[WEIGHTS]))
+	if (!xnnd_build_count(b, in[X]) || !xnnd_build_count(b, in[WEIGHTS]))
 		return XNND_NO_VALUE;
 
 	const int64_t *x = xnnd_build_shape(b, in[X])->dims;

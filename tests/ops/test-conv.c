@@ -376,7 +376,29 @@ START_TEST(pointwise_convolutions_keep_their_channels_first)
 
 		c.options.groups = test_between(&seed, 1, 3);
 		set_channels(&c, test_between(&seed, 1, 2), test_between(&seed, 16, n == 13 ? 200 : 24), 1 + n);
-		check_conv(&c, 1 + (uint32_t)n / 7, "pointwise_planes");
+		check_conv(&c, 1 + (uint32_t)n / 7, "dense_planes");
+	}
+}
+END_TEST
+
+START_TEST(shallow_convolutions_keep_their_channels_first)
+{
+	uint64_t seed = 8;
+
+	for (int n = 0; n < 24; n++) {
+		struct conv_case c = random_planes(&seed, n);
+		struct xnnd_window *w = &c.options.window;
+
+		c.options.groups = test_between(&seed, 1, 2);
+		for (int axis = 0; axis < c.x.rank - 2; axis++) {
+			c.weights.dims[axis + 1] = test_between(&seed, 1, 3);
+			w->stride[axis] = test_between(&seed, 1, 2 + (axis == c.x.rank - 3));
+			w->dilation[axis] = test_between(&seed, 1, 2);
+			w->before[axis] = test_between(&seed, 0, 5);
+			w->after[axis] = test_between(&seed, 0, 5);
+		}
+		set_channels(&c, 2, test_between(&seed, 1, 3), test_between(&seed, 64, 70));
+		check_conv(&c, 1 + (uint32_t)n / 12, "dense_planes");
 	}
 }
 END_TEST
@@ -599,6 +621,7 @@ void test_suite(TCase *tests)
 	tcase_add_loop_test(tests, square_depthwise_windows_agree_with_their_definition, 0, 6);
 	tcase_add_loop_test(tests, depthwise_convolutions_keep_their_channels_first, 0, 4);
 	tcase_add_test(tests, pointwise_convolutions_keep_their_channels_first);
+	tcase_add_test(tests, shallow_convolutions_keep_their_channels_first);
 	tcase_add_test(tests, random_products_agree_with_their_definition);
 	tcase_add_test(tests, matrices_that_a_batch_shares_are_packed_once);
 	tcase_add_test(tests, a_product_with_more_axes_than_xnnpack_takes_is_tuned);
