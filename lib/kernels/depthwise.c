@@ -176,14 +176,13 @@ STRIP(strip_3_by_2, 3, 2)
 STRIP(strip_5, 5, 1)
 STRIP(strip_5_by_2, 5, 2)
 STRIP(strip_7, 7, 1)
-STRIP(strip_7_by_2, 7, 2)
 
 static strip_fn *choose_strip(const struct xnnd_depthwise *d)
 {
 	static strip_fn *const sliding[MAX_SLIDING + 1][2] = {
 		[3] = { strip_3, strip_3_by_2 },
 		[5] = { strip_5, strip_5_by_2 },
-		[7] = { strip_7, strip_7_by_2 },
+		[7] = { strip_7 },
 	};
 	bool slides = d->dilation[1] == 1 && d->stride[1] <= 2 && d->size[1] <= MAX_SLIDING;
 	strip_fn *fn = slides ? sliding[d->size[1]][d->stride[1] - 1] : NULL;
