@@ -54,7 +54,7 @@ static void fit_picture(const uint8_t choices[8])
 	for (int i = 0; i < 4; i++)
 		input.tensor.shape.dims[i] = choices[4 + i] % SIDE - 1;
 	cJSON_AddStringToObject(settings, "resize", fits[choices[3] % 3]);
-	if (picture_parse(&(struct file){ "", bmp, sizeof(bmp) - 1 }, settings, &input, &array, NULL) == 0) {
+	if (picture_parse(&(struct file){ "", bmp, sizeof(bmp) - 1 }, settings, &input, &array, NULL, NULL) == 0) {
 		for (size_t i = 0; i < xnnd_shape_count(&array.shape); i++) {
 			float pixel = ((float *)array.data)[i];
 
