@@ -33,10 +33,6 @@ VEC_INLINE void vec_start_tile(vec (*sums)[VEC_TILE_VECTORS], size_t rows, size_
 static XNND_UNUSED __attribute__((noinline)) void vec_activate_stored(enum xnnd_activation activation, float *out,
 								      size_t step, size_t n_rows, size_t n_channels)
 {
-	if (step == n_channels) {
-		n_channels *= n_rows;
-		n_rows = 1;
-	}
 	if (activation == XNND_ACTIVATE_SILU)
 		vec_map_rows(vec_silu_each, out, out, step, n_rows, n_channels);
 	else if (activation == XNND_ACTIVATE_GELU)

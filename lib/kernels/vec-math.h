@@ -308,16 +308,21 @@ VEC_INLINE void vec_map_rows(vec_each_fn *fn, float *to, const float *from, size
 	size_t height = n_rows == 1 ? whole / VEC_LANES : n_rows;
 	size_t width = n_rows == 1 ? VEC_LANES : whole;
 	size_t pitch = n_rows == 1 ? VEC_LANES : step;
-	size_t row = 0;
 
-	for (; row + VEC_BATCH <= height; row += VEC_BATCH)
-		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, VEC_BATCH, width);
-	for (; row + 2 <= height; row += 2)
-		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 2, width);
-	if (row < height)
-		vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 1, width);
+	for (size_t row = 0; row < height;) {
+		if (height - row >= VEC_BATCH) {
+			vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, VEC_BATCH, width);
+			row += VEC_BATCH;
+		} else if (height - row >= 2) {
+			vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 2, width);
+			row += 2;
+		} else {
+			vec_map_batch(fn, to + row * pitch, from + row * pitch, pitch, 1, width);
+			row++;
+		}
+	}
 	/* Nothing past a row's end is read, since another thread may be writing there. */
-	for (row = 0; rest && row < n_rows; row++) {
+	for (size_t row = 0; rest && row < n_rows; row++) {
 		vec x = vec_load_filled(from + row * step + whole, rest, (vec){ 0 });
 
 		fn(&x, 1);
