@@ -78,10 +78,7 @@ int boxes_print(const cJSON *boxes, struct xnnd_error *err)
 		fprintf(table.rows, "%.4f\t%.0f\t%.0f\t%.0f\t%.0f\t", json_number(box, "score"),
 			json_number(box, "left"), json_number(box, "top"), json_number(box, "right"),
 			json_number(box, "bottom"));
-		if (json_item(box, "label"))
-			fprintf(table.rows, "%s\n", json_text(box, "label"));
-		else
-			fprintf(table.rows, "class %.0f\n", json_number(box, "class"));
+		json_print_label(table.rows, box);
 	}
 	table_finish(&table);
 	return 0;

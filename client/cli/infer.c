@@ -129,10 +129,7 @@ static int print_ranking(const struct infer *infer)
 		if (json_number(last, "row") > 0)
 			fprintf(table.rows, "row %.0f\t", json_number(entry, "row"));
 		fprintf(table.rows, "%.4f\t", json_number(entry, "score"));
-		if (json_item(entry, "label"))
-			fprintf(table.rows, "%s\n", json_text(entry, "label"));
-		else
-			fprintf(table.rows, "class %.0f\n", json_number(entry, "class"));
+		json_print_label(table.rows, entry);
 	}
 	table_finish(&table);
 	return 0;

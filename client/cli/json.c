@@ -58,3 +58,11 @@ struct xnnd_shape json_shape(const cJSON *dims)
 		shape.dims[shape.rank++] = dim->valueint;
 	return shape;
 }
+
+void json_print_label(FILE *to, const cJSON *result)
+{
+	if (json_item(result, "label"))
+		fprintf(to, "%s\n", json_text(result, "label"));
+	else
+		fprintf(to, "class %.0f\n", json_number(result, "class"));
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cJSON.h>
+#include <stdio.h>
 
 #include "client/cli/cli.h"
 
@@ -17,3 +18,5 @@ const char *json_text(const cJSON *object, const char *key);
 const char *json_string(const cJSON *item);
 /* From an array of dimensions; anything else has an unknown rank. */
 struct xnnd_shape json_shape(const cJSON *dims);
+/* Ends a line with the "label" of a result, or else with its "class". */
+void json_print_label(FILE *to, const cJSON *result);
